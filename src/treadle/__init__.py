@@ -1,0 +1,1 @@
+"""Treadle: PyTorch-shaped training, compiled into one native program per step."""

@@ -1,0 +1,98 @@
+"""What the layers above ask of a back end."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from types import ModuleType
+
+from treadle.ir.dtypes import DType
+from treadle.ir.graph import Graph, Source
+from treadle.ir.types import Array, Shape
+
+
+@dataclass(frozen=True, init=False)
+class Device:
+    """A place for tensors: `Device("cpu")`, `Device("cuda:1")` or `Device("cuda", 1)`."""
+
+    type: str
+    index: int | None
+
+    def __init__(self, type: str | Device, index: int | None = None) -> None:
+        parsed = re.fullmatch(r"(cpu|cuda)(?::(\d+))?", str(type))
+        if parsed is None:
+            raise RuntimeError(f"device: expected 'cpu', 'cuda' or 'cuda:N', but got {type!r}.")
+        object.__setattr__(self, "type", parsed[1])
+        object.__setattr__(self, "index", int(parsed[2]) if parsed[2] else index)
+
+    def __str__(self) -> str:
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+    def __repr__(self) -> str:
+        index = "" if self.index is None else f", index={self.index}"
+        return f"device(type={self.type!r}{index})"
+
+
+@dataclass(slots=True)
+class Counters:
+    """How often each costly thing has happened, counted where it happens."""
+
+    launches: int = 0
+    uploads: int = 0
+    downloads: int = 0
+    traces: int = 0
+    compiles: int = 0
+
+
+totals = Counters()
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    """One run of one kernel, in seconds of `time.perf_counter`."""
+
+    name: str
+    sources: tuple[Source, ...]
+    start: float
+    duration: float
+
+
+#: While a list stands in here, every executable appends the times of its kernels to it.
+timelines: list[list[KernelTime]] = []
+
+
+class Executable(ABC):
+    """A compiled graph. Several threads may run it at once."""
+
+    @abstractmethod
+    def run(self, inputs: tuple[Array, ...]) -> tuple[list[Array], Exception | None]:
+        """New arrays for the outputs, and the error of the first check that failed, if any.
+
+        The graph's writes are stored into `inputs` unless a check failed. Nothing is validated
+        here: each input must have exactly the shape, dtype and strides that the graph declares,
+        and one that is written must be writable and overlap no other.
+        """
+
+    @abstractmethod
+    def describe(self) -> str:
+        """The kernels and the size of the arena, for people."""
+
+
+class Backend(ABC):
+    """There is one instance for each device."""
+
+    device: Device
+    #: The array namespace that the references of primitives run in.
+    xp: ModuleType
+
+    @abstractmethod
+    def empty(self, shape: Shape, dtype: DType) -> Array:
+        """A contiguous array, aligned as kernels like it best."""
+
+    def assign(self, target: Array, source: Array) -> None:
+        """Copy `source`, which may overlap `target` or lie on the host, into `target`."""
+        target[...] = source
+
+    @abstractmethod
+    def compile(self, graph: Graph) -> Executable: ...

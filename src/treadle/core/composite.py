@@ -1,0 +1,64 @@
+"""Operations that are written in other operations, yet are one kernel call and one tape node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, final
+
+from treadle.core.engine import backpropagate
+from treadle.core.fused import Fused
+from treadle.core.mode import mode, using
+from treadle.core.tensor import Tensor
+from treadle.ir.op import Joint, Needs, Op, Params, Vjp, positional_names
+from treadle.ir.primitives.pointwise import copy
+
+
+@final
+class Composite(Op):
+    """An operation whose `body` is a function as `Fused` takes them, but without writes.
+
+    Without a `vjp` of its own it saves its operands, and differentiates a second run of the body.
+    The compiler drops whatever of that run the gradients do not need.
+    """
+
+    def __init__(
+        self, body: Callable[..., Any], vjp: Vjp = None, results: tuple[str, ...] | None = None
+    ) -> None:
+        name = body.__name__.lstrip("_")
+        super().__init__(name, positional_names(body), vjp or Joint(self._differentiate), results)
+        self.body = Fused(body, name)
+
+    def _differentiate(
+        self, grads: Sequence[Tensor | None], operands: Sequence[Any], needs: Needs, params: Params
+    ) -> list[Tensor | None]:
+        create_graph = mode.grad
+        with using(grad=True):
+            inputs = [
+                _stand_in(x, create_graph) if need else x
+                for x, need in zip(operands, needs, strict=True)
+            ]
+            results = self.body.function(*inputs, **params)
+        seeds = [
+            (result, grad)
+            for result, grad in zip(
+                results if self.returns_tuple else (results,), grads, strict=True
+            )
+            if grad is not None and result.requires_grad
+        ]
+        wanted = [x for x, need in zip(inputs, needs, strict=True) if need]
+        found = backpropagate(seeds, wanted, retain_graph=True, create_graph=create_graph)
+        return [found.get(x) if need else None for x, need in zip(inputs, needs, strict=True)]
+
+
+def _stand_in(x: Tensor, keep_history: bool) -> Tensor:
+    """A tensor with the values of `x` that only this one use reaches, for a partial derivative."""
+    stand_in: Tensor = copy(x) if keep_history else x._alias()
+    stand_in._requires_grad = True
+    return stand_in
+
+
+def composite(
+    vjp: Vjp = None, results: tuple[str, ...] | None = None
+) -> Callable[[Callable[..., Any]], Composite]:
+    """Declare the decorated function as a `Composite`. Pass every keyword in every call."""
+    return lambda body: Composite(body, vjp, results)

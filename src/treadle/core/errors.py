@@ -1,0 +1,37 @@
+"""Errors that point at the user's own line."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+from types import FrameType
+
+from treadle.ir.graph import Source
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def user_source() -> Source | None:
+    """The innermost line on the stack that is not Treadle's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return frame and Source(frame.f_code.co_filename, frame.f_lineno)
+
+
+class CaptureError(RuntimeError):
+    """A function does something that a replay of its recording could not do again."""
+
+    @classmethod
+    def at(cls, problem: str, advice: str, source: Source | None = None) -> CaptureError:
+        """The error for `problem` at `source`, by default the line that is running."""
+        lines = [problem, advice]
+        if source := source or user_source():
+            text = linecache.getline(*source).strip()
+            lines.insert(1, f"  {os.path.basename(source.file)}:{source.line}   {text}")
+        return cls("\n".join(lines))
+
+
+class NonFiniteError(FloatingPointError):
+    """A gradient was infinite or NaN, so the update was not applied."""

@@ -1,0 +1,32 @@
+"""The settings of the calling thread."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from treadle.core.trace import Trace
+
+
+class Mode(threading.local):
+    #: Whether operations are recorded on the tape.
+    grad: bool = True
+    #: The trace that takes operations in place of running them.
+    trace: Trace | None = None
+
+
+mode = Mode()
+
+
+@contextmanager
+def using(**settings: Any) -> Iterator[None]:
+    """Change `mode` for a block. Inside a trace, `using(trace=None)` makes real tensors."""
+    before = {name: getattr(mode, name) for name in settings}
+    try:
+        vars(mode).update(settings)
+        yield
+    finally:
+        vars(mode).update(before)

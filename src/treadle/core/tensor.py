@@ -1,0 +1,213 @@
+"""The Tensor class: its state. Its operations are attached by `treadle.ops`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+from treadle.backends.base import Backend, Device
+from treadle.core import epoch
+from treadle.core.errors import CaptureError
+from treadle.core.mode import mode
+from treadle.core.storage import Storage
+from treadle.ir.dtypes import BY_NUMPY, DType
+from treadle.ir.op import Op, Params
+from treadle.ir.primitives.views import View
+from treadle.ir.types import Array, DTypeError, Layout, Shape, ShapeError
+
+if TYPE_CHECKING:
+    from treadle.core.tape import Node
+
+#: The views that lead from a storage's own shape to a tensor.
+Chain: TypeAlias = tuple[tuple[View, Params], ...]
+
+
+class Size(tuple[int, ...]):
+    """The shape of a tensor."""
+
+    __slots__ = ()
+
+    def numel(self) -> int:
+        return math.prod(self)
+
+    def __repr__(self) -> str:
+        return f"treadle.Size({list(self)})"
+
+
+class Tensor:
+    """An n-dimensional array that can record how it was computed."""
+
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_array",
+        "_base",
+        "_chain",
+        "_edge",
+        "_grad",
+        "_requires_grad",
+        "_shape",
+        "_storage",
+        "dtype",
+    )
+
+    dtype: DType
+    _shape: Shape
+    _storage: Storage
+    _chain: Chain
+    #: The storage's array seen through the chain; None for a value that exists only in a trace.
+    _array: Array
+    _requires_grad: bool
+    #: The tape node that made it and which of its results it is; None for a leaf.
+    _edge: tuple[Node, int] | None
+    #: For a view: the tensor that it shares its history with, and that tensor's `_edge` when the
+    #: view's own was made. Once they differ, a write has outdated the view's.
+    _base: tuple[Tensor, tuple[Node, int] | None] | None
+    _grad: Tensor | None
+
+    _apply: ClassVar[Callable[[Tensor, Op, Sequence[Any], Params], Any]]
+    _rejoin: ClassVar[Callable[[Tensor], None]]
+
+    @property
+    def shape(self) -> Size:
+        return Size(self._shape)
+
+    @property
+    def device(self) -> Device:
+        return self._storage.backend.device
+
+    @property
+    def requires_grad(self) -> bool:
+        if self._base is not None:
+            self._rejoin()
+        return self._requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if wanted == self.requires_grad:
+            return
+        if self._edge is not None:
+            raise RuntimeError(
+                "requires_grad can be changed only on a leaf, but this tensor was computed from "
+                "others that need gradients. Use .detach() to get a leaf with the same values."
+            )
+        if not self.dtype.is_floating_point:
+            raise DTypeError(f"Only floating tensors can need gradients, not {self.dtype.name}.")
+        self._requires_grad = bool(wanted)
+        self._base = None
+        if self._storage.watched:
+            epoch.bump()
+
+    @property
+    def grad_fn(self) -> Node | None:
+        return self._edge[0] if self.requires_grad and self._edge else None
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.grad_fn is None
+
+    @property
+    def grad(self) -> Tensor | None:
+        return self._grad if mode.trace is None else mode.trace.grad_of(self)
+
+    @grad.setter
+    def grad(self, grad: Tensor | None) -> None:
+        if grad is not None and (grad._shape != self._shape or grad.dtype is not self.dtype):
+            raise ShapeError(
+                f"grad: expected {self.dtype.name} of shape {list(self._shape)}, like the tensor, "
+                f"but got {grad.dtype.name} of shape {list(grad._shape)}."
+            )
+        if mode.trace is None:
+            self._grad = grad
+        else:
+            mode.trace.set_grad(self, grad)
+
+    @property
+    def _version(self) -> int:
+        trace, storage = mode.trace, self._storage
+        return storage.version if trace is None else trace.version_of(storage)
+
+    def _layout(self) -> Layout:
+        layout = self._storage.layout
+        for view, params in self._chain:
+            layout = view.layout(layout, **params)  # type: ignore[assignment]
+        return layout
+
+    def _values(self, use: str) -> Array:
+        """The array, for a `use` such as ".item()" that takes values out into Python."""
+        if mode.trace is not None:
+            raise CaptureError.at(
+                f"{use} needs the value of a tensor, but {mode.trace.name} is being recorded.",
+                "Return the tensor and read it after the call, or choose on the device with "
+                "td.where.",
+            )
+        if self._array is None:
+            raise leaked()
+        return self._array
+
+    def _alias(self) -> Tensor:
+        """A new leaf on the same memory."""
+        return make(self._storage, self._array, self._shape, self.dtype, self._chain)
+
+    def _rebind(self, other: Tensor) -> None:
+        """Take the memory of `other` in place of its own, as `tensor.data = other` does."""
+        if mode.trace is not None:
+            mode.trace.rebind(self, other)
+            return
+        watched = self._storage.watched
+        self._storage, self._array, self._chain = other._storage, other._array, other._chain
+        self._shape, self.dtype, self._base = other._shape, other.dtype, None
+        if watched:
+            epoch.bump()
+
+    __hash__ = object.__hash__
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *args: Any) -> None: ...
+        def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, key: Any) -> Tensor: ...
+        def __setitem__(self, key: Any, value: Any) -> None: ...
+        def __len__(self) -> int: ...
+        def __float__(self) -> float: ...
+        def __int__(self) -> int: ...
+        def __neg__(self) -> Tensor: ...
+        def __add__(self, other: Any) -> Tensor: ...
+        def __eq__(self, other: object) -> Any: ...
+
+        __invert__ = __abs__ = __neg__
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
+        __pow__ = __rpow__ = __floordiv__ = __mod__ = __matmul__ = __add__
+        __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __add__
+        __lt__ = __le__ = __gt__ = __ge__ = __add__
+        __ne__ = __eq__
+
+
+_allocate = object.__new__
+
+
+def make(storage: Storage, array: Array, shape: Shape, dtype: DType, chain: Chain = ()) -> Tensor:
+    """A leaf that needs no gradient."""
+    tensor = _allocate(Tensor)
+    tensor._storage = storage
+    tensor._array = array
+    tensor._shape = shape
+    tensor.dtype = dtype
+    tensor._chain = chain
+    tensor._requires_grad = False
+    tensor._edge = tensor._base = tensor._grad = None
+    return tensor
+
+
+def wrap(array: Array, backend: Backend) -> Tensor:
+    """A tensor that takes `array` as its storage."""
+    shape = array.shape
+    return make(Storage(array, shape, backend), array, shape, BY_NUMPY[array.dtype])
+
+
+def leaked() -> CaptureError:
+    return CaptureError.at(
+        "This tensor was made while a function was being recorded, so it has no values.",
+        "Return it from the captured function, or copy it into a tensor that was made outside.",
+    )

@@ -1,0 +1,1 @@
+"""The vocabulary of every other layer: dtypes, primitives with their derivative rules, graphs."""

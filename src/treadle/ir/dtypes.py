@@ -1,0 +1,53 @@
+"""Element types."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, final
+
+import ml_dtypes
+import numpy as np
+
+Kind = Literal["bool", "unsigned", "signed", "float"]
+
+
+@final
+class DType:
+    """An element type. There is one instance of each, so compare them with `is`."""
+
+    __slots__ = ("compute", "is_floating_point", "is_signed", "itemsize", "kind", "name", "numpy")
+
+    def __init__(self, scalar: type, kind: Kind, compute: DType | None = None) -> None:
+        self.numpy: np.dtype[Any] = np.dtype(scalar)
+        self.name = self.numpy.name
+        self.itemsize = self.numpy.itemsize
+        self.kind = kind
+        self.is_floating_point = kind == "float"
+        self.is_signed = kind in ("signed", "float")
+        #: The type that arithmetic and sums use: float32 for the 16-bit floats, which only store.
+        self.compute: DType = compute or self
+        BY_NUMPY[self.numpy] = self
+
+    def __repr__(self) -> str:
+        return f"treadle.{self.name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return named, (self.name,)
+
+
+BY_NUMPY: dict[np.dtype[Any], DType] = {}
+
+bool_ = DType(np.bool_, "bool")
+uint8 = DType(np.uint8, "unsigned")
+uint32 = DType(np.uint32, "unsigned")  # the words of the random generator; not offered to users
+int8 = DType(np.int8, "signed")
+int16 = DType(np.int16, "signed")
+int32 = DType(np.int32, "signed")
+int64 = DType(np.int64, "signed")
+float32 = DType(np.float32, "float")
+float64 = DType(np.float64, "float")
+float16 = DType(np.float16, "float", compute=float32)
+bfloat16 = DType(ml_dtypes.bfloat16, "float", compute=float32)
+
+
+def named(name: str) -> DType:
+    return BY_NUMPY[np.dtype(name)]

@@ -1,0 +1,169 @@
+"""Graphs: pure programs over values of known shape and dtype."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from treadle.ir.dtypes import DType
+from treadle.ir.op import Op, Operand, Params, Primitive
+from treadle.ir.primitives import creation, pointwise
+from treadle.ir.types import Shape, TensorType, Typed, contiguous_strides, type_of
+
+
+class Source(NamedTuple):
+    """A line of the user's program."""
+
+    file: str
+    line: int
+
+
+def _operator(op: Op, *, reflected: bool = False) -> Callable[[Value, Operand], Value]:
+    return lambda x, y: op(y, x) if reflected else op(x, y)
+
+
+class Value:
+    """An input of a graph or a result of one of its nodes. Operating on it adds nodes."""
+
+    __slots__ = ("dtype", "graph", "node", "shape")
+
+    def __init__(self, graph: Graph, like: Typed, node: Node | None = None) -> None:
+        self.graph = graph
+        self.shape: Shape = tuple(like.shape)
+        self.dtype: DType = like.dtype
+        self.node = node
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def _apply(self, op: Primitive, operands: Sequence[Operand], params: Params) -> Any:
+        results = self.graph.add(op, operands, params)
+        return results if op.returns_tuple else results[0]
+
+    __add__, __radd__ = _operator(pointwise.add), _operator(pointwise.add, reflected=True)
+    __sub__, __rsub__ = _operator(pointwise.sub), _operator(pointwise.sub, reflected=True)
+    __mul__, __rmul__ = _operator(pointwise.mul), _operator(pointwise.mul, reflected=True)
+    __truediv__, __rtruediv__ = _operator(pointwise.div), _operator(pointwise.div, reflected=True)
+    __lt__, __gt__ = _operator(pointwise.lt), _operator(pointwise.lt, reflected=True)
+    __le__, __ge__ = _operator(pointwise.le), _operator(pointwise.le, reflected=True)
+    __and__, __or__ = _operator(pointwise.bit_and), _operator(pointwise.bit_or)
+    __xor__ = _operator(pointwise.bit_xor)
+
+    def __neg__(self) -> Value:
+        return pointwise.neg(self)
+
+    def __invert__(self) -> Value:
+        return pointwise.bit_not(self)
+
+
+class Node:
+    """One call of a primitive. Parameters that are graphs are its nested regions."""
+
+    __slots__ = ("inputs", "op", "outputs", "params", "source")
+
+    def __init__(self, graph: Graph, op: Primitive, inputs: tuple[Value, ...], params: Params):
+        self.op = op
+        self.inputs = inputs
+        self.params = params
+        self.source = graph.source
+        types = op.infer(*inputs, **params)
+        self.outputs: tuple[Value, ...] = tuple(
+            Value(graph, t, self) for t in (types if op.returns_tuple else (types,))
+        )
+
+    @property
+    def regions(self) -> list[Graph]:
+        return [value for value in self.params.values() if isinstance(value, Graph)]
+
+    @property
+    def has_effect(self) -> bool:
+        return self.op.effect or any(n.has_effect for g in self.regions for n in g.nodes)
+
+
+class Graph:
+    """Nodes in an order that they can run in; those with effects must keep that order.
+
+    Nothing in a graph is mutated. `writes` maps an input to the value that its memory holds once
+    the graph has run, and either all of them are stored or, if a check fails, none.
+    """
+
+    def __init__(self) -> None:
+        self.inputs: list[Value] = []
+        #: The element strides of each input that is not contiguous.
+        self.strides: dict[Value, Shape] = {}
+        self.nodes: list[Node] = []
+        self.outputs: list[Value] = []
+        self.writes: dict[Value, Value] = {}
+        #: Where the nodes that are added next come from.
+        self.source: Source | None = None
+
+    def add_input(self, like: Typed, strides: Shape | None = None) -> Value:
+        value = Value(self, like)
+        self.inputs.append(value)
+        if strides is not None and strides != contiguous_strides(value.shape):
+            self.strides[value] = strides
+        return value
+
+    def add(self, op: Primitive, operands: Sequence[Operand], params: Params) -> tuple[Value, ...]:
+        """Append a node. Python numbers among the operands of elementwise ones become constants."""
+        if isinstance(op, pointwise.Elementwise):
+            operands = [
+                x if isinstance(x, Value) else self.scalar(x, op.scalar_dtype(operands))
+                for x in operands
+            ]
+        node = Node(self, op, tuple(operands), params)
+        self.nodes.append(node)
+        return node.outputs
+
+    def scalar(self, value: float, dtype: DType) -> Value:
+        return self.add(creation.full, (), {"shape": (), "dtype": dtype, "value": value})[0]
+
+    def evaluate(
+        self, inputs: Sequence[Any], run: Callable[[Node, list[Any]], Sequence[Any]]
+    ) -> dict[Value, Any]:
+        """Give every value a meaning, from those of the inputs and one for each node."""
+        meanings = dict(zip(self.inputs, inputs, strict=True))
+        for node in self.nodes:
+            results = run(node, [meanings[x] for x in node.inputs])
+            meanings.update(zip(node.outputs, results, strict=True))
+        return meanings
+
+    def validate(self) -> None:
+        """Raise `AssertionError` unless each value is made before its use and has its due type."""
+        known = set(self.inputs)
+        for node in self.nodes:
+            assert known.issuperset(node.inputs), f"{node.op} uses a value that is not yet made"
+            fresh = Node(self, node.op, node.inputs, node.params)
+            assert list(map(type_of, fresh.outputs)) == list(map(type_of, node.outputs)), node.op
+            known.update(node.outputs)
+            for region in node.regions:
+                region.validate()
+        assert known.issuperset([*self.outputs, *self.writes.values()]), "a result is never made"
+        for target, value in self.writes.items():
+            assert target.node is None, "only inputs can be written"
+            assert type_of(target) == type_of(value), "a write changes the type of its target"
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines())
+
+    def _lines(self) -> Iterator[str]:
+        names: dict[Value, str] = {}
+
+        def define(values: Sequence[Value]) -> str:
+            for value in values:
+                names[value] = f"%{len(names)}"
+            return ", ".join(f"{names[v]}: {TensorType(v.shape, v.dtype)}" for v in values)
+
+        yield f"graph({define(self.inputs)}):"
+        for node in self.nodes:
+            arguments = [names[x] for x in node.inputs]
+            arguments += [f"{k}={v!r}" for k, v in node.params.items() if not isinstance(v, Graph)]
+            results = f"{define(node.outputs)} = " if node.outputs else ""
+            yield f"  {results}{node.op}({', '.join(arguments)})"
+            for region in node.regions:
+                yield from (f"    {line}" for line in region._lines())
+        for target, value in self.writes.items():
+            yield f"  {names[target]} <- {names[value]}"
+        yield f"  return {', '.join(names[x] for x in self.outputs)}"

@@ -1,0 +1,161 @@
+"""How an operation is declared: its operands, its results and its derivative rule.
+
+A derivative rule is a function whose argument names say what it needs. Only that is saved:
+
+    grad          the gradient of the first result
+    grads         the gradients of all results, None where one got none
+    an operand    by the name that the operation's own function gives it
+    a result      `out`, or a name from `results`
+    a parameter   by its keyword
+    operands      all operands
+    params        all parameters
+    types         the `TensorType` of each operand, which keeps no values alive
+    needs         for each operand, whether its gradient is wanted
+
+`vjp` is one rule for each operand (None for an operand without a gradient), or a `Joint` rule for
+all of them. Rules are written in operations, so they can be differentiated in turn. A rule may
+return a gradient that is still broadcast, or of a wider dtype: the caller sums and casts it.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from treadle.ir.types import TensorType
+
+#: A tensor or a graph value: anything with `shape`, `dtype`, arithmetic operators and `_apply`.
+Operand: TypeAlias = Any
+Params: TypeAlias = dict[str, Any]
+Needs: TypeAlias = tuple[bool, ...]
+
+
+@dataclass(frozen=True)
+class Joint:
+    """A rule that returns the gradients of all operands at once, because they share work."""
+
+    rule: Callable[..., Sequence[Operand | None]]
+
+
+Rule: TypeAlias = Callable[..., Operand]
+Vjp: TypeAlias = Rule | tuple[Rule | None, ...] | Joint | None
+
+
+class Saves(NamedTuple):
+    """What the rules in play have asked for; operands and results by position."""
+
+    operands: tuple[int, ...]
+    results: tuple[int, ...]
+    types: bool
+
+
+def positional_names(function: Callable[..., Any]) -> tuple[str, ...]:
+    parameters = inspect.signature(function).parameters.values()
+    return tuple(p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD)
+
+
+class Op:
+    """A differentiable operation. Calling it hands the call to its first tensor or graph value.
+
+    `results` names the results of an operation that returns a tuple; `()` leaves them unnamed.
+    """
+
+    def __init__(
+        self, name: str, operands: tuple[str, ...], vjp: Vjp, results: tuple[str, ...] | None
+    ) -> None:
+        self.name = name
+        self.operands = operands
+        self.returns_tuple = results is not None
+        self.results = ("out",) if results is None else results
+        self.differentiable = vjp is not None
+        self._joint = isinstance(vjp, Joint)
+        rules = (vjp.rule,) if isinstance(vjp, Joint) else vjp if isinstance(vjp, tuple) else (vjp,)
+        self._rules = [rule and (rule, positional_names(rule)) for rule in rules]
+        self._saves: dict[Needs, Saves] = {}
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __call__(self, *operands: Operand, **params: Any) -> Any:
+        for operand in operands:
+            if hasattr(operand, "_apply"):
+                return operand._apply(self, operands, params)
+        raise TypeError(f"{self.name}: expected at least one tensor, but got {operands}.")
+
+    def beside(self, neighbour: Operand, **params: Any) -> Any:
+        """Call an operation that has no operands, on the device or in the graph of `neighbour`."""
+        return neighbour._apply(self, (), params)
+
+    def saves(self, needs: Needs) -> Saves:
+        if needs not in self._saves:
+            rules = self._rules
+            if not self._joint:
+                rules = [rule for rule, need in zip(rules, needs, strict=False) if need]
+            names = {name for rule in rules if rule for name in rule[1]}
+            named = (i for i, name in enumerate(self.operands) if name in names)
+            self._saves[needs] = Saves(
+                tuple(range(len(needs)) if "operands" in names else named),
+                tuple(i for i, name in enumerate(self.results) if name in names),
+                "types" in names,
+            )
+        return self._saves[needs]
+
+    def pullback(
+        self,
+        grads: Sequence[Operand | None],
+        operands: Sequence[Operand | None],
+        results: Sequence[Operand | None],
+        types: Sequence[TensorType | None],
+        params: Params,
+        needs: Needs,
+    ) -> Sequence[Operand | None]:
+        """Run the rules. `operands` and `results` hold None wherever `saves` asked for nothing."""
+        scope = {"grad": grads[0], "grads": grads, "operands": operands, "types": types, **params}
+        scope["needs"], scope["params"] = needs, params
+        scope.update(zip(self.operands, operands, strict=False))
+        scope.update(zip(self.results, results, strict=False))
+        found: list[Any] = [None] * len(needs)
+        for i, rule in enumerate(self._rules):
+            if rule and (self._joint or needs[i]):
+                found[i] = rule[0](*[scope[name] for name in rule[1]])
+        return found[0] if self._joint else found
+
+
+#: Up to this many elements, NumPy finishes before a compiled kernel could be looked up and called.
+SMALL = 16384
+ALWAYS = 1 << 62
+
+
+class Primitive(Op):
+    """An operation that graphs are made of.
+
+    Args:
+        reference: `(xp, *arrays, **params)`, its meaning in the NumPy or CuPy namespace `xp`. It
+            returns new arrays, and its positional names are the names of the operands.
+        infer: `(*operands, **params)`, which gives the result types or refuses the operands.
+        expand: `(*operands, **params)`, the same operation in simpler primitives. The compiler
+            uses it in place of a kernel of its own; with neither, it calls `reference` on the host.
+        direct: eager calls use `reference` while no operand has more elements than this.
+        effect: whether it must run, in order, even though nothing uses its results.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        reference: Callable[..., Any],
+        infer: Callable[..., Any],
+        vjp: Vjp = None,
+        results: tuple[str, ...] | None = None,
+        expand: Callable[..., Any] | None = None,
+        direct: int = SMALL,
+        effect: bool = False,
+    ) -> None:
+        super().__init__(name, positional_names(reference)[1:], vjp, results)
+        self.reference = reference
+        self.infer = infer
+        self.expand = expand
+        self.direct = direct
+        self.effect = effect

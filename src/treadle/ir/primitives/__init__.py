@@ -1,0 +1,1 @@
+"""The primitives, each declared once: types, reference, derivative rule."""

@@ -1,0 +1,42 @@
+"""Primitives with effects or nested regions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from treadle.ir.interpreter import interpret
+from treadle.ir.op import ALWAYS, Primitive
+from treadle.ir.types import Array, type_of
+
+
+def _check(xp: Any, failed: Array, *details: Array, error: type[Exception], message: str) -> Any:
+    if failed:
+        raise error(message.format(*(detail.item() for detail in details)))
+    return ()
+
+
+#: Raise `error(message.format(*details))` if `failed`. No operand has dimensions. A compiled
+#: program runs on to its outputs, stores none of its writes, and reports the first failed check.
+check = Primitive(
+    "check",
+    reference=_check,
+    infer=lambda failed, *details, error, message: (),
+    results=(),
+    direct=ALWAYS,
+    effect=True,
+)
+
+#: Run the graph `body`. A composite is recorded so, under its `name`, and keeps its own
+#: derivative rule on the tape; a back end may know a better way to run it than inlining.
+region = Primitive(
+    "region",
+    reference=lambda xp, *operands, name, body: interpret(xp, body, operands),
+    infer=lambda *operands, name, body: [type_of(value) for value in body.outputs],
+    results=(),
+)
+
+#: A copy that the compiler does not see through: what is computed from it is computed anew, here,
+#: even if the same was computed from `x` before.
+opaque = Primitive(
+    "opaque", reference=lambda xp, x: x.copy(), infer=lambda x: type_of(x), vjp=lambda grad: grad
+)

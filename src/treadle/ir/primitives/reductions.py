@@ -1,0 +1,121 @@
+"""Primitives that combine elements along axes. Reduced axes stay, with size one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from treadle.ir.op import Operand, Primitive, Vjp
+from treadle.ir.primitives import pointwise
+from treadle.ir.primitives.pointwise import Elementwise, cast, eq, ne, where
+from treadle.ir.primitives.views import expand, reshape, subscript
+from treadle.ir.types import Array, Shape, ShapeError, TensorType, Typed
+
+
+class Reduction(Primitive):
+    """Folds `combine` over the ascending `axes` of its operand, in the operand's own dtype."""
+
+    def __init__(
+        self, name: str, combine: Elementwise, ufunc: str, vjp: Vjp, *, needs_elements: bool = False
+    ) -> None:
+        def reference(xp: Any, x: Array, *, axes: Shape) -> Array:
+            return getattr(x, ufunc)(axes, keepdims=True)
+
+        def infer(x: Typed, *, axes: Shape) -> TensorType:
+            if needs_elements and any(x.shape[axis] == 0 for axis in axes):
+                raise ShapeError(
+                    f"{name}: dimensions {list(axes)} of shape {list(x.shape)} hold no elements."
+                )
+            return TensorType(tuple(1 if i in axes else n for i, n in enumerate(x.shape)), x.dtype)
+
+        super().__init__(name, reference=reference, infer=infer, vjp=vjp)
+        self.combine = combine
+
+
+def _share_among_ties(grad: Operand, x: Operand, out: Operand, axes: Shape) -> Operand:
+    chosen = cast(eq(x, out) | ne(x, x), dtype=grad.dtype.compute)
+    return chosen * (cast(grad, dtype=chosen.dtype) / reduce_sum(chosen, axes=axes))
+
+
+def _product_of_the_others(grad: Operand, x: Operand, axes: Shape) -> Operand:
+    """Dividing the product by `x` fails at zeros, so they are set apart, to second order."""
+    is_zero = eq(x, 0)
+    nonzero, zero = where(is_zero, 1, x), where(is_zero, x, 0)
+    count = cast(is_zero, dtype=x.dtype.compute)
+    other_zeros = reduce_sum(count, axes=axes) - count
+    the_other_zero = where(eq(other_zeros, 1), reduce_sum(zero, axes=axes) - zero, 0)
+    rest = reduce_prod(nonzero, axes=axes) / nonzero
+    return grad * rest * where(eq(other_zeros, 0), 1, the_other_zero)
+
+
+reduce_sum: Reduction = Reduction(
+    "sum", pointwise.add, "sum", lambda grad, types: expand(grad, shape=types[0].shape)
+)
+reduce_prod: Reduction = Reduction("prod", pointwise.mul, "prod", _product_of_the_others)
+reduce_max = Reduction("amax", pointwise.maximum, "max", _share_among_ties, needs_elements=True)
+reduce_min = Reduction("amin", pointwise.minimum, "min", _share_among_ties, needs_elements=True)
+
+
+def sum_to(x: Operand, shape: Shape) -> Operand:
+    """Undo broadcasting: add up the copies that stretching `shape` to that of `x` would make."""
+    padded = (1,) * (len(x.shape) - len(shape)) + shape
+    axes = tuple(i for i, (n, m) in enumerate(zip(padded, x.shape, strict=True)) if n != m)
+    total = reduce_sum(x, axes=axes) if axes else x
+    return total if padded == shape else reshape(total, shape=shape)
+
+
+class Running(Primitive):
+    """Folds `combine` along `axis`, and keeps every intermediate result."""
+
+    def __init__(
+        self, name: str, combine: Elementwise, reference: Callable[..., Array], vjp: Vjp
+    ) -> None:
+        super().__init__(
+            name,
+            reference=reference,
+            infer=lambda x, *, axis: TensorType(tuple(x.shape), x.dtype),
+            vjp=vjp,
+        )
+        self.combine = combine
+
+
+def _widest(x: Array) -> Any:
+    """A running float32 sum drifts, so floats run in float64."""
+    return "float64" if x.dtype.kind == "f" else x.dtype
+
+
+def reverse(x: Operand, axis: int) -> Operand:
+    key = (*(range(size) for size in x.shape[:axis]), range(x.shape[axis])[::-1])
+    return subscript(x, key=key)
+
+
+def _sum_from_the_end(x: Operand, axis: int) -> Operand:
+    return reverse(cumsum(reverse(x, axis), axis=axis), axis)
+
+
+def _cumprod_vjp(grad: Operand, x: Operand, axis: int) -> Operand:
+    """As for a product, with the first two zeros along the axis set apart."""
+    is_zero = eq(x, 0)
+    zeros_so_far = cumsum(cast(is_zero, dtype=x.dtype.compute), axis=axis)
+
+    def through(divisor: Operand) -> Operand:
+        return _sum_from_the_end(grad * cumprod(divisor, axis=axis), axis)
+
+    first, second = (is_zero & eq(zeros_so_far, n) for n in (1, 2))
+    elsewhere = where(is_zero, 0, through(x) / where(is_zero, 1, x))
+    at_second = where(second, through(where(second, 1, x)), elsewhere)
+    return where(first, through(where(first, 1, x)), at_second)
+
+
+cumsum: Running = Running(
+    "cumsum",
+    pointwise.add,
+    lambda xp, x, *, axis: xp.cumsum(x, axis, dtype=_widest(x)),
+    lambda grad, axis: _sum_from_the_end(grad, axis),
+)
+cumprod: Running = Running(
+    "cumprod",
+    pointwise.mul,
+    lambda xp, x, *, axis: xp.cumprod(x, axis, dtype=_widest(x)),
+    _cumprod_vjp,
+)

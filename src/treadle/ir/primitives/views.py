@@ -1,0 +1,222 @@
+"""Primitives that rearrange elements without computing, and their duals."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from treadle.ir.op import ALWAYS, Joint, Operand, Params, Primitive, Vjp
+from treadle.ir.primitives.creation import zeros
+from treadle.ir.types import Array, DTypeError, Layout, Shape, ShapeError, TensorType, Typed
+
+#: One entry for each leading dimension, all in bounds and none negative: an int drops the
+#: dimension and a range keeps part of it. None adds a dimension of size one.
+Key: TypeAlias = tuple[int | range | None, ...]
+
+
+class View(Primitive):
+    """A primitive whose result shares the memory of its operand.
+
+    Args:
+        layout: `(layout, **params)`, the layout of the result, or None if it needs a copy.
+        write_back: `(x, new, **params)`, the value of `x` once its view has been set to `new`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        reference: Callable[..., Array],
+        layout: Callable[..., Layout | None],
+        write_back: Callable[..., Operand],
+        vjp: Vjp,
+    ) -> None:
+        def infer(x: Typed, **params: Any) -> TensorType:
+            result = layout(Layout.contiguous(tuple(x.shape)), **params)
+            assert result is not None, "every view of contiguous memory has strides"
+            return TensorType(result.shape, x.dtype)
+
+        super().__init__(name, reference=reference, infer=infer, vjp=vjp, direct=ALWAYS)
+        self.layout = layout
+        self.write_back = write_back
+
+
+def _reshaped(x: Layout, *, shape: Shape) -> Layout | None:
+    if math.prod(shape) != math.prod(x.shape):
+        raise ShapeError(
+            f"reshape: shape {list(shape)} is invalid for the {math.prod(x.shape)} elements of a "
+            f"tensor of shape {list(x.shape)}."
+        )
+    return x.reshaped(shape)
+
+
+reshape: View = View(
+    "reshape",
+    reference=lambda xp, x, *, shape: x.reshape(shape),
+    layout=_reshaped,
+    write_back=lambda x, new, *, shape: reshape(new, shape=tuple(x.shape)),
+    vjp=lambda grad, types: reshape(grad, shape=types[0].shape),
+)
+
+
+def inverse(axes: Sequence[int]) -> tuple[int, ...]:
+    """The permutation that undoes `axes`."""
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+permute: View = View(
+    "permute",
+    reference=lambda xp, x, *, axes: x.transpose(axes),
+    layout=lambda x, *, axes: Layout(
+        tuple(x.shape[a] for a in axes), tuple(x.strides[a] for a in axes), x.offset
+    ),
+    write_back=lambda x, new, *, axes: permute(new, axes=inverse(axes)),
+    vjp=lambda grad, axes: permute(grad, axes=inverse(axes)),
+)
+
+
+def _expanded(x: Layout, *, shape: Shape) -> Layout:
+    added = len(shape) - len(x.shape)
+    if added < 0 or any(
+        old not in (1, new) for old, new in zip(x.shape, shape[added:], strict=True)
+    ):
+        raise ShapeError(f"expand: shape {list(x.shape)} does not stretch to {list(shape)}.")
+    kept = (0 if size == 1 else stride for size, stride in zip(x.shape, x.strides, strict=True))
+    return Layout(shape, (0,) * added + tuple(kept), x.offset)
+
+
+expand: View = View(
+    "expand",
+    reference=lambda xp, x, *, shape: xp.broadcast_to(x, shape),
+    layout=_expanded,
+    # Writing through a view that repeats elements is refused, so only ones were added.
+    write_back=lambda x, new, *, shape: reshape(new, shape=tuple(x.shape)),
+    vjp=lambda grad: grad,
+)
+
+
+def _slices(key: Key) -> tuple[Any, ...]:
+    """`key` as NumPy reads it. The ellipsis keeps a result without dimensions a view."""
+    return (*[_slice(k) if type(k) is range else k for k in key], ...)
+
+
+def _slice(part: range) -> slice:
+    return slice(part.start, None if part.stop < 0 else part.stop, part.step) if part else slice(0)
+
+
+def _subscripted(x: Layout, *, key: Key) -> Layout:
+    dimensions = zip(x.shape, x.strides, strict=True)
+    kept, offset = [], x.offset
+    for part in key:
+        if part is None:
+            kept.append((1, 0))
+            continue
+        _, stride = next(dimensions)
+        if isinstance(part, range):
+            kept.append((len(part), stride * part.step))
+            offset += part.start * stride if part else 0
+        else:
+            offset += part * stride
+    kept.extend(dimensions)
+    return Layout(tuple(size for size, _ in kept), tuple(stride for _, stride in kept), offset)
+
+
+subscript: View = View(
+    "subscript",
+    reference=lambda xp, x, *, key: x[_slices(key)],
+    layout=_subscripted,
+    write_back=lambda x, new, *, key: overwrite(x, new, key=key),
+    vjp=lambda grad, types, key: overwrite(zeros(grad, types[0]), grad, key=key),
+)
+
+
+def _overwrite(xp: Any, x: Array, part: Array, *, key: Key) -> Array:
+    result = x.copy()
+    result[_slices(key)] = part
+    return result
+
+
+def _overwritten_type(x: Typed, part: Typed, *, key: Key) -> TensorType:
+    expected = subscript.infer(x, key=key)
+    if (part.shape, part.dtype) != expected:
+        raise ShapeError(
+            f"overwrite: expected {expected}, got {TensorType(part.shape, part.dtype)}."
+        )
+    return TensorType(tuple(x.shape), x.dtype)
+
+
+#: A copy of `x` in which `x[key]` is `part`.
+overwrite: Primitive = Primitive(
+    "overwrite",
+    reference=_overwrite,
+    infer=_overwritten_type,
+    vjp=(
+        lambda grad, types, key: overwrite(grad, zeros(grad, types[1]), key=key),
+        lambda grad, key: subscript(grad, key=key),
+    ),
+)
+
+
+def pieces(shape: Shape, axis: int, sizes: Sequence[int]) -> list[Params]:
+    """The parameters of the subscripts that cut `shape` into `sizes` along `axis`."""
+    before = tuple(range(size) for size in shape[:axis])
+    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [{"key": (*before, range(start, stop))} for start, stop in bounds]
+
+
+def _split_types(x: Typed, *, axis: int, sizes: Shape) -> list[TensorType]:
+    if sum(sizes) != x.shape[axis] or min(sizes) < 0:
+        raise ShapeError(
+            f"split: sizes {list(sizes)} do not add up to dimension {axis} of {list(x.shape)}."
+        )
+    return [TensorType((*x.shape[:axis], size, *x.shape[axis + 1 :]), x.dtype) for size in sizes]
+
+
+def _split_vjp(
+    grads: Sequence[Operand | None], types: Sequence[TensorType], axis: int, sizes: Shape
+) -> Operand:
+    some = next(grad for grad in grads if grad is not None)
+    parts = zip(grads, _split_types(types[0], axis=axis, sizes=sizes), strict=True)
+    return concat(*(zeros(some, like) if grad is None else grad for grad, like in parts), axis=axis)
+
+
+#: Subscripts with one gradient between them. Each on its own would pad its gradient to the size
+#: of the whole, which is quadratic in the number of pieces.
+split: Primitive = Primitive(
+    "split",
+    reference=lambda xp, x, *, axis, sizes: [
+        subscript.reference(xp, x, **piece) for piece in pieces(x.shape, axis, sizes)
+    ],
+    infer=_split_types,
+    vjp=_split_vjp,
+    results=(),
+    expand=lambda x, *, axis, sizes: [subscript(x, **p) for p in pieces(x.shape, axis, sizes)],
+)
+
+
+def _joined_type(*parts: Typed, axis: int) -> TensorType:
+    first = parts[0]
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    for i, part in enumerate(parts):
+        if part.dtype is not first.dtype:
+            raise DTypeError(f"cat: got both {first.dtype.name} and {part.dtype.name}.")
+        same_rank = len(part.shape) == len(first.shape)
+        if not same_rank or part.shape[:axis] != before or part.shape[axis + 1 :] != after:
+            raise ShapeError(
+                f"cat: sizes must match except in dimension {axis}, but tensor 0 has shape "
+                f"{list(first.shape)} and tensor {i} has shape {list(part.shape)}."
+            )
+    return TensorType((*before, sum(part.shape[axis] for part in parts), *after), first.dtype)
+
+
+concat: Primitive = Primitive(
+    "concat",
+    reference=lambda xp, *parts, axis: xp.concatenate(parts, axis),
+    infer=_joined_type,
+    vjp=Joint(
+        lambda grad, types, axis: split(grad, axis=axis, sizes=tuple(t.shape[axis] for t in types))
+    ),
+    direct=ALWAYS,
+)
