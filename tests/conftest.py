@@ -1,0 +1,22 @@
+"""Settings for the whole test run."""
+
+import os
+import sys
+import tempfile
+
+import pytest
+
+
+def pytest_configure(config):
+    # The workers of pytest-xdist inherit the directory, and so share compiled kernels.
+    if not hasattr(config, "workerinput"):
+        cache = tempfile.TemporaryDirectory(prefix="treadle-tests-")
+        config.add_cleanup(cache.cleanup)
+        os.environ["TREADLE_CACHE_DIR"] = cache.name
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _oracle_on_one_thread():
+    """PyTorch's idle threads spin, which would take the cores from Treadle's."""
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
