@@ -1,0 +1,1 @@
+"""Treadle beside PyTorch and JAX. Start with `python -m benchmarks --help`."""

@@ -1,0 +1,163 @@
+"""Race a training step in Treadle against PyTorch and JAX, each in a process of its own."""
+
+import argparse
+import json
+import math
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks.runners import OURS, PEERS, RUNNERS, STORED_AS
+from benchmarks.timing import duration
+from benchmarks.workloads import WORKLOADS, workload_named
+
+#: How far a runner's first losses may be from the first runner's, relatively.
+TOLERANCE = {"float32": 1e-3, "float64": 1e-5, "bfloat16": 1e-1}
+
+
+class WorkerError(Exception):
+    """A worker failed. The message is the end of what it printed."""
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", metavar="name", help=f"any of {', '.join(WORKLOADS)} (default: all)")
+    add("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="give none for no peers")
+    add("--ours", nargs="*", choices=OURS, default=list(OURS), help="Treadle's modes to run")
+    add("--dtype", choices=STORED_AS, default="float32", help="bfloat16 means autocast")
+    add("--seed", type=int, help="draw each workload's sizes from this seed")
+    add("--threads", type=int, default=2, help="cores for each runner (default: 2)")
+    add("--seconds", type=float, default=3.0, help="time spent on timed steps (default: 3)")
+    add("--quick", action="store_true", help="only the captured step, for half a second")
+    add("--json", type=Path, metavar="FILE", help="also write all measurements here")
+    args = parser.parse_args()
+    if unknown := [name for name in args.names if name not in WORKLOADS]:
+        parser.error(f"expected workloads out of {', '.join(WORKLOADS)}, but got {unknown[0]!r}")
+    if args.threads < 1 or args.seconds <= 0 or (args.seed or 0) < 0:
+        parser.error("--threads and --seconds must be positive, and --seed not negative")
+    if args.quick:
+        args.ours, args.peers, args.seconds = ["treadle"], [], 0.5
+    return args
+
+
+def in_worker(job, threads, cache):
+    """The result of `job` from a new process, with all caches of compiled code under `cache`."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
+    env |= dict.fromkeys(["TREADLE_NUM_THREADS", "OMP_NUM_THREADS"], str(threads))
+    env |= {
+        "TREADLE_CACHE_DIR": f"{cache}/treadle",
+        "TORCHINDUCTOR_CACHE_DIR": f"{cache}/torch",
+        "JAX_COMPILATION_CACHE_DIR": f"{cache}/jax",
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        "JAX_PLATFORMS": "cpu",
+    }
+    command = [sys.executable, "-m", "benchmarks.worker", json.dumps(job)]
+    root = Path(__file__).parent.parent
+    done = subprocess.run(command, env=env, cwd=root, capture_output=True, text=True)
+    if done.returncode:
+        ending = "\n".join(done.stderr.strip().splitlines()[-6:])
+        raise WorkerError(ending or f"exit status {done.returncode}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def measure(runner, name, args):
+    """Run from an empty cache, then start once more on the cache that this has left."""
+    job = {"task": "train", "runner": runner, "workload": name}
+    job |= {"seed": args.seed, "dtype": args.dtype}
+    with tempfile.TemporaryDirectory(prefix="treadle-benchmark-") as cache:
+        try:
+            result = in_worker(job | {"seconds": args.seconds}, args.threads, cache)
+            if not args.quick:
+                again = in_worker(job | {"seconds": 0}, args.threads, cache)
+                result["warm_first_call"] = again["first_call"]
+        except WorkerError as error:
+            return {"error": str(error)}
+    return result
+
+
+def measure_peak(args):
+    """FLOP/s of bare fused multiply-adds. A vector holds half as many float64 as float32."""
+    with tempfile.TemporaryDirectory(prefix="treadle-benchmark-") as cache:
+        peak = in_worker({"task": "peak"}, args.threads, cache)
+    return peak / 2 if args.dtype == "float64" else peak
+
+
+def tabulate(results, flops, peak):
+    best = min((r["median"] for runner, r in results.items() if runner in PEERS), default=None)
+    table = Table("runner", box=box.MARKDOWN)
+    for column in ("step", "spread", "vs best peer", "of peak", "cold", "warm", "memory"):
+        table.add_column(column, justify="right", no_wrap=True)
+    for runner, result in results.items():
+        median = result["median"]
+        table.add_row(
+            runner,
+            duration(median),
+            f"{result['spread']:.0%}",
+            f"{best / median:.2f}x" if best else "",
+            f"{flops / median / peak:.0%}",
+            duration(result["first_call"]),
+            duration(result["warm_first_call"]) if "warm_first_call" in result else "",
+            f"{result['peak_bytes'] / 1e6:.0f} MB",
+        )
+    return table
+
+
+def disagreements(results, tolerance):
+    """A complaint about each runner whose first losses are not those of the first runner."""
+    for runner, result in results.items():
+        first = next(iter(results))
+        got, expected = result["losses"], results[first]["losses"]
+        pairs = zip(got, expected, strict=True)
+        if not all(math.isclose(a, b, rel_tol=tolerance) for a, b in pairs):
+            yield f"{runner} has the losses {got}, but {first} has {expected}"
+
+
+def race(name, args, peak, console):
+    """Print one workload's table. Return its results, and whether they can be trusted."""
+    workload = workload_named(name, args.seed)
+    console.print(f"\n{name}: {workload}")
+    results = {}
+    for runner in RUNNERS:
+        if runner in args.ours + args.peers:
+            with console.status(runner, refresh_per_second=1):
+                results[runner] = measure(runner, name, args)
+    finished = {runner: result for runner, result in results.items() if "error" not in result}
+    console.print(tabulate(finished, workload.flops(), peak))
+    for runner in results.keys() - finished.keys():
+        console.print(f"{runner} failed:\n{results[runner]['error']}", style="yellow")
+    complaints = list(disagreements(finished, TOLERANCE[args.dtype]))
+    for complaint in complaints:
+        console.print(complaint, style="red")
+    # A peer may fail: torch.compile cannot differentiate twice.
+    sound = not complaints and all(runner in finished for runner in args.ours)
+    return {"sizes": str(workload), "flops": workload.flops(), "runners": results}, sound
+
+
+def main():
+    args = parse_arguments()
+    if hasattr(os, "sched_setaffinity"):
+        # Workers inherit this, and it is the only limit that XLA's thread pool follows.
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.threads])
+    console = Console(highlight=False, markup=False, width=100)
+    peak = measure_peak(args)
+    console.print(
+        f"{args.dtype} on {args.threads} threads. "
+        f"FMA peak in {STORED_AS[args.dtype]}: {peak / 1e9:.0f} GFLOP/s."
+    )
+    races = {name: race(name, args, peak, console) for name in args.names or WORKLOADS}
+    if args.json:
+        report = {"dtype": args.dtype, "threads": args.threads, "seed": args.seed, "peak": peak}
+        report["workloads"] = {name: results for name, (results, _) in races.items()}
+        args.json.write_text(json.dumps(report, indent=2))
+    return 0 if all(sound for _, sound in races.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
