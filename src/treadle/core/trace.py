@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle.backends.base import Backend
@@ -96,6 +96,19 @@ class Trace:
             f"Assigning to .data gives a tensor other memory, but {self.name} is being recorded.",
             "Write into the memory that it has: tensor.data.copy_(value).",
         )
+
+    def depends_on(self, probe: Callable[[], Sequence[object]]) -> None:
+        """Note that the graph holds only while `probe()` lists what it does when the trace ends.
+
+        Numbers, strings and tuples of them are compared by value, all else by identity. Whoever
+        changes the answer must bump the epoch. Only a trace that is replayed has to care.
+        """
+
+    def setting(self, owner: object, key: object) -> None:
+        """Note that an attribute of a module, or an item of a dict, is about to be changed."""
+
+    def from_host(self, operation: str) -> None:
+        """Note that `operation` is about to make a tensor from the user's NumPy array."""
 
     def finish(self, outputs: Sequence[Tensor]) -> Graph:
         """The graph that returns `outputs` and stores what was written to its inputs."""
