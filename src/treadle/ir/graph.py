@@ -107,15 +107,20 @@ class Graph:
         return value
 
     def add(self, op: Primitive, operands: Sequence[Operand], params: Params) -> tuple[Value, ...]:
-        """Append a node. Python numbers among the operands of elementwise ones become constants."""
-        if isinstance(op, pointwise.Elementwise):
-            operands = [
+        node = Node(self, op, self.with_constants(op, operands), params)
+        self.nodes.append(node)
+        return node.outputs
+
+    def with_constants(self, op: Primitive, operands: Sequence[Operand]) -> tuple[Value, ...]:
+        """`operands`, with constants for the Python numbers that elementwise primitives take."""
+        if not isinstance(op, pointwise.Elementwise):
+            return tuple(operands)
+        return tuple(
+            [
                 x if isinstance(x, Value) else self.scalar(x, op.scalar_dtype(operands))
                 for x in operands
             ]
-        node = Node(self, op, tuple(operands), params)
-        self.nodes.append(node)
-        return node.outputs
+        )
 
     def scalar(self, value: float, dtype: DType) -> Value:
         return self.add(creation.full, (), {"shape": (), "dtype": dtype, "value": value})[0]

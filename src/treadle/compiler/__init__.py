@@ -1,0 +1,28 @@
+"""From a graph to a plan that a back end can turn into machine code."""
+
+from __future__ import annotations
+
+from treadle.compiler.fuse import fuse
+from treadle.compiler.lower import lower
+from treadle.compiler.memory import assign_memory
+from treadle.compiler.plan import Plan
+from treadle.compiler.simplify import simplify
+from treadle.compiler.tasks import Target, form_kernels
+from treadle.ir.graph import Graph
+
+#: Whether to validate the result of each pass. The tests turn it on.
+VALIDATE = False
+
+
+def make_plan(graph: Graph, target: Target) -> Plan:
+    graph = simplify(graph)
+    if VALIDATE:
+        graph.validate()
+    plan = lower(graph)
+    for run_pass in (fuse, lambda plan: form_kernels(plan, target), assign_memory):
+        if VALIDATE:
+            plan.validate()
+        run_pass(plan)
+    if VALIDATE:
+        plan.validate()
+    return plan

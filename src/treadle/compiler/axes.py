@@ -1,0 +1,97 @@
+"""Renumber, split and join the axes of stages, without changing what they compute."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from treadle.compiler.kernel import Index, Stage
+
+
+class Piece(NamedTuple):
+    """A new axis, one step along which is `scale` steps along the old `axis` (None: no steps)."""
+
+    extent: int
+    axis: int | None
+    scale: int = 1
+
+
+def with_axes(stage: Stage, pieces: Sequence[Piece]) -> Stage:
+    if list(pieces) == [Piece(extent, axis) for axis, extent in enumerate(stage.extents)]:
+        return stage
+
+    def change(index: Index, _: object) -> Index:
+        old = index.strides
+        strides = [0 if axis is None else old[axis] * scale for _, axis, scale in pieces]
+        return Index(tuple(strides), index.offset)
+
+    return stage.reindexed(
+        change,
+        extents=tuple(piece.extent for piece in pieces),
+        reduced=tuple(i for i, piece in enumerate(pieces) if piece.axis in stage.reduced),
+    )
+
+
+def canonical(stage: Stage) -> Stage:
+    """`stage` with the fewest axes, in the order of its memory. A contraction sums over its last."""
+    axes = [axis for axis, extent in enumerate(stage.extents) if extent > 1]
+    strides = [access.at.strides for access in stage.accesses]
+    if stage.factors:
+        left, right = (factor.at.strides for factor in stage.factors)
+        order = {a: (a in stage.reduced, -abs(strides[0][a] or left[a] or right[a])) for a in axes}
+    else:
+        dense = next((s for s in strides if all(s[axis] for axis in axes)), None)
+        order = {a: (False, -max(abs(s[a]) for s in ([dense] if dense else strides))) for a in axes}
+    strides += [instr.attr.strides for instr in stage.body if instr.op == "index"]
+
+    pieces: list[Piece] = []
+    for axis in sorted(axes, key=order.__getitem__):
+        extent = stage.extents[axis]
+        outer = pieces[-1].axis if pieces else None
+        if (
+            outer is not None
+            and (outer in stage.reduced) == (axis in stage.reduced)
+            and all(s[outer] == s[axis] * extent for s in strides)
+        ):
+            extent *= pieces.pop().extent
+        pieces.append(Piece(extent, axis))
+    return with_axes(stage, pieces)
+
+
+def align(
+    first: Stage, first_at: Index, second: Stage, second_at: Index
+) -> tuple[Stage, Stage] | None:
+    """Both stages over the same axes, chosen so that the two indices become equal.
+
+    That is possible when each index visits the same positions, each position once. The axes that
+    `first` contracts take no part: they come last, and nothing in `second` depends on them.
+    """
+    contracted = first.reduced if first.factors else ()
+    if first_at.offset != second_at.offset:
+        return None
+    ours, theirs = _runs(first, first_at, contracted), _runs(second, second_at, ())
+    shared: list[tuple[Piece, Piece]] = []
+    while ours and theirs:
+        (stride, our), (their_stride, their) = ours.pop(), theirs.pop()
+        extent = min(our.extent, their.extent)
+        if stride != their_stride or not stride or our.extent % extent or their.extent % extent:
+            return None
+        shared.insert(0, (our._replace(extent=extent), their._replace(extent=extent)))
+        for runs, piece in ((ours, our), (theirs, their)):
+            if piece.extent > extent:
+                rest = Piece(piece.extent // extent, piece.axis, piece.scale * extent)
+                runs.append((stride * extent, rest))
+    if ours or theirs:
+        return None
+    shared += [(Piece(first.extents[a], a), Piece(first.extents[a], None)) for a in contracted]
+    return with_axes(first, [p[0] for p in shared]), with_axes(second, [p[1] for p in shared])
+
+
+def _runs(stage: Stage, index: Index, skipped: Sequence[int]) -> list[tuple[int, Piece]]:
+    """The axes with their strides, from the outermost to the innermost."""
+    runs = [
+        (index.strides[axis], Piece(extent, axis))
+        for axis, extent in enumerate(stage.extents)
+        if axis not in skipped
+    ]
+    return sorted(runs, key=lambda run: -abs(run[0]))

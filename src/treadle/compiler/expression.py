@@ -1,0 +1,126 @@
+"""Write the value of a graph, at one point of a stage's axes, as scalar instructions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from treadle.compiler.kernel import Access, Body, Index, Instr
+from treadle.compiler.plan import Home
+from treadle.ir.dtypes import DType, bool_, int64
+from treadle.ir.graph import Node, Source, Value
+from treadle.ir.primitives.creation import full, iota
+from treadle.ir.primitives.pointwise import Elementwise, cast
+from treadle.ir.primitives.views import expand, inverse, permute, subscript
+from treadle.ir.types import Layout, Shape
+
+#: For each dimension of a value, the position along it, in terms of the axes of the stage.
+Point: TypeAlias = tuple[Index, ...]
+
+_ON_BOOLEANS = {"add": "or", "maximum": "or", "mul": "and", "minimum": "and"}
+
+
+def operation_name(op: Elementwise, dtype: DType) -> str:
+    return _ON_BOOLEANS.get(op.name, op.name) if dtype is bool_ else op.name
+
+
+class Expression(Body):
+    """The body of a stage over `extents`.
+
+    Args:
+        find: where a value lies in memory, or None if it is to be computed here.
+        house: the same, after giving the value memory if it had none.
+    """
+
+    def __init__(
+        self, extents: Shape, find: Callable[[Value], Home | None], house: Callable[[Value], Home]
+    ) -> None:
+        super().__init__()
+        self.extents = extents
+        self.origin = Index((0,) * len(extents))
+        #: The point at which each dimension follows the axis of the same number.
+        self.axes: Point = tuple(
+            Index(tuple(int(i == axis) for i in range(len(extents))))
+            for axis in range(len(extents))
+        )
+        self.sources: set[Source | None] = set()
+        self._find, self._house = find, house
+        self._values: dict[tuple[Value, Point], int] = {}
+
+    def position(self, layout: Layout, point: Point) -> Index:
+        strides, offset = self.origin.strides, layout.offset
+        for size, step, index in zip(layout.shape, layout.strides, point, strict=True):
+            if size > 1:
+                strides = tuple([a + step * b for a, b in zip(strides, index.strides, strict=True)])
+                offset += step * index.offset
+        return Index(strides, offset)
+
+    def access(self, home: Home, point: Point, *, gathered: bool = False) -> Access:
+        return Access(home.buffer, self.position(home.layout, point), gathered)
+
+    def load(self, home: Home, point: Point) -> int:
+        return self.add(Instr("load", home.buffer.dtype, (), self.access(home, point)))
+
+    def broadcast(self, x: Value, point: Point) -> int:
+        """`x` at the `point` of a shape that it stretches to."""
+        trailing = zip(x.shape, point[len(point) - len(x.shape) :], strict=True)
+        return self.value(x, tuple([self.origin if n == 1 else index for n, index in trailing]))
+
+    def value(self, x: Value, point: Point) -> int:
+        if (x, point) not in self._values:
+            home = self._find(x)
+            self._values[x, point] = self.load(home, point) if home else self.compute(x, point)
+        return self._values[x, point]
+
+    def compute(self, x: Value, point: Point) -> int:
+        node = x.node
+        assert node is not None
+        if node.op is full:
+            return self.add(Instr.const(node.params["value"], x.dtype))
+        if node.op is iota:
+            return self.add(Instr("index", int64, (), point[0]))
+        if isinstance(node.op, Elementwise):
+            self.sources.add(node.source)
+            return self._elementwise(node.op, node, [self.broadcast(y, point) for y in node.inputs])
+        (operand,) = node.inputs
+        if node.op is expand:
+            return self.broadcast(operand, point)
+        inner = self._point_before_view(node, point)
+        return self.load(self._house(x), point) if inner is None else self.value(operand, inner)
+
+    def _elementwise(self, op: Elementwise, node: Node, operands: Sequence[int]) -> int:
+        dtype = node.outputs[0].dtype
+        if op is cast:
+            return self.cast(operands[0], dtype)
+        wide = tuple(self.cast(p, self.instructions[p].dtype.compute) for p in operands)
+        return self.cast(self.add(Instr(operation_name(op, dtype), dtype.compute, wide)), dtype)
+
+    def _point_before_view(self, node: Node, point: Point) -> Point | None:
+        """The point of the operand that a view shows at `point`; None if that needs a division."""
+        if node.op is permute:
+            return tuple(point[axis] for axis in inverse(node.params["axes"]))
+        if node.op is subscript:
+            remaining, inner = iter(point), []
+            for part in node.params["key"]:
+                if isinstance(part, int):
+                    inner.append(Index(self.origin.strides, part))
+                    continue
+                strides, offset, _ = next(remaining)
+                if part is not None:
+                    strides = tuple(stride * part.step for stride in strides)
+                    inner.append(Index(strides, part.start + offset * part.step))
+            return (*inner, *remaining)
+        before, after = node.inputs[0].shape, node.outputs[0].shape
+        if node.op.name != "reshape" or [n for n in before if n > 1] != [n for n in after if n > 1]:
+            return None
+        moving = (index for n, index in zip(after, point, strict=True) if n > 1)
+        return tuple(next(moving) if n > 1 else self.origin for n in before)
+
+    def offset_along(self, home: Home, axis: int, index: Value) -> tuple[Access, int]:
+        """An access to `home` at the start of `axis`, and how far on the clamped `index` leads."""
+        offset = self.broadcast(index, self.axes)
+        steps = ("maximum", 0), ("minimum", home.layout.shape[axis] - 1)
+        for op, operand in (*steps, ("mul", home.layout.strides[axis])):
+            offset = self.add(Instr(op, int64, (offset, self.add(Instr.const(operand, int64)))))
+        start = (*self.axes[:axis], self.origin, *self.axes[axis + 1 :])
+        return self.access(home, start, gathered=True), offset

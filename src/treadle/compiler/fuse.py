@@ -1,0 +1,197 @@
+"""Merge stages that run over the same elements, so that values pass in registers.
+
+One rule gives elementwise chains with several results, the epilogues of contractions and sibling
+reductions: two stages merge if their axes can be aligned through a buffer that both touch, and if
+one of them can move next to the other in the order of the plan.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from treadle.compiler.axes import align, canonical
+from treadle.compiler.kernel import Access, Body, Buffer, Stage
+from treadle.compiler.plan import Plan, Step
+
+#: Longer bodies spill registers, and make compile time quadratic.
+_MOST_INSTRUCTIONS = 160
+#: How many steps apart two stages may be that merge only because they read the same buffer.
+_SIBLING_DISTANCE = 24
+#: An epilogue may not cut an axis of its contraction into pieces shorter than this.
+_SHORTEST_PIECE = 12
+
+
+def fuse(plan: Plan) -> None:
+    plan.rewrite_runs(_fuse_run)
+    plan.steps = _without_dead_stores(plan.steps)
+
+
+@dataclass(eq=False)
+class _Group:
+    stage: Stage
+    position: int
+    #: The groups that must run before it, and those that must run after.
+    before: dict[_Group, None] = field(default_factory=dict)
+    after: dict[_Group, None] = field(default_factory=dict)
+    merged_into: _Group | None = None
+
+    @property
+    def current(self) -> _Group:
+        group = self
+        while group.merged_into:
+            group = group.merged_into
+        return group
+
+
+def _fuse_run(stages: list[Stage]) -> list[Stage]:
+    groups: list[_Group] = []
+    writer: dict[Buffer, _Group] = {}
+    readers: dict[Buffer, list[_Group]] = defaultdict(list)
+    last_scalar: list[_Group] = []
+    for position, stage in enumerate(stages):
+        group, reads, writes = _Group(stage, position), stage.reads, stage.writes
+        groups.append(group)
+        producers = [writer[buffer] for buffer in (*reads, *writes) if buffer in writer]
+        for earlier in (*producers, *(g for buffer in writes for g in readers.pop(buffer, ()))):
+            group.before[earlier.current] = earlier.current.after[group] = None
+        siblings = [
+            other
+            for buffer in reads
+            for other in readers[buffer][-2:]
+            if position - other.position < _SIBLING_DISTANCE and other.stage.kind == stage.kind
+        ]
+        writer.update(dict.fromkeys(writes, group))
+        for buffer in reads:
+            readers[buffer].append(group)
+
+        if not stage.extents:
+            siblings, last_scalar = last_scalar, [group]
+        for candidates in (producers, siblings):
+            for other in sorted(dict.fromkeys(g.current for g in candidates), key=_latest_first):
+                _try_to_merge(other.current, group.current)
+    alive = [group for group in groups if group.merged_into is None]
+    return [group.stage for group in sorted(alive, key=lambda group: group.position)]
+
+
+def _latest_first(group: _Group) -> int:
+    return -group.position
+
+
+def _try_to_merge(*pair: _Group) -> None:
+    second, first = sorted(pair, key=_latest_first)
+    if first is second:
+        return
+    if all(group is first or group.position < first.position for group in second.before):
+        position = first.position
+    elif all(group is second or group.position > second.position for group in first.after):
+        position = second.position
+    else:
+        return
+    merged = merge(first.stage, second.stage)
+    if merged is None:
+        return
+    first.stage, first.position, second.merged_into = merged, position, first
+    for group in second.before:
+        del group.after[second]
+        if group is not first:
+            group.after[first] = first.before[group] = None
+    for group in second.after:
+        del group.before[second]
+        group.before[first] = first.after[group] = None
+
+
+def merge(first: Stage, second: Stage) -> Stage | None:
+    """One stage that does the work of both, or None."""
+    if first.pinned or second.pinned or len(first.body) + len(second.body) > _MOST_INSTRUCTIONS:
+        return None
+    if any(store.mode in ("running", "scatter") for store in (*first.stores, *second.stores)):
+        return None
+    if second.factors or (first.factors and second.reduced):
+        return None
+    for ours, theirs in _alignments(first, second):
+        if ours.reduced and theirs.reduced and ours.reduced != theirs.reduced:
+            continue
+        split = len(ours.extents) > len(first.extents)
+        if first.factors and split and _has_short_piece(first, ours):
+            continue
+        if _meet_only_in_place(ours, theirs):
+            return canonical(_concatenated(ours, theirs))
+    return None
+
+
+def _has_short_piece(whole: Stage, split: Stage) -> bool:
+    """Whether the fastest axis of either factor's side has become too short to tile."""
+    for factor in split.factors:
+        side = [axis for axis in split.kept if factor.at.strides[axis]]
+        fastest = min(side, key=lambda axis: abs(factor.at.strides[axis]))
+        if split.extents[fastest] < _SHORTEST_PIECE and split.extents[fastest] not in whole.extents:
+            return True
+    return False
+
+
+def _alignments(first: Stage, second: Stage) -> Iterator[tuple[Stage, Stage]]:
+    if not first.extents and not second.extents:
+        yield first, second
+        return
+    offered: dict[Buffer, Access] = {} if first.factors else {a.buffer: a for a in first.loads}
+    offered.update((store.access.buffer, store.access) for store in first.stores)
+    for access in second.loads:
+        other = offered.get(access.buffer)
+        affine = other and not other.gathered and not access.gathered
+        if other and affine and (aligned := align(first, other.at, second, access.at)):
+            yield aligned
+
+
+def _meet_only_in_place(first: Stage, second: Stage) -> bool:
+    """Whether what either stage writes is touched by the other only at the very same element."""
+    for writer, other in ((first, second), (second, first)):
+        stores = {store.access.buffer: store for store in writer.stores}
+        for access in other.accesses:
+            store = stores.get(access.buffer)
+            if store and (store.access != access or store.mode != "set" or access in other.factors):
+                return False
+    return True
+
+
+def _concatenated(first: Stage, second: Stage) -> Stage:
+    body = Body()
+    stores = {store.access: store for store in body.include(first)}
+    known = {access: store.value for access, store in stores.items()}
+    stores.update((store.access, store) for store in body.include(second, known))
+    return replace(
+        first,
+        body=tuple(body.instructions),
+        stores=tuple(stores.values()),
+        reduced=first.reduced or second.reduced,
+        sources=first.sources | second.sources,
+    )
+
+
+def _without_dead_stores(steps: list[Step]) -> list[Step]:
+    """Drop the stores whose only readers now get the value in a register."""
+    read: set[Buffer] = set()
+    kept: list[Step] = []
+    for step in reversed(steps):
+        if isinstance(step, Stage):
+            live = tuple(
+                store
+                for store in step.stores
+                if store.access.buffer.space != "arena" or store.access.buffer in read
+            )
+            if not live:
+                continue
+            if len(live) < len(step.stores):
+                step = _pruned(replace(step, stores=live))
+        read.update(step.reads)
+        kept.append(step)
+    return kept[::-1]
+
+
+def _pruned(stage: Stage) -> Stage:
+    body = Body()
+    stores = tuple(body.include(stage))
+    folds = stage.factors or any(store.mode != "set" for store in stores)
+    reduced = stage.reduced if folds else ()
+    return canonical(replace(stage, body=tuple(body.instructions), stores=stores, reduced=reduced))

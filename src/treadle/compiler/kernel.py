@@ -1,0 +1,298 @@
+"""The form of a kernel, which all back ends share.
+
+    Kernel   a grid of independent tasks, each of which runs the same stages on its own block
+    Stage    loops over a box of axes, around a scalar expression and the stores of its results
+    Access   a buffer and a position in it that is affine in the axes and in the task
+
+It says what is computed and which task computes it. Tiles, packing and the vector axis are left
+to the back end.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from treadle.ir.dtypes import DType
+from treadle.ir.graph import Source
+from treadle.ir.interpreter import QUIET
+from treadle.ir.types import Scalar, Shape
+
+Space = Literal["input", "output", "constant", "arena", "task"]
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    dtype: DType
+    #: In elements.
+    size: int
+    space: Space = "arena"
+    #: Which input, output or constant it is; or else its offset in bytes, once memory is planned.
+    place: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+class Index(NamedTuple):
+    """`offset + sum(axes * strides) + sum(task * steps)`, where axes count from a task's corner."""
+
+    strides: Shape
+    offset: int = 0
+    steps: Shape = ()
+
+    def reach(self, extents: Sequence[int]) -> tuple[int, int]:
+        """The least and the greatest value within one task."""
+        spans = [stride * (n - 1) for stride, n in zip(self.strides, extents, strict=True)]
+        return (
+            self.offset + sum(span for span in spans if span < 0),
+            self.offset + sum(span for span in spans if span > 0),
+        )
+
+
+class Access(NamedTuple):
+    buffer: Buffer
+    at: Index
+    #: Whether a computed number of elements, already clamped into range, is added to the position.
+    gathered: bool = False
+
+
+class Instr(NamedTuple):
+    """One scalar operation. `args` are the positions of earlier instructions in the same body.
+
+    op        attr                 args
+    const     the bits, unsigned
+    index     an `Index`
+    load      an `Access`          the gathered offset, if any
+    product                                           (the sum of the stage's factors)
+    others                         the operands of the elementwise primitive of that name
+
+    16-bit floats are only loaded, stored and cast, to and from float32.
+    """
+
+    op: str
+    dtype: DType
+    args: tuple[int, ...] = ()
+    attr: Any = None
+
+    @staticmethod
+    def const(value: Scalar, dtype: DType) -> Instr:
+        number = QUIET.copy().run(np.asarray(value).astype, dtype.numpy)
+        return Instr("const", dtype, (), int(number.view(f"u{dtype.itemsize}")))
+
+    @property
+    def number(self) -> Scalar:
+        """The value of a constant."""
+        return np.array(self.attr, f"u{self.dtype.itemsize}").view(self.dtype.numpy).item()
+
+
+class Store(NamedTuple):
+    """What becomes of the instruction at `value`, which is cast to the dtype of the buffer.
+
+    set       it is stored
+    reduce    `combine` folds it over the reduced axes, and the result is stored
+    running   the same along the one reduced axis, and each intermediate result is stored
+    scatter   it is stored `offset` elements further on, in the order of the axes, after `combine`
+              (if any) has folded it into what is there
+    """
+
+    access: Access
+    value: int
+    mode: Literal["set", "reduce", "running", "scatter"] = "set"
+    combine: str | None = None
+    offset: int | None = None
+
+
+def identity(combine: str, dtype: DType) -> Scalar:
+    """The value that folding `combine` starts from."""
+    if combine in ("add", "or", "mul", "and"):
+        return int(combine in ("mul", "and"))
+    if dtype.is_floating_point:
+        return -math.inf if combine == "maximum" else math.inf
+    limits = np.iinfo(dtype.numpy)
+    return int(limits.min if combine == "maximum" else limits.max)
+
+
+class Cut(NamedTuple):
+    """Task `t` takes the indices from `t * block` of `axis`: `block` of them, or all that remain."""
+
+    axis: int
+    block: int
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    """A map, a reduction or a contraction. No extent is zero."""
+
+    extents: Shape
+    body: tuple[Instr, ...]
+    stores: tuple[Store, ...]
+    reduced: tuple[int, ...] = ()
+    #: For a contraction: their product is summed over the reduced axes, and the body, its
+    #: epilogue, then runs once for each sum.
+    factors: tuple[Access, ...] = ()
+    #: One for each axis of the kernel's grid.
+    cuts: tuple[Cut, ...] = ()
+    #: Whether it must stay a stage of its own, where it is.
+    pinned: bool = False
+    sources: frozenset[Source] = frozenset()
+
+    @property
+    def kind(self) -> Literal["map", "reduce", "contract"]:
+        return "contract" if self.factors else "reduce" if self.reduced else "map"
+
+    @property
+    def kept(self) -> list[int]:
+        return [axis for axis in range(len(self.extents)) if axis not in self.reduced]
+
+    @property
+    def block(self) -> Shape:
+        """The extents within a whole task."""
+        blocks = dict(self.cuts)
+        return tuple(blocks.get(axis, extent) for axis, extent in enumerate(self.extents))
+
+    @property
+    def loads(self) -> list[Access]:
+        return [*self.factors, *(instr.attr for instr in self.body if instr.op == "load")]
+
+    @property
+    def accesses(self) -> list[Access]:
+        return [*(store.access for store in self.stores), *self.loads]
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [access.buffer for access in self.loads]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [store.access.buffer for store in self.stores]
+
+    def reindexed(self, change: Callable[[Index, Buffer | None], Index], **fields: Any) -> Stage:
+        """A copy with `change` applied to every index, and with other `fields`."""
+
+        def moved(access: Access) -> Access:
+            return Access(access.buffer, change(access.at, access.buffer), access.gathered)
+
+        def instruction(instr: Instr) -> Instr:
+            if instr.op == "load":
+                return instr._replace(attr=moved(instr.attr))
+            return instr._replace(attr=change(instr.attr, None)) if instr.op == "index" else instr
+
+        return replace(
+            self,
+            body=tuple(map(instruction, self.body)),
+            stores=tuple(store._replace(access=moved(store.access)) for store in self.stores),
+            factors=tuple(map(moved, self.factors)),
+            **fields,
+        )
+
+    @property
+    def title(self) -> str:
+        axes = (f"{'Σ' if a in self.reduced else ''}{n}" for a, n in enumerate(self.extents))
+        plain = ("const", "index", "load", "product")
+        ops = dict.fromkeys(instr.op for instr in self.body if instr.op not in plain)
+        return " ".join([f"{self.kind}[{', '.join(axes)}]", *ops])
+
+    def lines(self, name: Callable[[Buffer], str]) -> Iterator[str]:
+        def affine(index: Index) -> str:
+            terms = [f"{n}*t{g}" for g, n in enumerate(index.steps) if n]
+            terms += [f"{n}*i{a}" for a, n in enumerate(index.strides) if n]
+            return " + ".join([*terms, str(index.offset)] if index.offset or not terms else terms)
+
+        def place(access: Access, *offsets: int | None) -> str:
+            gathered = "".join(f" + v{offset}" for offset in offsets if offset is not None)
+            return f"{name(access.buffer)}[{affine(access.at)}{gathered}]"
+
+        yield self.title
+        for position, instr in enumerate(self.body):
+            if instr.op == "const":
+                text = repr(instr.number)
+            elif instr.op == "index":
+                text = affine(instr.attr)
+            elif instr.op == "load":
+                text = place(instr.attr, *instr.args)
+            elif instr.op == "product":
+                text = f"Σ {' * '.join(map(place, self.factors))}"
+            else:
+                text = f"{instr.op}({', '.join(f'v{arg}' for arg in instr.args)})"
+            yield f"  v{position}: {instr.dtype.name} = {text}"
+        for store in self.stores:
+            how = f"{store.mode} {store.combine} " if store.combine else ""
+            yield f"  {place(store.access, store.offset)} = {how}v{store.value}"
+
+
+class Body:
+    """Builds the instructions of a stage, each distinct one once."""
+
+    def __init__(self) -> None:
+        self.instructions: list[Instr] = []
+        self._positions: dict[Instr, int] = {}
+
+    def add(self, instr: Instr) -> int:
+        position = self._positions.setdefault(instr, len(self.instructions))
+        if position == len(self.instructions):
+            self.instructions.append(instr)
+        return position
+
+    def cast(self, position: int, dtype: DType) -> int:
+        current = self.instructions[position].dtype
+        if current is dtype:
+            return position
+        if dtype.compute is not dtype and current is not dtype.compute:
+            position = self.cast(position, dtype.compute)
+        elif current.compute is not current and dtype is not current.compute:
+            position = self.cast(position, current.compute)
+        return self.add(Instr("cast", dtype, (position,)))
+
+    def include(self, stage: Stage, known: dict[Access, int] | None = None) -> list[Store]:
+        """Add what the stores of `stage` need, and return them. `known` loads are not repeated."""
+        live = {p for store in stage.stores for p in (store.value, store.offset) if p is not None}
+        for position in range(len(stage.body) - 1, -1, -1):
+            if position in live:
+                live.update(stage.body[position].args)
+        moved: dict[int, int] = {}
+        for position in sorted(live):
+            op, dtype, args, attr = stage.body[position]
+            if known and op == "load" and attr in known:
+                moved[position] = known[attr]
+            else:
+                moved[position] = self.add(Instr(op, dtype, tuple([moved[a] for a in args]), attr))
+        return [
+            store._replace(
+                value=moved[store.value],
+                offset=None if store.offset is None else moved[store.offset],
+            )
+            for store in stage.stores
+        ]
+
+
+@dataclass(eq=False)
+class Kernel:
+    """Tasks that can run in any order or all at once. A grid without axes has one task."""
+
+    grid: Shape
+    stages: list[Stage]
+    #: The buffers of the space "task": each task has its own.
+    temporaries: list[Buffer] = field(default_factory=list)
+    temporary_bytes: int = 0
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [buffer for stage in self.stages for buffer in stage.reads]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [buffer for stage in self.stages for buffer in stage.writes]
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        return tuple(sorted(frozenset().union(*(stage.sources for stage in self.stages))))
+
+    @property
+    def title(self) -> str:
+        return "; ".join(stage.title for stage in self.stages)

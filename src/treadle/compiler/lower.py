@@ -1,0 +1,263 @@
+"""Turn a simplified graph into stages: one for each value that gets memory."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from treadle.compiler.axes import canonical
+from treadle.compiler.expression import Expression, operation_name
+from treadle.compiler.kernel import Buffer, Instr, Stage, Store
+from treadle.compiler.plan import Gate, Home, HostCall, Plan, Step
+from treadle.compiler.residence import Residence
+from treadle.ir.dtypes import float64
+from treadle.ir.graph import Graph, Node, Value
+from treadle.ir.primitives.control import check, opaque
+from treadle.ir.primitives.creation import constant, full, iota
+from treadle.ir.primitives.indexing import gather, scatter, scatter_add
+from treadle.ir.primitives.pointwise import Elementwise, add, bit_or
+from treadle.ir.primitives.products import matmul, terms
+from treadle.ir.primitives.reductions import Reduction, Running
+from treadle.ir.primitives.views import View, concat, inverse, overwrite, permute, pieces, subscript
+from treadle.ir.types import Layout, Shape, contiguous_strides, type_of
+
+
+def lower(graph: Graph) -> Plan:
+    checks = [node for node in graph.nodes if node.op is check]
+    failed = functools.reduce(bit_or, (node.inputs[0] for node in checks)) if checks else None
+    lowering = _Lowering(graph)
+    for node in graph.nodes:
+        if node.op is not check:
+            lowering.lower(node)
+    for x in graph.outputs:
+        lowering.give_to_caller(x)
+    gate = failed and Gate(
+        lowering.copy(failed),
+        [HostCall(node, list(map(lowering.house, node.inputs)), []) for node in checks],
+    )
+    lowering.commit(graph.writes)
+    plan = lowering.plan
+    if gate:
+        plan.steps = _around(gate, plan.steps)
+    return plan
+
+
+def _around(gate: Gate, steps: list[Step]) -> list[Step]:
+    """Put after the gate every step that can wait, so that it may fuse with the write it feeds."""
+    needed, overwritten = set(gate.reads), set[Buffer]()
+    before: list[Step] = []
+    after: list[Step] = []
+    for step in reversed(steps):
+        wanted = any(buffer in needed or buffer.space == "output" for buffer in step.writes)
+        if wanted or isinstance(step, HostCall) or not overwritten.isdisjoint(step.reads):
+            needed.update(step.reads, step.writes)
+            overwritten.update(step.writes)
+            before.append(step)
+        else:
+            after.append(step)
+    return [*before[::-1], gate, *after[::-1]]
+
+
+class _Lowering:
+    def __init__(self, graph: Graph) -> None:
+        self.plan = Plan()
+        self.residence = Residence(graph)
+        self.homes: dict[Value, Home] = {}
+        #: For each buffer of the arena, the one value that may hand it on.
+        self.owners: dict[Buffer, Value] = {}
+        for place, x in enumerate(graph.inputs):
+            layout = Layout(x.shape, graph.strides.get(x) or contiguous_strides(x.shape))
+            self.homes[x] = Home(Buffer(x.dtype, x.size, "input", place), layout)
+
+    # Where values lie
+
+    def find(self, x: Value) -> Home | None:
+        """The home of `x`, which may be that of a value that it is a view of."""
+        if x not in self.homes and x.node and isinstance(x.node.op, View):
+            base = self.find(x.node.inputs[0])
+            if base and (layout := x.node.op.layout(base.layout, **x.node.params)):
+                self.homes[x] = Home(base.buffer, layout)
+        return self.homes.get(x)
+
+    def house(self, x: Value) -> Home:
+        """The home of `x`, which is computed into memory now if it has none."""
+        if home := self.find(x):
+            return home
+        assert x.node is not None
+        if not isinstance(x.node.op, View):
+            return self.settle(x, self.copy(x))
+        (operand,) = x.node.inputs
+        self.house(operand)
+        return self.find(x) or self.settle(x, self._reshaped(self.copy(operand), x.shape))
+
+    @staticmethod
+    def _reshaped(home: Home, shape: Shape) -> Home:
+        return Home(home.buffer, Layout.contiguous(shape))
+
+    def settle(self, x: Value, home: Home) -> Home:
+        self.homes[x] = home
+        self.owners[home.buffer] = x
+        return home
+
+    def copy(self, x: Value, home: Home | None = None, **fields: Any) -> Home:
+        """Compute `x` into `home`, by default a new and contiguous one."""
+        home = home or Home.new(x.shape, x.dtype)
+        if x.size:
+            body = self.expression(x.shape)
+            value = body.value(x, body.axes)
+            self.emit(body, Store(body.access(home, body.axes), value), **fields)
+        return home
+
+    def expression(self, extents: Shape, node: Node | None = None) -> Expression:
+        body = Expression(extents, self.find, self.house)
+        body.sources.add(node and node.source)
+        return body
+
+    def emit(self, body: Expression, store: Store, **fields: Any) -> None:
+        sources = frozenset(source for source in body.sources if source)
+        stage = Stage(body.extents, tuple(body.instructions), (store,), sources=sources, **fields)
+        self.plan.steps.append(canonical(stage))
+
+    # What leaves the graph
+
+    def give_to_caller(self, x: Value) -> None:
+        home = self.find(x)
+        whole = home and home.layout.is_contiguous and home.buffer.size == x.size
+        if not (home and whole and home.buffer.space == "arena"):
+            home = self.copy(x)
+        home.buffer.space, home.buffer.place = "output", len(self.plan.outputs)
+        self.plan.outputs.append(type_of(x))
+
+    def commit(self, writes: dict[Value, Value]) -> None:
+        """Compute every new value before storing any, since one may be made from another's old."""
+        staged = {target: self.find(x) for target, x in writes.items() if x.size}
+        for target, home in staged.items():
+            if home is None or home.buffer.space == "input":
+                staged[target] = self.copy(writes[target])
+        for target, home in staged.items():
+            assert home is not None
+            body = self.expression(target.shape)
+            value = body.load(home, body.axes)
+            self.emit(body, Store(body.access(self.homes[target], body.axes), value))
+
+    # One method for each kind of node
+
+    def lower(self, node: Node) -> None:
+        op = node.op
+        if isinstance(op, Elementwise | View) or op in (full, iota):
+            (out,) = node.outputs
+            if out in self.residence.stored or self._ends_the_graph(out):
+                self.settle(out, self.copy(out))
+        elif method := _METHODS.get(op) or _METHODS.get(type(op)):
+            self.settle(node.outputs[0], method(self, node, *node.inputs, **node.params))
+        else:
+            operands = list(map(self.house, node.inputs))
+            results = [self.settle(x, Home.new(x.shape, x.dtype)) for x in node.outputs]
+            self.plan.steps.append(HostCall(node, operands, results))
+
+    def _ends_the_graph(self, x: Value) -> bool:
+        """Such a value is computed where it stands, so that its operands can die there."""
+        assert x.node is not None
+        return isinstance(x.node.op, Elementwise) and None in self.residence.users[x]
+
+    def constant(self, node: Node, *, array: Any) -> Home:
+        (out,) = node.outputs
+        buffer = Buffer(out.dtype, out.size, "constant", len(self.plan.constants))
+        self.plan.constants.append(array.copy(order="C"))
+        return Home(buffer, Layout.contiguous(out.shape))
+
+    def opaque(self, node: Node, x: Value) -> Home:
+        return self.copy(x, pinned=True)
+
+    def fold(self, node: Node, x: Value, *, axes: Shape = (), axis: int | None = None) -> Home:
+        assert isinstance(node.op, Reduction | Running)
+        home, body = Home.new(node.outputs[0].shape, x.dtype), self.expression(x.shape, node)
+        access, combine = body.access(home, body.axes), operation_name(node.op.combine, x.dtype)
+        value = body.cast(body.value(x, body.axes), x.dtype.compute)
+        if axis is None:
+            self.emit(body, Store(access, value, "reduce", combine), reduced=axes)
+        else:
+            value = body.cast(value, float64) if x.dtype.is_floating_point else value
+            self.emit(body, Store(access, value, "running", combine), reduced=(axis,))
+        return home
+
+    def matmul(self, node: Node, x: Value, y: Value, *, spec: str) -> Home:
+        (out,) = node.outputs
+        left, right, result = terms(spec)
+        sizes = dict(zip(left + right, x.shape + y.shape, strict=True))
+        labels = result + "".join(label for label in left if label not in result)
+        body = self.expression(tuple(sizes[label] for label in labels), node)
+        axes = dict(zip(labels, body.axes, strict=True))
+
+        def factor(operand: Value, own: str, other: str) -> Any:
+            home = self.house(operand)
+            strides = zip(own, home.layout.strides, strict=True)
+            # Back ends tell the rows from the columns by which factor moves along them.
+            if any(not stride and sizes[i] > 1 and i not in other for i, stride in strides):
+                home = self.copy(operand)
+            return body.access(home, tuple(axes[label] for label in own))
+
+        home = self._home_for_its_user(out)
+        value = body.cast(body.add(Instr("product", out.dtype.compute)), out.dtype)
+        self.emit(
+            body,
+            Store(body.access(home, body.axes[: len(result)]), value),
+            reduced=tuple(range(len(result), len(labels))),
+            factors=(factor(x, left, right), factor(y, right, left)),
+        )
+        return home
+
+    def _home_for_its_user(self, x: Value) -> Home:
+        """A product can be stored in any order at no cost, so use the one that it is wanted in."""
+        user, *others = self.residence.users[x]
+        if others or user is None or user.op is not permute:
+            return Home.new(x.shape, x.dtype)
+        buffer, permuted = Home.new(user.outputs[0].shape, x.dtype)
+        return Home(buffer, permute.layout(permuted, axes=inverse(user.params["axes"])))
+
+    def gather(self, node: Node, x: Value, index: Value, *, axis: int) -> Home:
+        (out,) = node.outputs
+        home, body = Home.new(out.shape, out.dtype), self.expression(out.shape, node)
+        access, offset = body.offset_along(self.house(x), axis, index)
+        value = body.add(Instr("load", x.dtype, (offset,), access))
+        self.emit(body, Store(body.access(home, body.axes), value))
+        return home
+
+    def scatter(self, node: Node, x: Value, index: Value, source: Value, *, axis: int) -> Home:
+        home, body = self._to_update(x), self.expression(source.shape, node)
+        access, offset = body.offset_along(home, axis, index)
+        combine = operation_name(add, x.dtype) if node.op is scatter_add else None
+        self.emit(body, Store(access, body.value(source, body.axes), "scatter", combine, offset))
+        return home
+
+    def overwrite(self, node: Node, x: Value, part: Value, *, key: Any) -> Home:
+        home = self._to_update(x)
+        self.copy(part, Home(home.buffer, subscript.layout(home.layout, key=key)))
+        return home
+
+    def _to_update(self, x: Value) -> Home:
+        home = self.find(x)
+        ours = home and home.buffer.space == "arena" and self.owners.get(home.buffer) is x
+        return home if home and ours and x in self.residence.expendable else self.copy(x)
+
+    def concat(self, node: Node, *parts: Value, axis: int) -> Home:
+        (out,) = node.outputs
+        home = Home.new(out.shape, out.dtype)
+        cuts = pieces(out.shape, axis, [part.shape[axis] for part in parts])
+        for part, cut in zip(parts, cuts, strict=True):
+            self.copy(part, Home(home.buffer, subscript.layout(home.layout, **cut)))
+        return home
+
+
+_METHODS: dict[Any, Any] = {
+    constant: _Lowering.constant,
+    opaque: _Lowering.opaque,
+    Reduction: _Lowering.fold,
+    Running: _Lowering.fold,
+    matmul: _Lowering.matmul,
+    gather: _Lowering.gather,
+    scatter: _Lowering.scatter,
+    scatter_add: _Lowering.scatter,
+    overwrite: _Lowering.overwrite,
+    concat: _Lowering.concat,
+}

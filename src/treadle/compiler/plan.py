@@ -1,0 +1,146 @@
+"""A plan: the steps that carry out a graph, and the memory that they use."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias, cast
+
+from treadle.compiler.kernel import Buffer, Kernel, Stage
+from treadle.ir.dtypes import DType
+from treadle.ir.graph import Node
+from treadle.ir.types import Array, Layout, TensorType
+
+
+class Home(NamedTuple):
+    """Where a value lies."""
+
+    buffer: Buffer
+    layout: Layout
+
+    @staticmethod
+    def new(shape: tuple[int, ...], dtype: DType) -> Home:
+        return Home(Buffer(dtype, math.prod(shape)), Layout.contiguous(shape))
+
+
+@dataclass(eq=False)
+class HostCall:
+    """A primitive without a kernel: Python runs its reference between two native segments."""
+
+    node: Node
+    operands: list[Home]
+    results: list[Home]
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [home.buffer for home in self.operands]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [home.buffer for home in self.results]
+
+
+@dataclass(eq=False)
+class Gate:
+    """The point of no return. If `failed` is set, no later step runs.
+
+    All outputs and all host calls come before it, and all writes to inputs after it.
+    """
+
+    #: One boolean in the arena: whether any check failed.
+    failed: Home
+    #: Each check, to be run on the host for its error once the gate has closed.
+    checks: list[HostCall]
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [self.failed.buffer, *(buffer for check in self.checks for buffer in check.reads)]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return []
+
+
+#: Stages stand alone until kernels are formed.
+Step: TypeAlias = Stage | Kernel | HostCall | Gate
+
+
+@dataclass
+class Plan:
+    steps: list[Step] = field(default_factory=list)
+    outputs: list[TensorType] = field(default_factory=list)
+    constants: list[Array] = field(default_factory=list)
+    arena_bytes: int = 0
+
+    def rewrite_runs(self, rewrite: Callable[[list[Stage]], Iterable[Step]]) -> None:
+        """Replace each run of stages; nothing moves across a host call or the gate."""
+        steps: list[Step] = []
+        for are_stages, run in itertools.groupby(self.steps, lambda step: isinstance(step, Stage)):
+            steps += rewrite(cast(list[Stage], list(run))) if are_stages else run
+        self.steps = steps
+
+    def validate(self) -> None:
+        """Raise `AssertionError` if a step could read what is not written, or leave its buffer."""
+        written: set[Buffer] = set()
+        gate_ahead = any(isinstance(step, Gate) for step in self.steps)
+        for step in self.steps:
+            gate_ahead &= not isinstance(step, Gate)
+            for part in step.stages if isinstance(step, Kernel) else [step]:
+                for buffer in part.reads:
+                    given = buffer.space in ("input", "constant") or not buffer.size
+                    assert given or buffer in written, "a buffer is read before it is written"
+                written.update(part.writes)
+                early_commit = gate_ahead and any(b.space == "input" for b in part.writes)
+                assert not early_commit, "an input is written before the gate"
+                if isinstance(part, Stage):
+                    _validate_stage(part)
+
+    def summary(self) -> str:
+        """A line for each kernel and each of its stages."""
+        return "\n".join(self._lines(lambda stage: iter([stage.title])))
+
+    def __str__(self) -> str:
+        names: dict[Buffer, str] = {}
+
+        def name(buffer: Buffer) -> str:
+            numbered = buffer.space in ("input", "output", "constant")
+            return names.setdefault(
+                buffer, f"{buffer.space}{buffer.place if numbered else len(names)}"
+            )
+
+        return "\n".join(self._lines(lambda stage: stage.lines(name)))
+
+    def _lines(self, describe: Callable[[Stage], Iterator[str]]) -> Iterator[str]:
+        kernels = sum(isinstance(step, Kernel) for step in self.steps)
+        yield f"{kernels} kernels, arena of {self.arena_bytes:,} bytes"
+        for step in self.steps:
+            if isinstance(step, Stage):
+                yield from describe(step)
+            elif isinstance(step, Kernel):
+                yield (
+                    f"kernel of {' x '.join(map(str, step.grid))} tasks" if step.grid else "kernel"
+                )
+                yield from (f"  {line}" for stage in step.stages for line in describe(stage))
+            elif isinstance(step, HostCall):
+                yield f"host call {step.node.op}"
+            else:
+                yield f"stop here if any of {len(step.checks)} checks failed"
+
+
+def _validate_stage(stage: Stage) -> None:
+    assert all(stage.extents), "a stage has no elements"
+    for position, instr in enumerate(stage.body):
+        assert all(arg < position for arg in instr.args), "an instruction uses a later one"
+    for buffer, index, _ in stage.accesses:
+        if buffer.space == "input":  # a strided one reaches further than its size
+            continue
+        # An affine position is extreme in the first task or in the last.
+        last, corner = list(stage.block), 0
+        for (axis, block), step in zip(stage.cuts, index.steps, strict=True):
+            task = (stage.extents[axis] - 1) // block
+            last[axis] = stage.extents[axis] - task * block
+            corner += task * step
+        ends = [*index.reach(stage.block), *(corner + end for end in index.reach(last))]
+        assert min(ends) >= 0 and max(ends) < buffer.size, f"{stage.title} leaves its buffer"

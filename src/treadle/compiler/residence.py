@@ -1,0 +1,91 @@
+"""Decide which values of a graph get memory, and which are computed wherever they are used."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from treadle.ir.graph import Graph, Node, Value
+from treadle.ir.primitives.creation import full, iota
+from treadle.ir.primitives.indexing import scatter, scatter_add
+from treadle.ir.primitives.pointwise import Elementwise
+from treadle.ir.primitives.views import View, overwrite, subscript
+
+#: Operations that take less time than a load from the cache.
+CHEAP = frozenset({"add", "sub", "mul", "neg", "abs", "cast", "where", "maximum", "minimum"}) | {
+    *("eq", "ne", "lt", "le", "and", "or", "xor", "not", "shift_left", "shift_right")
+}
+_MOST_REPEATED_OPERATIONS = 4
+#: Bounds the depth to which lowering recurses. Fusion joins the pieces again.
+_MOST_OPERATIONS = 64
+
+
+class _Cost(NamedTuple):
+    """What computing a value takes, beyond what is in memory."""
+
+    operations: int = 0
+    #: The values in memory, as large as it, that it reads.
+    reads: frozenset[Value] = frozenset()
+
+
+class Residence:
+    def __init__(self, graph: Graph) -> None:
+        #: For each value the nodes that use it, in order, then None if the caller does.
+        self.users: dict[Value, list[Node | None]] = defaultdict(list)
+        for node in graph.nodes:
+            for x in dict.fromkeys(node.inputs):
+                self.users[x].append(node)
+        for x in (*graph.outputs, *graph.writes.values()):
+            self.users[x].append(None)
+        #: The elementwise results and views that get memory of their own where they stand.
+        self.stored: set[Value] = set()
+        #: The values whose memory the node that updates a part of them may take over.
+        self.expendable: set[Value] = set()
+        self._find_updates_in_place(graph)
+        self._store_what_is_dear_to_repeat(graph)
+
+    def _find_updates_in_place(self, graph: Graph) -> None:
+        """Copy out the slices that are read before an update, so that it need not copy the whole."""
+        for node in graph.nodes:
+            if node.op in (overwrite, scatter, scatter_add):
+                base = node.inputs[0]
+                *earlier, last = self.users[base]
+                slices = [user.outputs[0] for user in earlier if user and user.op is subscript]
+                if last is node and len(slices) == len(earlier) and base not in node.inputs[1:]:
+                    self.expendable.add(base)
+                    self.stored.update(slices)
+
+    def _store_what_is_dear_to_repeat(self, graph: Graph) -> None:
+        repeated: set[Value] = set()
+        for node in reversed(graph.nodes):
+            for x in node.inputs:
+                stretched = any(out.size > x.size for out in node.outputs)
+                through_view = isinstance(node.op, View) and node.outputs[0] in repeated
+                if len(self.users[x]) > 1 or stretched or through_view:
+                    repeated.add(x)
+
+        costs: dict[Value, _Cost] = {}
+        for node in graph.nodes:
+            if node.op in (full, iota):
+                costs[node.outputs[0]] = _Cost()
+            elif isinstance(node.op, Elementwise | View) and node.outputs[0] not in self.stored:
+                (out,) = node.outputs
+                parts = [costs.get(x) or _Cost(0, frozenset([x])) for x in node.inputs]
+                large = [
+                    p.reads for p, x in zip(parts, node.inputs, strict=True) if x.size >= out.size
+                ]
+                cost = _Cost(
+                    _operations(node) + sum(p.operations for p in parts), frozenset().union(*large)
+                )
+                dear = cost.operations > _MOST_REPEATED_OPERATIONS or len(cost.reads) > 1
+                too_long = cost.operations > _MOST_OPERATIONS
+                if isinstance(node.op, Elementwise) and (too_long or (dear and out in repeated)):
+                    self.stored.add(out)
+                else:
+                    costs[out] = cost
+
+
+def _operations(node: Node) -> int:
+    if isinstance(node.op, View):
+        return 0
+    return 1 if node.op.name in CHEAP else _MOST_REPEATED_OPERATIONS + 1

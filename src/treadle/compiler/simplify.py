@@ -1,0 +1,276 @@
+"""Graph passes: inline regions, rewrite to simpler forms, merge twins and drop dead nodes.
+
+All but the last happen in one sweep, by copying the graph into one that rewrites each node as it is
+added. No rewrite changes a result by more than the order of a sum.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from treadle.compiler.kernel import Instr, identity
+from treadle.ir.graph import Graph, Node, Value
+from treadle.ir.interpreter import run_reference
+from treadle.ir.op import Operand, Params, Primitive
+from treadle.ir.primitives import pointwise
+from treadle.ir.primitives.control import check, opaque, region
+from treadle.ir.primitives.creation import full, zeros
+from treadle.ir.primitives.indexing import gather, scatter, scatter_add
+from treadle.ir.primitives.pointwise import Elementwise, cast
+from treadle.ir.primitives.products import matmul, terms
+from treadle.ir.primitives.reductions import Reduction, Running, reduce_sum
+from treadle.ir.primitives.views import (
+    View,
+    concat,
+    expand,
+    overwrite,
+    permute,
+    reshape,
+    subscript,
+)
+from treadle.ir.types import Layout, Scalar
+
+#: Gives a simpler value for the one result of a node, or None to keep the node.
+Rewrite: TypeAlias = Callable[[Node], Value | None]
+
+
+def simplify(graph: Graph) -> Graph:
+    result = _Simplifying()
+    inputs = [result.add_input(x, graph.strides.get(x)) for x in graph.inputs]
+    values = result.inline(graph, inputs)
+    result.outputs = [values[x] for x in graph.outputs]
+    result.writes = {
+        values[target]: values[x]
+        for target, x in graph.writes.items()
+        if values[target] is not values[x]
+    }
+    remove_dead_nodes(result)
+    return result
+
+
+def remove_dead_nodes(graph: Graph) -> None:
+    live = {*graph.outputs, *graph.writes.values()}
+    kept = []
+    for node in reversed(graph.nodes):
+        if node.has_effect or not live.isdisjoint(node.outputs):
+            live.update(node.inputs)
+            kept.append(node)
+    graph.nodes = kept[::-1]
+
+
+class _Simplifying(Graph):
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: dict[Hashable, tuple[Value, ...]] = {}
+
+    def inline(
+        self, graph: Graph, inputs: Sequence[Value], *, nested: bool = False
+    ) -> dict[Value, Value]:
+        def add(node: Node, operands: list[Value]) -> tuple[Value, ...]:
+            if not nested:  # a region's body is shared by all of its callers
+                self.source = node.source
+            return self.add(node.op, operands, node.params)
+
+        return graph.evaluate(inputs, add)
+
+    def add(self, op: Primitive, operands: Sequence[Operand], params: Params) -> tuple[Value, ...]:
+        if op is region:
+            values = self.inline(params["body"], operands, nested=True)
+            return tuple(values[x] for x in params["body"].outputs)
+        operands = self.with_constants(op, operands)
+        key = _key(op, operands, params)
+        if key not in self._seen:
+            self._seen[key] = self._add_new(Node(self, op, operands, params))
+        return self._seen[key]
+
+    def _add_new(self, node: Node) -> tuple[Value, ...]:
+        op = node.op
+        if op is check and _constant(node.inputs[0]) == 0:
+            return ()
+        if not op.returns_tuple and op is not full:
+            if not node.outputs[0].size:
+                return (zeros(node.outputs[0], node.outputs[0]),)
+            rewrite = _REWRITES.get(op) or _REWRITES.get(type(op))
+            if rewrite and (simpler := rewrite(node)):
+                return (simpler,)
+        if op.expand:
+            results = op.expand(*node.inputs, **node.params)
+            return tuple(results) if op.returns_tuple else (results,)
+        self.nodes.append(node)
+        return node.outputs
+
+
+def _key(op: Primitive, operands: tuple[Value, ...], params: Params) -> Hashable:
+    """Equal for two nodes only if one can stand for the other."""
+    if op is opaque or (op.effect and op is not check):
+        return object()
+    if op is full:  # Python calls 0.0 and -0.0 equal
+        return params["shape"], Instr.const(params["value"], params["dtype"])
+    commutes = op is pointwise.add or op is pointwise.mul
+    settings = (
+        (x.dtype, x.shape, x.tobytes()) if isinstance(x, np.ndarray) else x for x in params.values()
+    )
+    return op, frozenset(operands) if commutes else operands, tuple(params), tuple(settings)
+
+
+def _made_by(x: Value, op: Primitive) -> Node | None:
+    return x.node if x.node and x.node.op is op else None
+
+
+def _constant(x: Value) -> Scalar | None:
+    node = _made_by(x, full)
+    return node and Instr.const(node.params["value"], x.dtype).number
+
+
+def _filled(like: Value, value: Scalar) -> Value:
+    return full.beside(like, shape=like.shape, dtype=like.dtype, value=value)
+
+
+def _unexpanded(x: Value) -> Value:
+    if x.shape and (value := _constant(x)) is not None:
+        return x.graph.scalar(value, x.dtype)
+    node = _made_by(x, expand)
+    return node.inputs[0] if node else x
+
+
+def _elementwise(node: Node) -> Value | None:
+    op, operands, (out,) = node.op, node.inputs, node.outputs
+    narrow = tuple(map(_unexpanded, operands))
+    if narrow != operands:
+        return expand(op(*narrow, **node.params), shape=out.shape)
+    constants = [_constant(x) for x in operands]
+    if None not in constants:
+        arrays = [np.array(c, x.dtype.numpy) for c, x in zip(constants, operands, strict=True)]
+        return _filled(out, run_reference(np, op, arrays, node.params, node.outputs)[0].item())
+    if (same := _unchanged_operand(op, operands, constants)) and same.dtype is out.dtype:
+        return expand(same, shape=out.shape)
+    if op is pointwise.add:
+        return _add_to_a_part(*operands) or _add_to_a_part(*operands[::-1])
+    return None
+
+
+def _unchanged_operand(
+    op: Primitive, operands: Sequence[Value], constants: Sequence[Scalar | None]
+) -> Value | None:
+    if op is pointwise.copy or op is cast:
+        return operands[0]
+    if op in (pointwise.mul, pointwise.div) and constants[1] == 1:
+        return operands[0]
+    if op is pointwise.mul and constants[0] == 1:
+        return operands[1]
+    if op is pointwise.where and constants[0] is not None:
+        return operands[1 if constants[0] else 2]
+    if op is pointwise.neg and (inner := _made_by(operands[0], pointwise.neg)):
+        return inner.inputs[0]
+    return None
+
+
+def _add_to_a_part(x: Value, padded: Value) -> Value | None:
+    """The gradient of a slice is padded with zeros; adding it need touch only the slice."""
+    node = _made_by(padded, overwrite)
+    if (
+        not node
+        or _constant(node.inputs[0]) != 0
+        or (x.shape, x.dtype) != (padded.shape, padded.dtype)
+    ):
+        return None
+    return overwrite(x, subscript(x, **node.params) + node.inputs[1], **node.params)
+
+
+def _view(node: Node) -> Value | None:
+    op, (x,), (out,) = node.op, node.inputs, node.outputs
+    assert isinstance(op, View)
+    if (value := _constant(x)) is not None:
+        return _filled(out, value)
+    if x.shape == out.shape:
+        seen = op.layout(Layout.contiguous(x.shape), **node.params)
+        if seen and seen.is_contiguous:
+            return x
+    if inner := _made_by(x, op):
+        if op is permute:
+            axes = tuple(inner.params["axes"][axis] for axis in node.params["axes"])
+            return permute(inner.inputs[0], axes=axes)
+        if op is reshape or op is expand:
+            return op(inner.inputs[0], **node.params)
+    if op is subscript and (inner := _made_by(x, overwrite)) and inner.params == node.params:
+        return inner.inputs[1]
+    if (inner := _made_by(x, expand)) and inner.inputs[0].size == 1:
+        return expand(reshape(inner.inputs[0], shape=()), shape=out.shape)
+    return None
+
+
+def _fold(node: Node) -> Value | None:
+    (x,), (out,) = node.inputs, node.outputs
+    assert isinstance(node.op, Reduction | Running)
+    if not x.size:
+        return _filled(out, identity(node.op.combine.name, out.dtype))
+    axes = node.params["axes"] if isinstance(node.op, Reduction) else (node.params["axis"],)
+    return x if all(x.shape[axis] == 1 for axis in axes) else None
+
+
+def _matmul(node: Node) -> Value | None:
+    """A product of integers, or one with a side of one, is a sum of an elementwise product."""
+    (x, y), (out,) = node.inputs, node.outputs
+    left, right, result = terms(node.params["spec"])
+    sizes = dict(zip(left + right, x.shape + y.shape, strict=True))
+    summed = "".join(label for label in left if label not in result)
+    sides = (set(left) - set(right), set(right) - set(left), summed)
+    if x.dtype.is_floating_point and all(math.prod(sizes[i] for i in side) > 1 for side in sides):
+        return None
+
+    def aligned(operand: Value, labels: str) -> Value:
+        order = tuple(labels.index(label) for label in result + summed if label in labels)
+        shape = tuple(sizes[label] if label in labels else 1 for label in result + summed)
+        return cast(reshape(permute(operand, axes=order), shape=shape), dtype=x.dtype.compute)
+
+    axes = tuple(range(len(result), len(sizes)))
+    total = reduce_sum(aligned(x, left) * aligned(y, right), axes=axes)
+    return cast(reshape(total, shape=out.shape), dtype=out.dtype)
+
+
+def _concat(node: Node) -> Value | None:
+    parts = [part for part in node.inputs if part.size]
+    if len(parts) == 1:
+        return parts[0]
+    return concat(*parts, **node.params) if len(parts) < len(node.inputs) else None
+
+
+def _overwrite(node: Node) -> Value | None:
+    x, part = node.inputs
+    if not part.size:
+        return x
+    view = subscript.layout(Layout.contiguous(x.shape), **node.params)
+    whole = part.size == x.size and view is not None and view.is_contiguous
+    return reshape(part, shape=x.shape) if whole else None
+
+
+def _scatter(node: Node) -> Value | None:
+    x, index, source = node.inputs
+    if not source.size or not x.size:
+        return x
+    if node.op is scatter_add and x.dtype.compute is not x.dtype:
+        wide_x, wide_source = (cast(y, dtype=x.dtype.compute) for y in (x, source))
+        return cast(scatter_add(wide_x, index, wide_source, **node.params), dtype=x.dtype)
+    return None
+
+
+def _gather(node: Node) -> Value | None:
+    return None if node.inputs[0].size else zeros(node.outputs[0], node.outputs[0])
+
+
+_REWRITES: dict[Any, Rewrite] = {
+    Elementwise: _elementwise,
+    View: _view,
+    Reduction: _fold,
+    Running: _fold,
+    matmul: _matmul,
+    concat: _concat,
+    overwrite: _overwrite,
+    scatter: _scatter,
+    scatter_add: _scatter,
+    gather: _gather,
+}

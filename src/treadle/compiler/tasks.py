@@ -1,0 +1,223 @@
+"""Gather stages into kernels, and cut each kernel into tasks.
+
+Stages that share an outer axis form one kernel: a task takes a block of rows through all of them
+while it is in the cache, with no barrier between. Tasks follow from shapes alone, never from the
+number of threads, and so does the order of every sum.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from treadle.compiler.axes import canonical
+from treadle.compiler.kernel import Access, Buffer, Cut, Index, Instr, Kernel, Stage, Store
+from treadle.compiler.plan import Plan
+
+#: How many stages may be put off in order to reach one that joins the kernel.
+_LOOKAHEAD = 16
+
+
+class Target(ABC):
+    """What a back end says about the tasks that suit it."""
+
+    @abstractmethod
+    def cut_alone(self, stage: Stage) -> Sequence[Cut]:
+        """The cuts of a stage that is a kernel by itself."""
+
+    @abstractmethod
+    def rows_per_task(self, members: Sequence[tuple[Stage, int]], rows: int) -> int | None:
+        """How many of `rows` each task takes, or None if these stages are better apart.
+
+        Each stage comes with its axis along the rows, whose extent is a multiple of `rows`.
+        """
+
+
+def can_cut(stage: Stage, axis: int) -> bool:
+    """Whether blocks of `axis` can be computed independently, if need be as partial results."""
+    return not any(
+        (store.mode == "running" and axis in stage.reduced)
+        or (store.mode == "scatter" and not store.access.at.strides[axis])
+        for store in stage.stores
+    )
+
+
+def form_kernels(plan: Plan, target: Target) -> None:
+    uses = Counter(buffer for step in plan.steps for buffer in {*step.reads, *step.writes})
+    plan.rewrite_runs(lambda stages: _join_serial(_kernels(deque(stages), target, uses)))
+
+
+def _kernels(waiting: deque[Stage], target: Target, uses: Counter[Buffer]) -> Iterator[Kernel]:
+    while waiting:
+        first = waiting.popleft()
+        rows = _Rows(first, target)
+        put_off: list[Stage] = []
+        read, written = set[Buffer](), set[Buffer]()
+        while waiting and rows.is_open and len(put_off) < _LOOKAHEAD:
+            stage = waiting.popleft()
+            reads, writes = stage.reads, stage.writes
+            free = written.isdisjoint([*reads, *writes]) and read.isdisjoint(writes)
+            if not (free and rows.admit(stage)):
+                put_off.append(stage)
+                read.update(reads)
+                written.update(writes)
+        if len(rows.members) > 1:
+            kernel, finishing = _cut(rows.cut(), rows.private(uses))
+        else:
+            kernel, finishing = _cut([replace(first, cuts=tuple(target.cut_alone(first)))], {})
+        for stage in finishing:
+            uses.update({*stage.reads, *stage.writes})
+        waiting.extendleft(reversed([*finishing, *put_off]))
+        yield kernel
+
+
+def _join_serial(kernels: Iterator[Kernel]) -> list[Kernel]:
+    joined: list[Kernel] = []
+    for kernel in kernels:
+        if joined and not joined[-1].grid and not kernel.grid and len(joined[-1].stages) < 16:
+            joined[-1].stages += kernel.stages
+        else:
+            joined.append(kernel)
+    return joined
+
+
+def _span(stage: Stage, axis: int, access: Access) -> int | None:
+    """The elements that `axis` spans, if each of its indices keeps to its own stretch of them."""
+    stride = access.at.strides[axis]
+    low, high = access.at.reach([1 if a == axis else n for a, n in enumerate(stage.extents)])
+    inside = not access.gathered and low >= 0 and high < stride
+    return stride * stage.extents[axis] if inside else None
+
+
+class _Rows:
+    """Stages in which a block of rows depends on no other block."""
+
+    def __init__(self, first: Stage, target: Target) -> None:
+        self.target = target
+        self.members: list[tuple[Stage, int]] = []
+        self.rows = self.block = 0
+        self.spans: dict[Buffer, set[int | None]] = defaultdict(set)
+        self.written: set[Buffer] = set()
+        self.is_open = bool(first.extents) and self._add(first, 0)
+
+    def admit(self, stage: Stage) -> bool:
+        shared = [a for a in stage.accesses if self.spans.get(a.buffer, {None}) != {None}]
+        if not shared or not stage.extents or stage.pinned:
+            return False
+        strides = max(shared, key=lambda access: access.buffer in self.written).at.strides
+        axis = strides.index(max(strides))
+        written = self.written.union(stage.writes)
+        for access in stage.accesses:
+            if access.buffer in written and access.buffer in self.spans:
+                span = _span(stage, axis, access)
+                if span is None or self.spans[access.buffer] != {span}:
+                    return False
+        return self._add(stage, axis)
+
+    def _add(self, stage: Stage, axis: int) -> bool:
+        rows = math.gcd(self.rows, stage.extents[axis])
+        if rows == 1 or not can_cut(stage, axis):
+            return False
+        block = self.target.rows_per_task([*self.members, (stage, axis)], rows)
+        if block is None:
+            return False
+        self.members.append((stage, axis))
+        self.rows, self.block = rows, block
+        self.written.update(stage.writes)
+        for access in stage.accesses:
+            self.spans[access.buffer].add(_span(stage, axis, access))
+        if stage.factors and axis in stage.reduced:  # its whole epilogue has to wait
+            for buffer in (*stage.writes, *replace(stage, factors=()).reads):
+                self.spans[buffer].add(None)
+        return True
+
+    def cut(self) -> list[Stage]:
+        if self.block >= self.rows:
+            return [stage for stage, _ in self.members]
+        return [
+            replace(stage, cuts=(Cut(axis, stage.extents[axis] // self.rows * self.block),))
+            for stage, axis in self.members
+        ]
+
+    def private(self, uses: Counter[Buffer]) -> dict[Buffer, int]:
+        """The buffers that no other kernel touches, with the elements of them that a task needs."""
+        inside = Counter(
+            b for stage, _ in self.members for b in dict.fromkeys(stage.writes + stage.reads)
+        )
+        sizes = {}
+        for buffer, count in inside.items():
+            span, *others = self.spans[buffer]
+            ours = buffer.space == "arena" and count == uses[buffer] and buffer in self.written
+            if ours and span and not others and self.block < self.rows:
+                sizes[buffer] = span // self.rows * self.block
+        return sizes
+
+
+def _cut(stages: list[Stage], private: dict[Buffer, int]) -> tuple[Kernel, list[Stage]]:
+    """The kernel of stages that have their cuts, and the stages that finish its partial results."""
+    for buffer, size in private.items():
+        buffer.space, buffer.size = "task", size
+    grid = tuple(-(-stages[0].extents[axis] // block) for axis, block in stages[0].cuts)
+    kernel, finishing = Kernel(grid, [], list(private)), []
+    for stage in stages:
+        if any(axis in stage.reduced for axis, _ in stage.cuts):
+            stage, rest = _in_two_phases(stage, grid)
+            finishing += rest
+        kernel.stages.append(_with_steps(stage) if grid else stage)
+    return kernel, finishing
+
+
+def _with_steps(stage: Stage) -> Stage:
+    def change(index: Index, buffer: Buffer | None) -> Index:
+        moves = buffer is None or buffer.space != "task"
+        steps = tuple(index.strides[axis] * block * moves for axis, block in stage.cuts)
+        return index if index.steps else index._replace(steps=steps)
+
+    return stage.reindexed(change)
+
+
+def _in_two_phases(stage: Stage, grid: tuple[int, ...]) -> tuple[Stage, list[Stage]]:
+    """Let each task along a reduced axis store its own partial results, and fold those later."""
+    ((across, tasks),) = [
+        (cut.axis, tasks)
+        for cut, tasks in zip(stage.cuts, grid, strict=True)
+        if cut.axis in stage.reduced
+    ]
+    size = math.prod(stage.extents[axis] for axis in stage.kept)
+    strides = [0] * len(stage.extents)
+    for axis in stage.kept:
+        strides[axis] = math.prod(stage.extents[a] for a in stage.kept if a > axis)
+    dense = Index(tuple(strides))
+    steps = tuple(size if axis == across else strides[axis] * block for axis, block in stage.cuts)
+    strides[across] = size
+    extents = tuple(
+        tasks if axis == across else 1 if axis in stage.reduced else extent
+        for axis, extent in enumerate(stage.extents)
+    )
+
+    def partial(store: Store, folded: Access) -> tuple[Store, Stage]:
+        dtype = stage.body[store.value].dtype
+        parts = Buffer(dtype, tasks * size)
+        load = Instr("load", dtype, (), Access(parts, Index(tuple(strides))))
+        fold = Store(folded, 0, "reduce", store.combine or "add")
+        finish = Stage(extents, (load,), (fold,), (across,), sources=stage.sources)
+        return store._replace(access=Access(parts, dense._replace(steps=steps))), canonical(finish)
+
+    if not stage.factors:
+        halves = {s: partial(s, s.access) for s in stage.stores if s.mode == "reduce"}
+        stores = tuple(halves[s][0] if s in halves else s for s in stage.stores)
+        return replace(stage, stores=stores), [finish for _, finish in halves.values()]
+
+    position, product = next((p, i) for p, i in enumerate(stage.body) if i.op == "product")
+    plain = len(stage.body) == 1 and len(stage.stores) == 1
+    total = stage.stores[0].access if plain else Access(Buffer(product.dtype, size), dense)
+    store, finish = partial(Store(total, position), total)
+    first = replace(stage, body=(product,), stores=(store._replace(value=0),))
+    if plain:
+        return first, [finish]
+    body = tuple(Instr("load", i.dtype, (), total) if i is product else i for i in stage.body)
+    kept = tuple(1 if axis in stage.reduced else n for axis, n in enumerate(stage.extents))
+    return first, [finish, canonical(Stage(kept, body, stage.stores, sources=stage.sources))]
