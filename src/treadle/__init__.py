@@ -1,5 +1,13 @@
 """Treadle: PyTorch-shaped training, compiled into one native program per step."""
 
+import importlib
+import importlib.util
+from math import e as e
+from math import inf as inf
+from math import nan as nan
+from math import pi as pi
+from typing import TYPE_CHECKING
+
 from treadle import autograd as autograd
 from treadle.autograd import Gradients as Gradients
 from treadle.autograd import enable_grad as enable_grad
@@ -8,3 +16,52 @@ from treadle.autograd import inference_mode as inference_mode
 from treadle.autograd import is_grad_enabled as is_grad_enabled
 from treadle.autograd import no_grad as no_grad
 from treadle.autograd import set_grad_enabled as set_grad_enabled
+from treadle.backends.base import Device as _Device
+from treadle.core.errors import CaptureError as CaptureError
+from treadle.core.errors import NonFiniteError as NonFiniteError
+from treadle.core.tensor import Size as Size
+from treadle.core.tensor import Tensor as Tensor
+from treadle.ir import dtypes as _dtypes
+from treadle.ops.conversion import *
+from treadle.ops.creation import *
+from treadle.ops.elementwise import *
+from treadle.ops.exchange import *
+from treadle.ops.joining import *
+from treadle.ops.limits import finfo as finfo
+from treadle.ops.limits import iinfo as iinfo
+from treadle.ops.printing import *
+from treadle.ops.products import *
+from treadle.ops.promotion import can_cast as can_cast
+from treadle.ops.promotion import get_default_dtype as get_default_dtype
+from treadle.ops.promotion import promote_types as promote_types
+from treadle.ops.promotion import result_type as result_type
+from treadle.ops.promotion import set_default_dtype as set_default_dtype
+from treadle.ops.reductions import *
+from treadle.ops.shaping import *
+
+device = _Device
+dtype = _dtypes.DType
+
+bool = _dtypes.bool_
+uint8 = _dtypes.uint8
+int8 = _dtypes.int8
+int16 = short = _dtypes.int16
+int32 = int = _dtypes.int32
+int64 = long = _dtypes.int64
+float16 = half = _dtypes.float16
+bfloat16 = _dtypes.bfloat16
+float32 = float = _dtypes.float32
+float64 = double = _dtypes.float64
+
+if TYPE_CHECKING:
+    from treadle import nn as nn
+    from treadle import optim as optim
+    from treadle import testing as testing
+    from treadle import utils as utils
+else:
+
+    def __getattr__(name):
+        """Load a submodule on its first use."""
+        if name.isidentifier() and importlib.util.find_spec(f"treadle.{name}") is not None:
+            return importlib.import_module(f"treadle.{name}")
+        raise AttributeError(f"Treadle lacks '{name}': there is no treadle.{name}.", name=name)

@@ -9,18 +9,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+from numpy import asarray, ndarray
+
 from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
 from treadle.core.composite import Composite
 from treadle.core.fused import Fused, number, shared_backend
 from treadle.core.mode import mode
 from treadle.core.mutation import take_view
+from treadle.core.storage import Storage
 from treadle.core.tape import OpNode, edge_of
-from treadle.core.tensor import Tensor, leaked, wrap
-from treadle.ir.interpreter import run_reference
+from treadle.core.tensor import Tensor, leaked, make, wrap
+from treadle.ir.dtypes import DType
+from treadle.ir.interpreter import QUIET, run_reference
 from treadle.ir.op import Op, Params, Primitive
 from treadle.ir.primitives.pointwise import Elementwise
 from treadle.ir.primitives.views import View, pieces, split, subscript
+from treadle.ir.types import Array
+
+_NO_PARAMS: Params = {}
+_quiet = QUIET.copy
 
 
 def apply(op: Op, operands: Sequence[Any], params: Params, backend: Backend = CPU) -> Any:
@@ -51,6 +60,69 @@ def apply(op: Op, operands: Sequence[Any], params: Params, backend: Backend = CP
             OpNode(op, edges, operands, params, results)
             break
     return tuple(results) if op.returns_tuple else results[0]
+
+
+def view_of(view: View, x: Tensor, params: Params) -> Tensor:
+    """`view(x, **params)`, by a short cut."""
+    result = take_view(view, x, params)
+    if (x._requires_grad or x._base is not None) and mode.grad:
+        edge = edge_of(x)
+        if edge is not None:
+            OpNode(view, (edge,), (x,), params, (result,))
+    return result
+
+
+def unary(op: Elementwise, x: Tensor) -> Tensor:
+    """`op(x)`, by a short cut where `x` is small and NumPy can take it as it is."""
+    array, dtype = x._array, x.dtype
+    if (
+        type(array) is not ndarray
+        or array.size > op.direct
+        or dtype not in op.native
+        or mode.trace is not None
+    ):
+        return apply(op, (x,), _NO_PARAMS)
+    result = _adopt(_quiet().run(op.reference, np, array), op.returns or dtype)
+    if (x._requires_grad or x._base is not None) and op.differentiable and mode.grad:
+        edge = edge_of(x)
+        if edge is not None:
+            OpNode(op, (edge,), (x,), _NO_PARAMS, (result,))
+    return result
+
+
+def binary(op: Elementwise, x: Any, y: Any) -> Tensor:
+    """`op(x, y)`, by the same short cut. One of them may be a Python number."""
+    if not isinstance(y, Tensor):
+        a, b, dtype = x._array, y, x.dtype
+        plain = type(a) is ndarray and a.size <= op.direct
+        tracked = x._requires_grad or x._base is not None
+    elif not isinstance(x, Tensor):
+        a, b, dtype = x, y._array, y.dtype
+        plain = type(b) is ndarray and b.size <= op.direct
+        tracked = y._requires_grad or y._base is not None
+    else:
+        a, b, dtype = x._array, y._array, x.dtype
+        plain = type(a) is type(b) is ndarray and a.size <= op.direct >= b.size and y.dtype is dtype
+        tracked = x._requires_grad or y._requires_grad or x._base is not None or y._base is not None
+    if not plain or dtype not in op.native or mode.trace is not None:
+        return apply(op, (x, y), _NO_PARAMS)
+    try:
+        result = _adopt(_quiet().run(op.reference, np, a, b), op.returns or dtype)
+    except ValueError:
+        op.infer(x, y)  # says what is wrong in our own words
+        raise
+    if tracked and op.differentiable and mode.grad:
+        edges = (edge_of(x), edge_of(y))
+        if edges[0] is not None or edges[1] is not None:
+            OpNode(op, edges, (x, y), _NO_PARAMS, (result,))
+    return result
+
+
+def _adopt(result: Array, dtype: DType) -> Tensor:
+    """A tensor of what NumPy returned, which may be a scalar or lie in another order."""
+    array = asarray(result, dtype.numpy, "C")
+    shape = array.shape
+    return make(Storage(array, shape, CPU), array, shape, dtype)
 
 
 def _is_small(op: Primitive, operands: Sequence[Any]) -> bool:
@@ -85,6 +157,11 @@ def _compiled(*operands: Tensor, op: Primitive, params: Any) -> Any:
 
 
 def _apply(self: Tensor, op: Op, operands: Sequence[Any], params: Params) -> Any:
+    if type(op) is Elementwise and not params:
+        if len(operands) == 2:
+            return binary(op, *operands)
+        if len(operands) == 1:
+            return unary(op, self)
     return apply(op, operands, params, self._storage.backend)
 
 

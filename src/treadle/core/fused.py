@@ -89,7 +89,7 @@ class Fused:
                 signature.append(None)
             else:
                 if not isinstance(x, Tensor):
-                    x = number(x, _NUMBER_DTYPES[type(x)])
+                    x = number(x, _NUMBER_DTYPES[x.__class__])
                 if trace is None and x._array is None:
                     raise leaked()
                 strides = None if trace else x._array.strides
@@ -111,6 +111,8 @@ class Fused:
             if not _exclusive(tensors, recording.written):
                 return self._step_by_step(arguments, params)
             for position in recording.written:
+                if mode.keeper is not None:
+                    mode.keeper.before_write(tensors[position])
                 tensors[position]._storage.version += 1
         outputs, failure = executable.run(tuple([x._array for x in tensors]))
         if failure is not None:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from treadle.core.tape import Keeper
     from treadle.core.trace import Trace
 
 
@@ -16,6 +17,8 @@ class Mode(threading.local):
     grad: bool = True
     #: The trace that takes operations in place of running them.
     trace: Trace | None = None
+    #: What decides, in place of the tape, which saved tensors stay in memory.
+    keeper: Keeper | None = None
 
 
 mode = Mode()

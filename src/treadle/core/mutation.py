@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import final
 
+from treadle.core import epoch
 from treadle.core.errors import CaptureError
 from treadle.core.mode import mode, using
 from treadle.core.tape import Node, edge_of
@@ -13,7 +15,7 @@ from treadle.core.trace import through, write_through
 from treadle.ir.op import Needs, Params
 from treadle.ir.primitives.creation import zeros
 from treadle.ir.primitives.pointwise import copy
-from treadle.ir.primitives.views import View, reshape
+from treadle.ir.primitives.views import View, expand, reshape
 
 
 def take_view(view: View, x: Tensor, params: Params) -> Tensor:
@@ -78,6 +80,24 @@ class _Write(Node):
         return rest, part
 
 
+def require_writable(target: Tensor) -> None:
+    storage = target._storage
+    if not (target._chain or storage.lent):
+        return
+    if not storage.lent and all(view is not expand for view, _ in target._chain):
+        return
+    layouts = itertools.accumulate(
+        target._chain, lambda seen, step: step[0].layout(seen, **step[1]), initial=storage.layout
+    )
+    if any(layout.repeats for layout in layouts):
+        raise RuntimeError(
+            "An in-place operation cannot write to a tensor in which several elements share one "
+            "place in memory, as after expand(), nor to a view of one. Write to a .clone() of it."
+        )
+    if storage.lent and not storage.array.flags.writeable:
+        raise RuntimeError("An in-place operation cannot write to a read-only NumPy array.")
+
+
 def write(target: Tensor, new: Tensor) -> None:
     """Give `target` the values of `new`, which has its shape and dtype, and its history too."""
     trace, storage = mode.trace, target._storage
@@ -92,13 +112,9 @@ def write(target: Tensor, new: Tensor) -> None:
             "A leaf tensor that needs a gradient, or a view of one, is being used in an in-place "
             "operation. Do that under treadle.no_grad(), or on a .clone()."
         )
-    if (target._chain or storage.lent) and target._layout().repeats:
-        raise RuntimeError(
-            "An in-place operation cannot write to a tensor in which several elements share one "
-            "place in memory, as after expand(). Write to a .clone() of it."
-        )
-    if target._array is not None and storage.lent and not storage.array.flags.writeable:
-        raise RuntimeError("An in-place operation cannot write to a read-only NumPy array.")
+    require_writable(target)
+    if mode.keeper is not None:
+        mode.keeper.before_write(target)
 
     if trace is not None:
         if tracked and storage.array is not None:
@@ -112,6 +128,9 @@ def write(target: Tensor, new: Tensor) -> None:
         raise leaked()
     else:
         storage.version += 1
-        storage.backend.assign(target._array, new._array)
+        if target._array.size:  # an empty broadcast is read-only
+            storage.backend.assign(target._array, new._array)
     if tracked:
         _Write(base, target._chain[len(base._chain) :], new)
+        if storage.watched:
+            epoch.bump()

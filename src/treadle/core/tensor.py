@@ -28,6 +28,10 @@ class Size(tuple[int, ...]):
 
     __slots__ = ()
 
+    def __getitem__(self, key: Any) -> Any:
+        part = tuple.__getitem__(self, key)
+        return Size(part) if type(key) is slice else part
+
     def numel(self) -> int:
         return math.prod(self)
 
@@ -149,6 +153,19 @@ class Tensor:
     def _alias(self) -> Tensor:
         """A new leaf on the same memory."""
         return make(self._storage, self._array, self._shape, self.dtype, self._chain)
+
+    def _as(self, cls: type[Tensor], requires_grad: bool) -> Tensor:
+        """A new leaf of the class `cls` on the same memory."""
+        leaf = _allocate(cls)
+        leaf._become(self._alias())
+        leaf._requires_grad = requires_grad
+        return leaf
+
+    def _become(self, other: Tensor) -> None:
+        """Initialise a new instance, of any subclass, with the whole state of `other`."""
+        for slot in Tensor.__slots__:
+            if not slot.startswith("__"):
+                setattr(self, slot, getattr(other, slot))
 
     def _rebind(self, other: Tensor) -> None:
         """Take the memory of `other` in place of its own, as `tensor.data = other` does."""

@@ -51,3 +51,18 @@ bfloat16 = DType(ml_dtypes.bfloat16, "float", compute=float32)
 
 def named(name: str) -> DType:
     return BY_NUMPY[np.dtype(name)]
+
+
+#: The methods that convert a tensor, as in `x.long()`.
+BY_METHOD = {
+    "bool": bool_,
+    "byte": uint8,
+    "char": int8,
+    "short": int16,
+    "int": int32,
+    "long": int64,
+    "half": float16,
+    "bfloat16": bfloat16,
+    "float": float32,
+    "double": float64,
+}

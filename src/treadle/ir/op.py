@@ -138,6 +138,7 @@ class Primitive(Op):
         expand: `(*operands, **params)`, the same operation in simpler primitives. The compiler
             uses it in place of a kernel of its own; with neither, it calls `reference` on the host.
         direct: eager calls use `reference` while no operand has more elements than this.
+        moves_only: whether it does no arithmetic, so that 16-bit floats need no widening.
         effect: whether it must run, in order, even though nothing uses its results.
     """
 
@@ -151,6 +152,7 @@ class Primitive(Op):
         results: tuple[str, ...] | None = None,
         expand: Callable[..., Any] | None = None,
         direct: int = SMALL,
+        moves_only: bool = False,
         effect: bool = False,
     ) -> None:
         super().__init__(name, positional_names(reference)[1:], vjp, results)
@@ -158,4 +160,5 @@ class Primitive(Op):
         self.infer = infer
         self.expand = expand
         self.direct = direct
+        self.moves_only = moves_only
         self.effect = effect

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.ir.dtypes import DType, bool_, float32
+from treadle.ir.dtypes import BY_NUMPY, DType, bool_, float32
 from treadle.ir.op import SMALL, Operand, Primitive, Vjp
 from treadle.ir.types import Array, DTypeError, TensorType, Typed, broadcast_shapes
 
@@ -44,6 +44,8 @@ class Elementwise(Primitive):
         self.kinds = kinds
         self.returns = returns
         self.conditions = conditions
+        #: The dtypes that `reference` takes as they are, which the 16-bit floats are not.
+        self.native = frozenset(d for d in BY_NUMPY.values() if d.kind in kinds and d.compute is d)
 
     def scalar_dtype(self, operands: Sequence[Operand]) -> DType:
         """The dtype of a Python number among `operands`: float32 beside 16-bit floats."""
@@ -80,6 +82,12 @@ copy = Elementwise("copy", lambda xp, x: x.copy(), lambda grad: grad, kinds=ANY)
 cast = Elementwise(
     "cast", lambda xp, x, *, dtype: x.astype(dtype.numpy), lambda grad: grad, kinds=ANY
 )
+
+
+def as_dtype(x: Operand, dtype: DType) -> Operand:
+    return x if x.dtype is dtype else cast(x, dtype=dtype)
+
+
 where: Elementwise = Elementwise(
     "where",
     lambda xp, condition, x, y: xp.where(condition, x, y),

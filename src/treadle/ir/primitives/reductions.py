@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle.ir.op import Operand, Primitive, Vjp
@@ -10,6 +11,14 @@ from treadle.ir.primitives import pointwise
 from treadle.ir.primitives.pointwise import Elementwise, cast, eq, ne, where
 from treadle.ir.primitives.views import expand, reshape, subscript
 from treadle.ir.types import Array, Shape, ShapeError, TensorType, Typed
+
+
+def kept(shape: Shape, axes: Shape) -> Shape:
+    return tuple([1 if axis in axes else size for axis, size in enumerate(shape)])
+
+
+def without(shape: Shape, axes: Shape) -> Shape:
+    return tuple([size for axis, size in enumerate(shape) if axis not in axes])
 
 
 class Reduction(Primitive):
@@ -26,7 +35,7 @@ class Reduction(Primitive):
                 raise ShapeError(
                     f"{name}: dimensions {list(axes)} of shape {list(x.shape)} hold no elements."
                 )
-            return TensorType(tuple(1 if i in axes else n for i, n in enumerate(x.shape)), x.dtype)
+            return TensorType(kept(x.shape, axes), x.dtype)
 
         super().__init__(name, reference=reference, infer=infer, vjp=vjp)
         self.combine = combine
@@ -54,6 +63,72 @@ reduce_sum: Reduction = Reduction(
 reduce_prod: Reduction = Reduction("prod", pointwise.mul, "prod", _product_of_the_others)
 reduce_max = Reduction("amax", pointwise.maximum, "max", _share_among_ties, needs_elements=True)
 reduce_min = Reduction("amin", pointwise.minimum, "min", _share_among_ties, needs_elements=True)
+
+
+def _whole(
+    name: str, reduction: Reduction, reference: Callable[..., Array], vjp: Vjp, body: Any = None
+) -> Primitive:
+    """A reduction and the reshape that drops its axes unless `keepdim`, as one eager step."""
+
+    def infer(x: Typed, *, axes: Shape, keepdim: bool) -> TensorType:
+        result = reduction.infer(x, axes=axes)
+        return result if keepdim else TensorType(without(x.shape, axes), x.dtype)
+
+    def in_two_steps(x: Operand, *, axes: Shape, keepdim: bool) -> Operand:
+        result = (body or reduction)(x, axes=axes)
+        return result if keepdim else reshape(result, shape=without(x.shape, axes))
+
+    return Primitive(name, reference=reference, infer=infer, vjp=vjp, expand=in_two_steps)
+
+
+def _with_axes(reduced: Operand, shape: Shape, axes: Shape) -> Operand:
+    """`reduced` in a shape that broadcasts against the `shape` that it was reduced from."""
+    if len(reduced.shape) in (0, len(shape)):
+        return reduced
+    return reshape(reduced, shape=kept(shape, axes))
+
+
+def _spread(grad: Operand, types: Sequence[Typed], axes: Shape) -> Operand:
+    return expand(_with_axes(grad, types[0].shape, axes), shape=types[0].shape)
+
+
+def _count(x: Typed, axes: Shape) -> int:
+    shape = x.shape
+    return math.prod([shape[axis] for axis in axes])
+
+
+def _mean(x: Operand, *, axes: Shape) -> Operand:
+    wide = pointwise.as_dtype(x, x.dtype.compute)
+    return pointwise.as_dtype(reduce_sum(wide, axes=axes) / _count(x, axes), x.dtype)
+
+
+def _extreme_vjp(grad: Operand, x: Operand, out: Operand, axes: Shape) -> Operand:
+    shape = tuple(x.shape)
+    return _share_among_ties(_with_axes(grad, shape, axes), x, _with_axes(out, shape, axes), axes)
+
+
+total = _whole(
+    "sum", reduce_sum, lambda xp, x, *, axes, keepdim: x.sum(axes, None, None, keepdim), _spread
+)
+mean = _whole(
+    "mean",
+    reduce_sum,
+    lambda xp, x, *, axes, keepdim: x.sum(axes, None, None, keepdim) / _count(x, axes),
+    lambda grad, types, axes: _spread(grad / _count(types[0], axes), types, axes),
+    body=_mean,
+)
+product = _whole(
+    "prod",
+    reduce_prod,
+    lambda xp, x, *, axes, keepdim: x.prod(axes, None, None, keepdim),
+    lambda grad, x, axes: _product_of_the_others(_with_axes(grad, x.shape, axes), x, axes),
+)
+largest = _whole(
+    "amax", reduce_max, lambda xp, x, *, axes, keepdim: x.max(axes, None, keepdim), _extreme_vjp
+)
+smallest = _whole(
+    "amin", reduce_min, lambda xp, x, *, axes, keepdim: x.min(axes, None, keepdim), _extreme_vjp
+)
 
 
 def sum_to(x: Operand, shape: Shape) -> Operand:

@@ -32,13 +32,16 @@ class View(Primitive):
         layout: Callable[..., Layout | None],
         write_back: Callable[..., Operand],
         vjp: Vjp,
+        expand: Callable[..., Operand] | None = None,
     ) -> None:
         def infer(x: Typed, **params: Any) -> TensorType:
             result = layout(Layout.contiguous(tuple(x.shape)), **params)
             assert result is not None, "every view of contiguous memory has strides"
             return TensorType(result.shape, x.dtype)
 
-        super().__init__(name, reference=reference, infer=infer, vjp=vjp, direct=ALWAYS)
+        super().__init__(
+            name, reference=reference, infer=infer, vjp=vjp, expand=expand, direct=ALWAYS
+        )
         self.layout = layout
         self.write_back = write_back
 
@@ -87,9 +90,16 @@ def _expanded(x: Layout, *, shape: Shape) -> Layout:
     return Layout(shape, (0,) * added + tuple(kept), x.offset)
 
 
+def _expand(xp: Any, x: Array, *, shape: Shape) -> Array:
+    # NumPy's broadcasts are read-only even where nothing repeats.
+    if x.size == math.prod(shape) and shape[len(shape) - x.ndim :] == x.shape:
+        return x.reshape(shape)
+    return xp.broadcast_to(x, shape)
+
+
 expand: View = View(
     "expand",
-    reference=lambda xp, x, *, shape: xp.broadcast_to(x, shape),
+    reference=_expand,
     layout=_expanded,
     # Writing through a view that repeats elements is refused, so only ones were added.
     write_back=lambda x, new, *, shape: reshape(new, shape=tuple(x.shape)),
@@ -159,6 +169,34 @@ overwrite: Primitive = Primitive(
 )
 
 
+def _flat_diagonal(x: Operand) -> tuple[Operand, Key]:
+    """Square matrices as vectors, and the key of their diagonals there."""
+    *batch, size, _ = x.shape
+    key = (*map(range, batch), range(0, size * size, size + 1))
+    return reshape(x, shape=(*batch, size * size)), key
+
+
+def _read_diagonal(x: Operand) -> Operand:
+    flat, key = _flat_diagonal(x)
+    return subscript(flat, key=key)
+
+
+def _write_diagonal(x: Operand, new: Operand) -> Operand:
+    flat, key = _flat_diagonal(x)
+    return reshape(overwrite(flat, new, key=key), shape=tuple(x.shape))
+
+
+#: The diagonals of the square matrices in the last two dimensions.
+diagonal = View(
+    "diagonal",
+    reference=lambda xp, x: xp.einsum("...ii->...i", x),  # unlike `diagonal`, it can be written
+    layout=lambda x: Layout(x.shape[:-1], (*x.strides[:-2], sum(x.strides[-2:])), x.offset),
+    write_back=_write_diagonal,
+    vjp=lambda grad, types: _write_diagonal(zeros(grad, types[0]), grad),
+    expand=_read_diagonal,
+)
+
+
 def pieces(shape: Shape, axis: int, sizes: Sequence[int]) -> list[Params]:
     """The parameters of the subscripts that cut `shape` into `sizes` along `axis`."""
     before = tuple(range(size) for size in shape[:axis])
@@ -218,5 +256,36 @@ concat: Primitive = Primitive(
     vjp=Joint(
         lambda grad, types, axis: split(grad, axis=axis, sizes=tuple(t.shape[axis] for t in types))
     ),
+    direct=ALWAYS,
+)
+
+
+def _stacked_type(*parts: Typed, axis: int) -> TensorType:
+    shape = parts[0].shape
+    return TensorType((*shape[:axis], len(parts), *shape[axis:]), parts[0].dtype)
+
+
+def _stack(xp: Any, *parts: Array, axis: int) -> Array:
+    key = (slice(None),) * axis + (None,)
+    return xp.concatenate([part[key] for part in parts], axis)
+
+
+def _stack_by_concat(*parts: Operand, axis: int) -> Operand:
+    shape = _stacked_type(parts[0], axis=axis).shape
+    return concat(*(reshape(part, shape=shape) for part in parts), axis=axis)
+
+
+def _stack_vjp(grad: Operand, types: Sequence[TensorType], axis: int) -> list[Operand]:
+    parts = split(grad, axis=axis, sizes=(1,) * len(types))
+    return [reshape(part, shape=types[0].shape) for part in parts]
+
+
+#: Its operands have one shape and one dtype.
+stack = Primitive(
+    "stack",
+    reference=_stack,
+    infer=_stacked_type,
+    vjp=Joint(_stack_vjp),
+    expand=_stack_by_concat,
     direct=ALWAYS,
 )

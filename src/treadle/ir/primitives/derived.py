@@ -1,0 +1,252 @@
+"""Elementwise primitives that are formulas in simpler ones, so that no back end has to learn them.
+
+A formula is written once, against an array namespace: NumPy's or CuPy's makes it the reference,
+and `PRIMITIVES` makes it the expansion.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from treadle.ir.dtypes import bool_
+from treadle.ir.op import Operand, Vjp
+from treadle.ir.primitives import pointwise
+from treadle.ir.primitives.pointwise import (
+    ANY,
+    INTEGERS,
+    NUMBERS,
+    Elementwise,
+    as_dtype,
+    cast,
+    trunc,
+    where,
+)
+
+#: Primitives under the names that NumPy gives them.
+PRIMITIVES = SimpleNamespace(
+    abs=pointwise.absolute,
+    equal=pointwise.eq,
+    exp=pointwise.exp,
+    floor=pointwise.floor,
+    log=pointwise.log,
+    log1p=pointwise.log1p,
+    maximum=pointwise.maximum,
+    minimum=pointwise.minimum,
+    not_equal=pointwise.ne,
+    remainder=pointwise.remainder,
+    right_shift=pointwise.shift_right,
+    rint=pointwise.rint,
+    sin=pointwise.sin,
+    sqrt=pointwise.sqrt,
+    tan=pointwise.tan,
+    where=pointwise.where,
+    ones_like=lambda x: cast(pointwise.eq(x, x) | pointwise.ne(x, x), dtype=x.dtype),
+)
+
+
+def formula(
+    name: str,
+    function: Callable[..., Any],
+    vjp: Vjp = None,
+    *,
+    reference: Callable[..., Any] | None = None,
+    **options: Any,
+) -> Elementwise:
+    """The primitive `function(xp, *operands)`. Give a `reference` if NumPy has one."""
+
+    def expand(*operands: Operand, **params: Any) -> Operand:
+        wide = [as_dtype(x, x.dtype.compute) for x in operands]
+        return as_dtype(function(PRIMITIVES, *wide, **params), op.infer(*operands, **params).dtype)
+
+    op = Elementwise(name, reference or function, vjp, expand=expand, **options)
+    return op
+
+
+def _flat(grad: Operand) -> Operand:
+    return grad * 0
+
+
+square = formula("square", lambda xp, x: x * x, lambda grad, x: grad * (2 * x), kinds=NUMBERS)
+reciprocal = formula("reciprocal", lambda xp, x: 1 / x, lambda grad, out: -grad * (out * out))
+rsqrt = formula(
+    "rsqrt", lambda xp, x: 1 / xp.sqrt(x), lambda grad, out: -0.5 * grad * (out * out * out)
+)
+sigmoid: Elementwise = formula(
+    "sigmoid", lambda xp, x: 1 / (1 + xp.exp(-x)), lambda grad, out: grad * (1 - out) * out
+)
+
+
+def _logarithm(name: str, base: int) -> Elementwise:
+    def function(xp: Any, x: Operand) -> Operand:
+        # The quotient may miss the whole result of an exact power, which `floor` would show.
+        rough = xp.log(x) / math.log(base)
+        whole = xp.rint(rough)
+        return xp.where(xp.equal(pointwise.power(xp.ones_like(x) * base, whole), x), whole, rough)
+
+    return formula(
+        name,
+        function,
+        lambda grad, x: grad / (x * math.log(base)),
+        reference=lambda xp, x: getattr(xp, name)(x),
+    )
+
+
+log2 = _logarithm("log2", 2)
+log10 = _logarithm("log10", 10)
+
+#: The sign of NaN is zero.
+sign = formula(
+    "sign",
+    lambda xp, x: xp.where(x > 0, xp.ones_like(x), 0) - xp.where(x < 0, xp.ones_like(x), 0),
+    _flat,
+    kinds=NUMBERS,
+)
+isnan = formula("isnan", lambda xp, x: xp.not_equal(x, x), kinds=ANY, returns=bool_)
+isinf = formula(
+    "isinf",
+    lambda xp, x: xp.equal(xp.abs(x), math.inf),
+    reference=lambda xp, x: xp.isinf(x),
+    returns=bool_,
+)
+isfinite = formula(
+    "isfinite",
+    lambda xp, x: xp.abs(x) < math.inf,
+    reference=lambda xp, x: xp.isfinite(x),
+    returns=bool_,
+)
+
+
+def _nan_to_num(xp: Any, x: Operand, nan: Operand, high: Operand, low: Operand) -> Operand:
+    bounded = xp.where(xp.equal(x, math.inf), high, xp.where(xp.equal(x, -math.inf), low, x))
+    return xp.where(xp.not_equal(x, x), nan, bounded)
+
+
+nan_to_num = formula("nan_to_num", _nan_to_num, lambda grad, x: where(isfinite(x), grad, 0))
+
+
+def _whole_power(xp: Any, x: Operand, *, exponent: int) -> Operand:
+    if exponent < 0:
+        return 1 / _whole_power(xp, x, exponent=-exponent)
+    if exponent < 2:
+        return x * 1 if exponent else xp.ones_like(x)
+    half = x if exponent < 4 else _whole_power(xp, x, exponent=exponent // 2)
+    return half * half * x if exponent % 2 else half * half
+
+
+def _whole_power_vjp(grad: Operand, x: Operand, exponent: int) -> Operand:
+    return grad * (exponent * whole_power(x, exponent=exponent - 1) if exponent else 0)
+
+
+#: `x ** exponent` by multiplication.
+whole_power: Elementwise = formula("pow", _whole_power, _whole_power_vjp, kinds=NUMBERS)
+
+
+def _integer_power(xp: Any, x: Operand, y: Operand) -> Operand:
+    result, factor = xp.ones_like(x), x
+    for bit in range(8 * x.dtype.itemsize):
+        result = xp.where(xp.not_equal(xp.right_shift(y, bit) & 1, 0), result * factor, result)
+        factor = factor * factor
+    return xp.where((y < 0) & xp.not_equal(xp.abs(x), 1), 0, result)
+
+
+#: Negative powers round towards zero.
+integer_power = formula(
+    "pow",
+    _integer_power,
+    reference=lambda xp, x, y: xp.where((y < 0) & (xp.abs(x) != 1), 0, xp.power(x, xp.abs(y))),
+    kinds=INTEGERS,
+)
+
+
+def _floored_quotient(xp: Any, x: Operand, y: Operand) -> Operand:
+    # Flooring the rounded quotient would make 1 // 0.1 ten, though ten times 0.1 is above one.
+    whole = xp.rint((x - xp.remainder(x, y)) / y)
+    beyond = xp.where(x * y < 0, -xp.ones_like(x), x * 0)
+    return xp.where(xp.equal(y, 0), x / y, xp.where(xp.equal(xp.abs(y), math.inf), beyond, whole))
+
+
+floored_quotient = formula(
+    "floor_divide",
+    _floored_quotient,
+    (_flat, _flat),
+    reference=lambda xp, x, y: xp.floor_divide(x, y),
+)
+
+
+def _fmod(xp: Any, x: Operand, y: Operand) -> Operand:
+    magnitude = xp.remainder(xp.abs(x), xp.abs(y))
+    return xp.where(x < 0, -magnitude, magnitude)
+
+
+fmod = formula(
+    "fmod",
+    _fmod,
+    (lambda grad: grad, lambda grad, x, y: -grad * trunc(x / y)),
+    reference=lambda xp, x, y: xp.fmod(x, y),
+    kinds=NUMBERS,
+)
+
+
+def _logaddexp(xp: Any, x: Operand, y: Operand) -> Operand:
+    # Equal infinities have no difference.
+    distance = xp.where(xp.equal(x, y), 0, xp.abs(x - y))
+    return xp.maximum(x, y) + xp.log1p(xp.exp(-distance))
+
+
+logaddexp = formula(
+    "logaddexp",
+    _logaddexp,
+    (lambda grad, x, y: grad * sigmoid(x - y), lambda grad, x, y: grad * sigmoid(y - x)),
+    reference=lambda xp, x, y: xp.logaddexp(x, y),
+)
+
+clamp = formula(
+    "clamp",
+    lambda xp, x, low, high: xp.minimum(xp.maximum(x, low), high),
+    (
+        lambda grad, x, low, high: where((x >= low) & (x <= high), grad, 0),
+        lambda grad, x, low, high: where((x < low) & (low < high), grad, 0),
+        lambda grad, x, low, high: where((x > high) | (high < low), grad, 0),
+    ),
+    kinds=NUMBERS,
+)
+
+
+def _lerp(xp: Any, x: Operand, end: Operand, weight: Operand) -> Operand:
+    step = end - x
+    return xp.where(weight < 0.5, x + weight * step, end - step * (1 - weight))
+
+
+lerp = formula(
+    "lerp",
+    _lerp,
+    (
+        lambda grad, weight: grad * (1 - weight),
+        lambda grad, weight: grad * weight,
+        lambda grad, x, end: grad * (end - x),
+    ),
+)
+addcmul = formula(
+    "addcmul",
+    lambda xp, x, a, b, scale: x + scale * a * b,
+    (
+        lambda grad: grad,
+        lambda grad, b, scale: grad * (b * scale),
+        lambda grad, a, scale: grad * (a * scale),
+        lambda grad, a, b: grad * a * b,
+    ),
+    kinds=NUMBERS,
+)
+addcdiv = formula(
+    "addcdiv",
+    lambda xp, x, a, b, scale: x + scale * a / b,
+    (
+        lambda grad: grad,
+        lambda grad, b, scale: grad * (scale / b),
+        lambda grad, a, b, scale: -grad * (scale * a / b / b),
+        lambda grad, a, b: grad * a / b,
+    ),
+)

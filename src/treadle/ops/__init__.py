@@ -1,0 +1,1 @@
+"""PyTorch-shaped functions and Tensor methods: they validate and promote, then call primitives."""

@@ -1,0 +1,219 @@
+"""Copy tensors, change their dtype or device, and overwrite them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, final
+
+from treadle.backends.base import Backend, Device
+from treadle.backends.cpu import CPU
+from treadle.core.dispatch import unary
+from treadle.core.errors import CaptureError
+from treadle.core.fused import number
+from treadle.core.mode import mode
+from treadle.core.mutation import write
+from treadle.core.tape import Node, edge_of
+from treadle.core.tensor import Tensor, wrap
+from treadle.ir import dtypes
+from treadle.ir.dtypes import DType
+from treadle.ir.op import Needs
+from treadle.ir.primitives import pointwise, views
+from treadle.ir.types import DTypeError, Scalar, ShapeError, broadcast_shapes
+from treadle.ops.arguments import DeviceLike, as_backend, as_dtype, as_number, check_tensors
+from treadle.ops.limits import finfo, iinfo
+from treadle.ops.promotion import number_as, to_dtype
+from treadle.ops.registry import attach, method
+
+__all__ = ["clone", "detach"]
+
+
+@method
+def clone(input: Tensor) -> Tensor:
+    """A contiguous copy, through which gradients flow."""
+    return unary(pointwise.copy, input)
+
+
+@method
+def detach(input: Tensor) -> Tensor:
+    """A tensor on the same memory, without history."""
+    return input._alias()
+
+
+@method
+def _detach_(self: Tensor) -> Tensor:
+    self._edge = self._base = None
+    self.requires_grad = False
+    return self
+
+
+@method
+def _requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
+    self.requires_grad = requires_grad
+    return self
+
+
+def _set_data(self: Tensor, data: Tensor) -> None:
+    check_tensors("data", data)
+    # `p.data -= step` assigns the memory that the tensor already has.
+    if data._storage is self._storage and data._chain == self._chain:
+        return
+    if self.requires_grad and not data.dtype.is_floating_point:
+        raise DTypeError(f"data: a tensor that needs a gradient cannot hold {data.dtype.name}.")
+    self._rebind(data)
+
+
+attach(property(Tensor._alias, _set_data, doc="The values, without history."), "data")
+
+
+# Dtypes and devices.
+
+
+@final
+class _Transfer(Node):
+    """The history of a tensor that was copied from another device."""
+
+    __slots__ = ("origin",)
+
+    def __init__(self, source: Tensor, result: Tensor) -> None:
+        self.origin = source._storage.backend
+        super().__init__((edge_of(source),), (result,))
+
+    def __repr__(self) -> str:
+        return "<to backward>"
+
+    def backward(self, grads: Sequence[Tensor | None], needs: Needs) -> Sequence[Tensor | None]:
+        return [None if grad is None else _transferred(grad, self.origin) for grad in grads]
+
+
+def _transferred(x: Tensor, backend: Backend) -> Tensor:
+    origin = x._storage.backend
+    if mode.trace is not None:
+        raise CaptureError.at(
+            f"A tensor is moved from {origin.device} to {backend.device}, but {mode.trace.name} is "
+            "being recorded for one device.",
+            "Move it before or after the call.",
+        )
+    array = backend.empty(x._shape, x.dtype)
+    # A device's back end knows the host, but the host's knows no device.
+    (origin if backend is CPU else backend).assign(array, x._values(".to()"))
+    result = wrap(array, backend)
+    if mode.grad and x.requires_grad:
+        _Transfer(x, result)
+    return result
+
+
+def converted(x: Tensor, dtype: DType, backend: Backend, copy: bool = False) -> Tensor:
+    """`x` as `dtype` on `backend`; itself if it is so already and no `copy` is asked for."""
+    result = to_dtype(x, dtype)
+    if backend is not x._storage.backend:
+        return _transferred(result, backend)
+    return clone(x) if copy and result is x else result
+
+
+@method
+def _to(
+    self: Tensor,
+    *targets: Any,
+    dtype: Any = None,
+    device: DeviceLike = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+) -> Tensor:
+    """`to(dtype)`, `to(device)`, `to(device, dtype)` or `to(other_tensor)`."""
+    flags = []
+    for target in targets:
+        if isinstance(target, Tensor):
+            dtype, device = target.dtype, target.device
+        elif isinstance(target, bool):
+            flags.append(target)  # non_blocking, then copy
+        elif isinstance(target, Device | str | int):
+            device = target
+        elif target is not None:
+            dtype = target
+    backend = as_backend(device, self._storage.backend)
+    return converted(self, as_dtype("to", dtype, self.dtype), backend, copy or any(flags[1:]))
+
+
+@method
+def _cpu(self: Tensor) -> Tensor:
+    return converted(self, self.dtype, CPU)
+
+
+@method
+def _cuda(self: Tensor, device: DeviceLike = None, non_blocking: bool = False) -> Tensor:
+    return converted(self, self.dtype, as_backend("cuda" if device is None else device))
+
+
+@method
+def _pin_memory(self: Tensor) -> Tensor:
+    return self
+
+
+@method
+def _type_as(self: Tensor, other: Tensor) -> Tensor:
+    check_tensors("type_as", other)
+    return converted(self, other.dtype, other._storage.backend)
+
+
+def _converter(dtype: DType) -> Callable[[Tensor], Tensor]:
+    return lambda self: to_dtype(self, dtype)
+
+
+for _name, _dtype in dtypes.BY_METHOD.items():
+    attach(_converter(_dtype), _name)
+
+
+# Overwriting.
+
+_LARGEST = {
+    dtype: (finfo if dtype.is_floating_point else iinfo)(dtype).max
+    for dtype in dtypes.BY_NUMPY.values()
+    if dtype is not dtypes.bool_
+}
+
+
+def checked_number(name: str, value: Any, dtype: DType) -> Scalar:
+    """`value` as `dtype` stores it. A finite number beyond its range is refused."""
+    value = as_number(name, value)
+    if dtype.is_floating_point:
+        fits = not _LARGEST[dtype] < abs(value) < math.inf
+    elif dtype is dtypes.bool_:
+        fits = True
+    else:  # as in PyTorch, unsigned types take negative numbers too, which wrap around
+        fits = -_LARGEST[dtype] - dtype.is_signed <= value <= _LARGEST[dtype]
+    if not fits:
+        raise RuntimeError(f"{name}: {value} cannot be converted to {dtype.name} without overflow.")
+    return number_as(value, dtype)
+
+
+@method
+def _copy_(self: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
+    """Take the values of `src`, broadcast and converted."""
+    if not isinstance(src, Tensor):
+        return _fill_(self, src)
+    if src._shape or src._storage.backend is not CPU:
+        src = converted(src, self.dtype, self._storage.backend)
+    src = to_dtype(src, self.dtype)
+    if src._shape != self._shape:
+        if broadcast_shapes("copy_", self._shape, src._shape) != self._shape:
+            raise ShapeError(
+                f"copy_: shape {list(src._shape)} does not stretch to {list(self._shape)}."
+            )
+        src = views.expand(src, shape=self._shape)
+    write(self, src)
+    return self
+
+
+@method
+def _fill_(self: Tensor, value: Any) -> Tensor:
+    if not isinstance(value, Tensor):
+        value = number(checked_number("fill_", value, self.dtype), self.dtype)
+    elif value._shape:
+        raise ShapeError(f"fill_: expected one value, but got shape {list(value._shape)}.")
+    return _copy_(self, value)
+
+
+@method
+def _zero_(self: Tensor) -> Tensor:
+    return _fill_(self, 0)

@@ -1,0 +1,414 @@
+"""Make tensors from sizes, ranges and Python data."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from treadle.backends.base import Backend
+from treadle.backends.cpu import CPU
+from treadle.core.dispatch import apply
+from treadle.core.mode import mode
+from treadle.core.tensor import Size, Tensor, wrap
+from treadle.ir import dtypes
+from treadle.ir.dtypes import DType
+from treadle.ir.interpreter import QUIET
+from treadle.ir.primitives import creation, pointwise, views
+from treadle.ir.types import Scalar, Shape, ShapeError
+from treadle.ops.arguments import (
+    DeviceLike,
+    DTypeLike,
+    as_backend,
+    as_dtype,
+    as_number,
+    as_shape,
+    check_tensors,
+)
+from treadle.ops.conversion import checked_number, converted
+from treadle.ops.exchange import dtype_of_array, from_numpy, refuse_arrays_in_a_trace
+from treadle.ops.promotion import (
+    dtype_of_number,
+    get_default_dtype,
+    promote_types,
+    result_type,
+    to_dtype,
+)
+from treadle.ops.registry import attach, export, method
+
+
+def _leaf(x: Tensor, requires_grad: bool) -> Tensor:
+    if requires_grad:
+        x.requires_grad = True
+    return x
+
+
+# From data.
+
+
+def tensor(
+    data: Any,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """A copy of a number, an array, a tensor or nested sequences of them, without history."""
+    if isinstance(data, np.ndarray):
+        refuse_arrays_in_a_trace("tensor")
+        wanted = as_dtype("tensor", dtype, None) or dtype_of_array("tensor", data)
+        return _leaf(_from_host(data, wanted, as_backend(device)), requires_grad)
+    if isinstance(data, Tensor):
+        wanted = as_dtype("tensor", dtype, data.dtype)
+        backend = as_backend(device, data._storage.backend)
+        return _leaf(converted(data._alias(), wanted, backend, copy=True), requires_grad)
+    if data.__class__ is float:
+        return full((), data, dtype=dtype, device=device, requires_grad=requires_grad)
+    leaves = list(_representatives(data))
+    wanted = as_dtype("tensor", dtype, None) or _common_dtype(leaves)
+    if any(isinstance(leaf, Tensor) for leaf in leaves):
+        rows = [tensor(row, dtype=wanted, device=as_backend(device).device) for row in data]
+        rows = [views.subscript(row, key=(None,)) for row in rows]
+        return _leaf(views.concat(*rows, axis=0), requires_grad)
+    return _leaf(_from_host(data, wanted, as_backend(device)), requires_grad)
+
+
+def _representatives(data: Any) -> Iterator[Any]:
+    """Enough of the leaves of nested sequences to tell their common dtype."""
+    if isinstance(data, np.ndarray):
+        refuse_arrays_in_a_trace("tensor")
+    if isinstance(data, bool | int | float | np.generic | np.ndarray | Tensor):
+        yield data
+    elif not isinstance(data, Sequence) or isinstance(data, str | bytes):
+        raise TypeError(f"tensor: expected numbers, but got {type(data).__name__}.")
+    elif (kinds := set(map(type, data))) <= {bool, int, float}:
+        yield from (kind() for kind in kinds)
+    else:
+        for item in data:
+            yield from _representatives(item)
+
+
+def _common_dtype(leaves: Sequence[Any]) -> DType:
+    def dtype_of(leaf: Any) -> DType:
+        if isinstance(leaf, np.generic | np.ndarray):
+            return dtype_of_array("tensor", leaf)
+        return leaf.dtype if isinstance(leaf, Tensor) else dtype_of_number(leaf)
+
+    return functools.reduce(promote_types, set(map(dtype_of, leaves)) or [get_default_dtype()])
+
+
+def _from_host(data: Any, dtype: DType, backend: Backend) -> Tensor:
+    try:
+        array = QUIET.copy().run(np.array, data, dtype.numpy, order="C")
+    except ValueError as error:
+        raise ValueError(f"tensor: expected rectangular data of {dtype.name}: {error}") from None
+    if mode.trace is None:
+        return converted(wrap(array, CPU), dtype, backend)
+    if not array.shape:
+        return _filled((), array.item(), dtype, backend)
+    return apply(creation.constant, (), {"array": array}, backend)
+
+
+def as_tensor(data: Any, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
+    """As `tensor`, but it keeps the history of a tensor, and shares memory where it can."""
+    if isinstance(data, np.ndarray) and data.dtype in dtypes.BY_NUMPY:
+        data = from_numpy(data)
+    if not isinstance(data, Tensor):
+        return tensor(data, dtype=dtype, device=device)
+    wanted = as_dtype("as_tensor", dtype, data.dtype)
+    return converted(data, wanted, as_backend(device, data._storage.backend))
+
+
+@method
+def _new_tensor(
+    self: Tensor,
+    data: Any,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    device = self.device if device is None else device
+    return tensor(data, dtype=dtype or self.dtype, device=device, requires_grad=requires_grad)
+
+
+# From a size. `value` is None for memory that need not be set.
+
+
+def _filled(shape: Shape, value: Scalar | None, dtype: DType, backend: Backend) -> Tensor:
+    if mode.trace is not None:
+        params = {"shape": shape, "dtype": dtype, "value": 0 if value is None else value}
+        return apply(creation.full, (), params, backend)
+    array = backend.empty(shape, dtype)
+    if value is not None:
+        array.fill(value)
+    return wrap(array, backend)
+
+
+def full(
+    size: Sequence[int],
+    fill_value: Any,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    shape, backend = as_shape("full", (size,)), as_backend(device)
+    if isinstance(fill_value, Tensor) and not fill_value._shape:
+        wanted = as_dtype("full", dtype, fill_value.dtype)
+        stretched = views.expand(converted(fill_value._alias(), wanted, backend), shape=shape)
+        return _leaf(pointwise.copy(stretched), requires_grad)
+    value = as_number("full", fill_value)
+    wanted = as_dtype("full", dtype, dtype_of_number(value))
+    return _leaf(
+        _filled(shape, checked_number("full", value, wanted), wanted, backend), requires_grad
+    )
+
+
+def full_like(
+    input: Tensor,
+    fill_value: Any,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    check_tensors("full_like", input)
+    options = {"dtype": dtype, "device": device, "requires_grad": requires_grad}
+    return input.new_full(input._shape, fill_value, **options)
+
+
+@method
+def _new_full(
+    self: Tensor,
+    size: Sequence[int],
+    fill_value: Any,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    dtype, device = dtype or self.dtype, self.device if device is None else device
+    return full(size, fill_value, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+class _Constant:
+    """The three ways to ask for a tensor that holds one fixed value: by size, like, and new."""
+
+    def __init__(self, name: str, value: int | None) -> None:
+        self.name = name
+        self.value = value
+
+        def new(like: Tensor, *sizes: Any, **options: Any) -> Tensor:
+            return self._make(like.dtype, like._storage.backend, sizes, **options)
+
+        attach(new, f"new_{name}")
+
+    def sized(self, *sizes: Any, **options: Any) -> Tensor:
+        """A tensor of `*sizes`. Options: dtype, device, requires_grad."""
+        return self._make(get_default_dtype(), CPU, sizes, **options)
+
+    def like(self, input: Tensor, **options: Any) -> Tensor:
+        """A tensor like `input`. Options: dtype, device, requires_grad."""
+        check_tensors(f"{self.name}_like", input)
+        return self._make(input.dtype, input._storage.backend, (input._shape,), **options)
+
+    def _make(
+        self,
+        usual: DType,
+        backend: Backend,
+        sizes: Sequence[Any],
+        size: Sequence[int] | None = None,
+        dtype: DTypeLike = None,
+        device: DeviceLike = None,
+        requires_grad: bool = False,
+        pin_memory: bool = False,
+    ) -> Tensor:
+        if bool(sizes) == (size is not None):
+            raise TypeError(f"{self.name}: expected one size, such as (2, 3), or () for a number.")
+        shape, wanted = as_shape(self.name, sizes or (size,)), as_dtype(self.name, dtype, usual)
+        return _leaf(_filled(shape, self.value, wanted, as_backend(device, backend)), requires_grad)
+
+
+_empty, _zeros, _ones = _Constant("empty", None), _Constant("zeros", 0), _Constant("ones", 1)
+empty, empty_like = _empty.sized, _empty.like
+zeros, zeros_like = _zeros.sized, _zeros.like
+ones, ones_like = _ones.sized, _ones.like
+
+
+# Ranges.
+
+
+def _iota(size: int, backend: Backend) -> Tensor:
+    return apply(creation.iota, (), {"size": size}, backend)
+
+
+def arange(
+    start: Any = 0,
+    end: Any = None,
+    step: Any = 1,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`start, start + step, ...` up to but without `end`. One argument is `end`."""
+    if end is None:
+        start, end = 0, start
+    start, end, step = (as_number("arange", x) for x in (start, end, step))
+    if not (step and math.isfinite(end - start) and (end - start) * step >= 0):
+        raise RuntimeError(f"arange: steps of {step} do not lead from {start} to {end}.")
+    inferred = result_type(0, start, end, step)
+    if inferred.is_floating_point:
+        values = to_dtype(
+            _iota(math.ceil((end - start) / step), as_backend(device)), dtypes.float64
+        )
+    else:
+        values = _iota(len(range(start, end, step)), as_backend(device))
+    if step != 1:
+        values = pointwise.mul(values, step)
+    if start != 0:
+        values = pointwise.add(values, start)
+    return _leaf(to_dtype(values, as_dtype("arange", dtype, inferred)), requires_grad)
+
+
+def linspace(
+    start: Any,
+    end: Any,
+    steps: int,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`steps` evenly spaced values, of which the first is `start` and the last is `end`."""
+    (count,) = as_shape("linspace", (steps,))
+    start, end = (
+        to_dtype(x._alias(), dtypes.float64) if isinstance(x, Tensor) else as_number("linspace", x)
+        for x in (start, end)
+    )
+    index = to_dtype(_iota(count, as_backend(device)), dtypes.float64)
+    last = max(count - 1, 1)
+    step = (end - start) / last
+    # Each half counts from its own end, so that both ends are exact.
+    values = pointwise.where(index < last / 2, start + index * step, end - (last - index) * step)
+    return _leaf(to_dtype(values, as_dtype("linspace", dtype, get_default_dtype())), requires_grad)
+
+
+def eye(
+    n: int,
+    m: int | None = None,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    n, m = as_shape("eye", (n, n if m is None else m))
+    backend = as_backend(device)
+    diagonal = pointwise.eq(views.reshape(_iota(n, backend), shape=(n, 1)), _iota(m, backend))
+    return _leaf(to_dtype(diagonal, as_dtype("eye", dtype, get_default_dtype())), requires_grad)
+
+
+def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    """Each vector stretched over the grid that all of them span. "xy" swaps the first two axes."""
+    if len(tensors) == 1 and isinstance(tensors[0], tuple | list):
+        tensors = tuple(tensors[0])
+    check_tensors("meshgrid", *tensors)
+    if indexing not in (None, "ij", "xy"):
+        raise RuntimeError(f"meshgrid: expected indexing 'ij' or 'xy', but got {indexing!r}.")
+    if any(len(x._shape) > 1 for x in tensors):
+        raise ShapeError(
+            f"meshgrid: expected vectors, but got {[list(x._shape) for x in tensors]}."
+        )
+    if indexing == "xy" and len(tensors) > 1:
+        y, x, *rest = meshgrid(tensors[1], tensors[0], *tensors[2:])
+        return (x, y, *rest)
+    shape = tuple(math.prod(x._shape) for x in tensors)
+    return tuple(
+        views.expand(views.reshape(x, shape=(shape[i],) + (1,) * len(shape[i + 1 :])), shape=shape)
+        for i, x in enumerate(tensors)
+    )
+
+
+# The constructors of older programs: integers are sizes, and anything else is data.
+
+
+def _constructed(args: Sequence[Any], dtype: DType, device: DeviceLike) -> Tensor:
+    if all(isinstance(x, int | np.integer) for x in args):
+        return zeros(args or (0,), dtype=dtype, device=device)
+    if len(args) > 1 or isinstance(args[0], float):
+        raise TypeError(f"Tensor: expected sizes or one sequence, but got {args}.")
+    if isinstance(args[0], Size):
+        return zeros(args[0], dtype=dtype, device=device)
+    return tensor(args[0], dtype=dtype, device=device)
+
+
+def _init(self: Tensor, *args: Any, device: DeviceLike = None) -> None:
+    self._become(_constructed(args, get_default_dtype(), device))
+
+
+attach(_init, "__init__")
+
+
+@method
+def _new(self: Tensor, *args: Any) -> Tensor:
+    return _constructed(args, self.dtype, self.device)
+
+
+class _TensorType(type):
+    """`FloatTensor` and its kin make plain tensors, and recognise them in `isinstance`."""
+
+    dtype: DType
+
+    def __call__(cls, *args: Any, device: DeviceLike = None) -> Tensor:
+        return _constructed(args, cls.dtype, device)
+
+    def __instancecheck__(cls, x: object) -> bool:
+        return isinstance(x, Tensor) and x.dtype is cls.dtype and x._storage.backend is CPU
+
+
+_TYPE_NAMES = {
+    dtypes.bool_: "BoolTensor",
+    dtypes.uint8: "ByteTensor",
+    dtypes.int8: "CharTensor",
+    dtypes.int16: "ShortTensor",
+    dtypes.int32: "IntTensor",
+    dtypes.int64: "LongTensor",
+    dtypes.float16: "HalfTensor",
+    dtypes.bfloat16: "BFloat16Tensor",
+    dtypes.float32: "FloatTensor",
+    dtypes.float64: "DoubleTensor",
+}
+
+
+def _tensor_type(dtype: DType) -> _TensorType:
+    return _TensorType(_TYPE_NAMES[dtype], (), {"dtype": dtype, "__module__": __name__})
+
+
+BoolTensor = _tensor_type(dtypes.bool_)
+ByteTensor = _tensor_type(dtypes.uint8)
+IntTensor = _tensor_type(dtypes.int32)
+LongTensor = _tensor_type(dtypes.int64)
+HalfTensor = _tensor_type(dtypes.float16)
+FloatTensor = _tensor_type(dtypes.float32)
+DoubleTensor = _tensor_type(dtypes.float64)
+
+
+@method
+def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    """The name of the tensor's type, or the tensor as a dtype, a tensor type or a type's name."""
+    if dtype is None:
+        return f"treadle.{_TYPE_NAMES[self.dtype]}"
+    if isinstance(dtype, _TensorType):
+        dtype = dtype.dtype
+    elif isinstance(dtype, str):
+        dtype = next((d for d, name in _TYPE_NAMES.items() if dtype.endswith(f".{name}")), dtype)
+    return to_dtype(self, as_dtype("type", dtype, self.dtype))
+
+
+export(globals())

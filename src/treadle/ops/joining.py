@@ -1,0 +1,169 @@
+"""Copy elements into a new arrangement."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from treadle.core.composite import composite
+from treadle.core.dispatch import apply
+from treadle.core.tensor import Tensor
+from treadle.ir.primitives import pointwise, views
+from treadle.ir.primitives.creation import iota
+from treadle.ir.types import ShapeError
+from treadle.ops.arguments import as_axes, as_axis, as_int, as_ints, as_shape, check_tensors
+from treadle.ops.promotion import promote_types, to_dtype
+from treadle.ops.registry import export, in_place, method, numpy_keywords
+
+
+def _in_one_dtype(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    if not isinstance(tensors, (tuple, list)):
+        raise TypeError(f"{name}: expected a list of tensors, but got {type(tensors).__name__}.")
+    if not tensors:
+        raise ShapeError(f"{name}: expected at least one tensor.")
+    check_tensors(name, *tensors)
+    present = {x.dtype for x in tensors}
+    if len(present) == 1:
+        return tensors
+    dtype = functools.reduce(promote_types, present)
+    return [to_dtype(x, dtype) for x in tensors]
+
+
+@numpy_keywords
+def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Join along an existing dimension. Empty vectors are passed over, whatever the others are."""
+    parts = _in_one_dtype("cat", tensors)
+    parts = [x for x in parts if x._shape != (0,)] or parts
+    if not parts[0]._shape:
+        raise ShapeError("cat: tensors without dimensions cannot be joined. Use stack.")
+    return apply(views.concat, parts, {"axis": as_axis("cat", dim, len(parts[0]._shape))})
+
+
+concat = concatenate = cat
+
+
+@numpy_keywords
+def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Join tensors of one shape along a new dimension."""
+    parts = _in_one_dtype("stack", tensors)
+    shape = parts[0]._shape
+    for i, part in enumerate(parts):
+        if part._shape != shape:
+            raise ShapeError(
+                f"stack: expected equal shapes, but tensor 0 has {list(shape)} and tensor {i} has "
+                f"{list(part._shape)}."
+            )
+    return apply(views.stack, tuple(parts), {"axis": as_axis("stack", dim, len(shape) + 1)})
+
+
+def _with_rank(x: Tensor, rank: int) -> Tensor:
+    return x.reshape((1,) * (rank - len(x._shape)) + x._shape)
+
+
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    parts = [_with_rank(x, 1) for x in _in_one_dtype("hstack", tensors)]
+    return cat(parts, 0 if parts[0].ndim == 1 else 1)
+
+
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    return cat([_with_rank(x, 2) for x in _in_one_dtype("vstack", tensors)])
+
+
+@method
+def _repeat(self: Tensor, *repeats: Any) -> Tensor:
+    """Copies of the whole tensor, so many along each dimension."""
+    counts = as_shape("repeat", repeats)
+    if len(counts) < len(self._shape):
+        raise ShapeError(f"repeat: got {len(counts)} counts for shape {list(self._shape)}.")
+    pairs = list(zip(counts, (1,) * (len(counts) - len(self._shape)) + self._shape, strict=True))
+    spaced = views.reshape(self, shape=tuple([n for _, size in pairs for n in (1, size)]))
+    copies = pointwise.copy(views.expand(spaced, shape=tuple([n for pair in pairs for n in pair])))
+    return views.reshape(copies, shape=tuple(map(math.prod, pairs)))
+
+
+@method
+def tile(input: Tensor, *dims: Any) -> Tensor:
+    counts = as_shape("tile", dims)
+    return _repeat(input, (1,) * (len(input._shape) - len(counts)) + counts)
+
+
+@method
+def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor:
+    wanted = as_ints("flip", axes if dims is None else (*axes, dims))
+    flipped = as_axes("flip", wanted, len(input._shape)) if wanted else ()
+    key = [range(n - 1, -1, -1) if i in flipped else range(n) for i, n in enumerate(input._shape)]
+    return pointwise.copy(views.subscript(input, key=tuple(key)))
+
+
+@method
+def roll(input: Tensor, shifts: int | Sequence[int], dims: Any = None) -> Tensor:
+    """Move elements up by `shifts`, around the ends. Without `dims`, in the flattened tensor."""
+    if dims is None or not input._shape:
+        return roll(input.flatten(), shifts, 0).reshape(input._shape)
+    amounts, axes = as_ints("roll", (shifts,)), as_ints("roll", (dims,))
+    if not amounts or len(amounts) != len(axes):
+        raise ShapeError(f"roll: got {len(amounts)} shifts for {len(axes)} dimensions.")
+    for amount, dim in zip(amounts, axes, strict=True):
+        axis = as_axis("roll", dim, len(input._shape))
+        size = input._shape[axis]
+        moved = amount % (size or 1)
+        head, tail = views.split(input, axis=axis, sizes=(size - moved, moved))
+        input = views.concat(tail, head, axis=axis)
+    return input
+
+
+def _above_diagonal(x: Tensor, height: int, width: int) -> Tensor:
+    """For each place in a matrix, its column minus its row."""
+    return iota.beside(x, size=width) - iota.beside(x, size=height).unsqueeze(1)
+
+
+@composite(vjp=(lambda grad, diagonal, upper: _triangle(grad, diagonal, upper=upper), None))
+def _triangle(x: Tensor, diagonal: Tensor, *, upper: bool) -> Tensor:
+    distance = _above_diagonal(x, *x._shape[-2:])
+    return x.masked_fill(distance < diagonal if upper else distance > diagonal, 0)
+
+
+def _checked_triangle(name: str, x: Tensor, diagonal: int, upper: bool) -> Tensor:
+    if len(x._shape) < 2:
+        raise ShapeError(f"{name}: expected at least 2 dimensions, but got shape {list(x._shape)}.")
+    return _triangle(x, as_int(name, diagonal), upper=upper)
+
+
+@in_place
+@method
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Zero the elements above the `diagonal`-th diagonal."""
+    return _checked_triangle("tril", input, diagonal, upper=False)
+
+
+@in_place
+@method
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Zero the elements below the `diagonal`-th diagonal."""
+    return _checked_triangle("triu", input, diagonal, upper=True)
+
+
+@method
+def diag_embed(input: Tensor, offset: int = 0) -> Tensor:
+    """Square matrices that hold the last dimension on their `offset`-th diagonal."""
+    if not input._shape:
+        raise ShapeError("diag_embed: expected a tensor with at least one dimension.")
+    size = input._shape[-1] + abs(as_int("diag_embed", offset))
+    result: Tensor = input.new_zeros((*input._shape[:-1], size, size))
+    result.diagonal(offset, -2, -1).copy_(input)
+    return result
+
+
+@method
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    """The matrix with a vector on its diagonal, or a copy of the diagonal of a matrix."""
+    if len(input._shape) not in (1, 2):
+        raise ShapeError(
+            f"diag: expected a vector or a matrix, but got shape {list(input._shape)}."
+        )
+    return diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone()
+
+
+export(globals())

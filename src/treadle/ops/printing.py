@@ -1,0 +1,126 @@
+"""How tensors print."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from treadle.backends.cpu import CPU
+from treadle.core.mode import mode
+from treadle.core.tensor import Tensor
+from treadle.ir import dtypes
+from treadle.ir.types import Array, TensorType
+from treadle.ops.conversion import converted
+from treadle.ops.promotion import get_default_dtype
+from treadle.ops.registry import method
+
+__all__ = ["set_printoptions"]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Options:
+    precision: int = 4
+    threshold: float = 1000
+    edgeitems: int = 3
+    linewidth: int = 80
+    sci_mode: bool | None = None
+
+
+_PROFILES = {
+    "default": _Options(),
+    "short": _Options(precision=2, edgeitems=2),
+    "full": _Options(threshold=sys.maxsize),
+}
+_options = _Options()
+
+
+def set_printoptions(
+    precision: int | None = None,
+    threshold: float | None = None,
+    edgeitems: int | None = None,
+    linewidth: int | None = None,
+    profile: str | None = None,
+    sci_mode: bool | None = None,
+) -> None:
+    """A tensor of more than `threshold` elements shows `edgeitems` at each end of a dimension."""
+    global _options
+    if profile is not None and profile not in _PROFILES:
+        raise ValueError(f"set_printoptions: expected one of {list(_PROFILES)}, got {profile!r}.")
+    given: dict[str, Any] = {
+        "precision": precision,
+        "threshold": threshold,
+        "edgeitems": edgeitems,
+        "linewidth": linewidth,
+    }
+    changes = {name: value for name, value in given.items() if value is not None}
+    if any(value < 0 for value in changes.values()):
+        raise ValueError(f"set_printoptions: options cannot be negative, but got {changes}.")
+    start = _options if profile is None else _PROFILES[profile]
+    _options = dataclasses.replace(start, sci_mode=sci_mode, **changes)
+
+
+def _shown(array: Array) -> Array:
+    """The elements that are printed."""
+    edge = _options.edgeitems
+    if array.size <= _options.threshold:
+        return array
+    kept = (np.r_[:edge, n - edge : n] if n > 2 * edge else np.arange(n) for n in array.shape)
+    return array[np.ix_(*kept)]
+
+
+def _float_format(values: Array) -> Callable[[float], str]:
+    """One notation for all of `values`: whole, fixed or scientific."""
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    whole = bool((sizes == np.ceil(sizes)).all())
+    scientific = _options.sci_mode
+    if scientific is None and sizes.size:
+        low, high = float(sizes.min()), float(sizes.max())
+        scientific = high > 1000 * low or high > 1e8 or low < 1e-4
+    spec = (
+        f".{_options.precision}e" if scientific else "#.0f" if whole else f".{_options.precision}f"
+    )
+    return lambda value: format(value, spec)
+
+
+def _body(x: Tensor, prefix: str) -> str:
+    array = converted(x._alias(), x.dtype.compute, CPU)._values("Printing")
+    shown = _shown(array)
+    text = _float_format(shown) if x.dtype.is_floating_point else str
+    width = max((len(text(value)) for value in shown.ravel().tolist()), default=0)
+    return np.array2string(
+        array,
+        max_line_width=_options.linewidth + 1,
+        separator=", ",
+        prefix=prefix,
+        formatter={"all": lambda value: text(value.item()).rjust(width)},
+        threshold=int(min(_options.threshold, sys.maxsize)),
+        edgeitems=_options.edgeitems,
+    )
+
+
+@method
+def __repr__(self: Tensor) -> str:
+    if self._array is None or mode.trace is not None:
+        return f"tensor(<recorded {TensorType(self._shape, self.dtype)}>)"
+    parts, is_empty = [_body(self, "tensor(")], 0 in self._shape
+    if self._storage.backend is not CPU:
+        parts.append(f"device='{self.device}'")
+    if is_empty and len(self._shape) > 1:
+        parts.append(f"size={self._shape}")
+    plain_to_see = () if is_empty else (dtypes.int64, dtypes.bool_)
+    if self.dtype not in (get_default_dtype(), *plain_to_see):
+        parts.append(f"dtype={self.dtype}")
+    if self.requires_grad:
+        parts.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")
+    return f"tensor({', '.join(parts)})"
+
+
+@method
+def __format__(self: Tensor, spec: str) -> str:
+    if self._shape:
+        return object.__format__(self, spec)
+    return format(self._values("Formatting").item(), spec)

@@ -1,0 +1,126 @@
+"""Which dtype a result has, by PyTorch's rules.
+
+Tensors with dimensions decide it. Tensors without, and after them Python numbers, have a say only
+if they are of a higher category: bool, then integer, then floating.
+"""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from treadle.core import epoch
+from treadle.core.tensor import Tensor
+from treadle.ir import dtypes
+from treadle.ir.dtypes import DType
+from treadle.ir.interpreter import QUIET
+from treadle.ir.primitives.pointwise import cast
+from treadle.ir.types import Scalar
+from treadle.ops.arguments import as_number
+
+TensorOrNumber: TypeAlias = Tensor | bool | int | float
+
+_CATEGORIES = {"bool": 0, "unsigned": 1, "signed": 1, "float": 2}
+_default = dtypes.float32
+
+
+def get_default_dtype() -> DType:
+    """The dtype of Python floats, and of new tensors that are given none."""
+    return _default
+
+
+def set_default_dtype(dtype: DType) -> None:
+    global _default
+    if not isinstance(dtype, DType) or not dtype.is_floating_point:
+        raise TypeError(f"set_default_dtype: expected a floating dtype, but got {dtype!r}.")
+    _default = dtype
+    epoch.bump()
+
+
+def can_cast(from_: DType, to: DType) -> bool:
+    """Whether a result may be stored as `to`: not if that is of a lower category."""
+    return _CATEGORIES[from_.kind] <= _CATEGORIES[to.kind]
+
+
+def promote_types(type1: DType, type2: DType) -> DType:
+    """The smallest dtype of the higher category that holds the values of both."""
+    if type1 is type2:
+        return type1
+    low, high = sorted((type1, type2), key=lambda d: (_CATEGORIES[d.kind], d.itemsize))
+    if low.itemsize == high.itemsize and can_cast(high, low):
+        return dtypes.float32 if high.is_floating_point else dtypes.int16
+    return high
+
+
+def dtype_of_number(value: Scalar) -> DType:
+    if isinstance(value, bool):
+        return dtypes.bool_
+    return dtypes.int64 if isinstance(value, int) else _default
+
+
+def result_type(*operands: TensorOrNumber) -> DType:
+    """The dtype in which an elementwise operation combines `operands`."""
+    tiers: list[DType | None] = [None, None, None]
+    for x in operands:
+        if isinstance(x, Tensor):
+            tier, dtype = (0 if x._shape else 1), x.dtype
+        else:
+            tier, dtype = 2, dtype_of_number(x)
+        tiers[tier] = promote_types(tiers[tier] or dtype, dtype)
+    result, *weaker = filter(None, tiers)
+    for dtype in weaker:
+        if not can_cast(dtype, result):
+            result = dtype
+    return result
+
+
+def to_dtype(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype is dtype else cast(x, dtype=dtype)
+
+
+def to_floating(x: Tensor) -> Tensor:
+    return x if x.dtype.is_floating_point else cast(x, dtype=_default)
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in the dtype that it is computed in: 16-bit floats become float32."""
+    return to_dtype(x, x.dtype.compute)
+
+
+def number_as(value: Scalar, dtype: DType) -> Scalar:
+    """The Python number that `value` becomes in `dtype`. Integers wrap around."""
+    if dtype.is_floating_point:
+        if dtype.compute is dtype:
+            return value if isinstance(value, float) else float(value)
+        return float(QUIET.copy().run(np.array, float(value), dtype.numpy))
+    if dtype is dtypes.bool_:
+        return bool(value)
+    if not -(1 << 63) <= value < 1 << 64:
+        raise OverflowError(f"{value} does not fit into {dtype.name}.")
+    span = 1 << 8 * dtype.itemsize
+    lowest = -span // 2 if dtype.is_signed else 0
+    return (int(value) - lowest) % span + lowest
+
+
+def promote(name: str, *operands: Any, floating: bool = False, wide: bool = False) -> list[Any]:
+    """`operands` in their common dtype, as elementwise primitives take them. Numbers stay numbers.
+
+    Args:
+        floating: turn integers into the default dtype.
+        wide: beside 16-bit floats, keep numbers and tensors without dimensions in float32.
+    """
+    values = [x if isinstance(x, Tensor) else as_number(name, x) for x in operands]
+    dtype = result_type(*values)
+    if floating and not dtype.is_floating_point:
+        dtype = _default
+    scalar_dtype = dtype.compute if wide else dtype
+    has_dimensions = any(isinstance(x, Tensor) and x._shape for x in values)
+
+    def convert(x: TensorOrNumber) -> TensorOrNumber:
+        if not isinstance(x, Tensor):
+            return number_as(x, scalar_dtype)
+        is_scalar = has_dimensions and not x._shape and x.dtype is not dtype
+        return to_dtype(x, scalar_dtype if is_scalar else dtype)
+
+    return [convert(x) for x in values]

@@ -1,0 +1,397 @@
+"""Combine elements along dimensions. Sums of 16-bit floats run in float32."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from typing import Any, NamedTuple
+
+from treadle.core.composite import composite
+from treadle.core.dispatch import apply
+from treadle.core.tensor import Tensor
+from treadle.ir import dtypes
+from treadle.ir.op import Primitive
+from treadle.ir.primitives import pointwise, reductions, views
+from treadle.ir.primitives.creation import iota
+from treadle.ir.primitives.pointwise import where
+from treadle.ir.primitives.reductions import kept, reduce_max, reduce_min, reduce_sum, without
+from treadle.ir.types import Shape, ShapeError, TensorType
+from treadle.ops.arguments import (
+    Dims,
+    DTypeLike,
+    as_axes,
+    as_axis,
+    as_dtype,
+    as_number,
+    check_floating,
+    check_tensors,
+)
+from treadle.ops.promotion import to_dtype, to_floating, widened
+from treadle.ops.registry import export, in_place, method
+
+
+def _reduce(op: Primitive, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    return apply(op, (x,), {"axes": as_axes(op.name, dim, len(x._shape)), "keepdim": keepdim})
+
+
+def _finish(result: Tensor, like: Tensor, axes: Shape, keepdim: bool) -> Tensor:
+    """A reduction of `like` that kept its axes, in the dtype of `like` and the shape asked for."""
+    result = to_dtype(result, like.dtype)
+    return result if keepdim else views.reshape(result, shape=without(like._shape, axes))
+
+
+def _accumulated(name: str, x: Tensor, dtype: DTypeLike) -> Tensor:
+    """`x` in the dtype that it is summed or multiplied in: integers in int64."""
+    if dtype is None and x.dtype.is_floating_point:
+        return x
+    return to_dtype(x, as_dtype(name, dtype, dtypes.int64))
+
+
+def _floats(name: str, x: Tensor, dtype: DTypeLike) -> Tensor:
+    if dtype is not None:
+        x = to_dtype(x, as_dtype(name, dtype, x.dtype))
+    check_floating(name, x)
+    return x
+
+
+@method
+def sum(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike = None
+) -> Tensor:
+    return _reduce(reductions.total, _accumulated("sum", input, dtype), dim, keepdim)
+
+
+@method
+def prod(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike = None
+) -> Tensor:
+    return _reduce(reductions.product, _accumulated("prod", input, dtype), dim, keepdim)
+
+
+@method
+def mean(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike = None
+) -> Tensor:
+    return _reduce(reductions.mean, _floats("mean", input, dtype), dim, keepdim)
+
+
+@method
+def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The largest values. Ties share the gradient evenly."""
+    return _reduce(reductions.largest, input, dim, keepdim)
+
+
+@method
+def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The smallest values. Ties share the gradient evenly."""
+    return _reduce(reductions.smallest, input, dim, keepdim)
+
+
+# Truth.
+
+
+def _truth(op: Primitive, x: Tensor, dim: Dims, keepdim: bool, if_empty: bool) -> Tensor:
+    dtype = x.dtype if x.dtype is dtypes.uint8 else dtypes.bool_
+    if 0 in x._shape:
+        return x.new_full(sum(x, dim, keepdim)._shape, if_empty, dtype=dtype)
+    return to_dtype(_reduce(op, to_dtype(x, dtypes.bool_), dim, keepdim), dtype)
+
+
+@method
+def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return _truth(reductions.smallest, input, dim, keepdim, if_empty=True)
+
+
+@method
+def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return _truth(reductions.largest, input, dim, keepdim, if_empty=False)
+
+
+@method
+def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
+    return sum(input != 0, dim)
+
+
+@method
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether both have the same shape and the same values."""
+    check_tensors("equal", other)
+    return input._shape == other._shape and bool(all(input == other))
+
+
+@method
+def allclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    return bool(all(input.isclose(other, rtol, atol, equal_nan)))
+
+
+@method
+def __contains__(self: Tensor, element: Any) -> bool:
+    return bool(any(self.eq(element)))
+
+
+# Extremes and their positions.
+
+
+class _Extremes(NamedTuple):
+    values: Tensor
+    indices: Tensor  # type: ignore[assignment, unused-ignore]
+
+
+def _positions(like: Tensor, shape: Shape, axis: int) -> Tensor:
+    """The position along `axis`, shaped to broadcast against `shape`."""
+    size = shape[axis]
+    return views.reshape(
+        iota.beside(like, size=size), shape=(size,) + (1,) * len(shape[axis + 1 :])
+    )
+
+
+def _extremes_vjp(grad: Tensor, indices: Tensor, types: tuple[TensorType], axis: int) -> Tensor:
+    shape = types[0].shape
+    chosen = _positions(grad, shape, axis) == indices.reshape(kept(shape, (axis,)))
+    return where(chosen, grad.reshape(kept(shape, (axis,))), 0)
+
+
+@composite(vjp=_extremes_vjp, results=("values", "indices"))
+def _extremes(x: Tensor, *, axis: int, keepdim: bool, largest: bool) -> tuple[Tensor, Tensor]:
+    best = (reduce_max if largest else reduce_min)(x, axes=(axis,))
+    candidates = where((x == best) | (x != x), _positions(x, x._shape, axis), x._shape[axis])
+    first = reduce_min(candidates, axes=(axis,))
+    return _finish(best, x, (axis,), keepdim), _finish(first, candidates, (axis,), keepdim)
+
+
+def _along(name: str, x: Tensor, dim: int, keepdim: bool, largest: bool) -> _Extremes:
+    axis = as_axis(name, dim, len(x._shape))
+    if not x._shape:
+        x, keepdim = x.reshape(1), False
+    if x._shape[axis] == 0:
+        raise IndexError(f"{name}: dimension {dim} of shape {list(x._shape)} has no elements.")
+    params = {"axis": axis, "keepdim": keepdim, "largest": largest}
+    return _Extremes(*apply(_extremes, (x,), params))
+
+
+@method
+def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
+    """The largest value; with `dim`, `(values, indices)`; with another tensor, `maximum`.
+
+    Along `dim` the first of equal values is chosen, and gets the whole gradient.
+    """
+    if other is not None or isinstance(dim, Tensor):
+        return input.maximum(dim if other is None else other)
+    return amax(input, None, keepdim) if dim is None else _along("max", input, dim, keepdim, True)
+
+
+@method
+def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
+    """The smallest value; with `dim`, `(values, indices)`; with another tensor, `minimum`."""
+    if other is not None or isinstance(dim, Tensor):
+        return input.minimum(dim if other is None else other)
+    return amin(input, None, keepdim) if dim is None else _along("min", input, dim, keepdim, False)
+
+
+def _position(name: str, x: Tensor, dim: int | None, keepdim: bool, largest: bool) -> Tensor:
+    if dim is not None:
+        return _along(name, x._alias(), dim, keepdim, largest).indices
+    position = _along(name, x._alias().flatten(), 0, False, largest).indices
+    return position.reshape((1,) * len(x._shape)) if keepdim else position
+
+
+@method
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return _position("argmax", input, dim, keepdim, largest=True)
+
+
+@method
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return _position("argmin", input, dim, keepdim, largest=False)
+
+
+# Spread and size.
+
+
+def _root(x: Tensor, p: float) -> Tensor:
+    """`x ** (1 / p)`, with a gradient of zero at zero in place of an infinite one."""
+    is_zero = x == 0
+    return where(is_zero, 0, where(is_zero, 1, x) ** (1 / p))
+
+
+@composite()
+def _variance(x: Tensor, *, axes: Shape, keepdim: bool, correction: float, root: bool) -> Tensor:
+    count = math.prod(x._shape[axis] for axis in axes)
+    wide = widened(x)
+    # The sum of the deviations is zero, so no gradient flows through the mean at first order; it
+    # stays attached for the second.
+    deviations = wide - reduce_sum(wide, axes=axes) / count
+    variance = reduce_sum(deviations * deviations, axes=axes) / builtins.max(count - correction, 0)
+    return _finish(_root(variance, 2) if root else variance, x, axes, keepdim)
+
+
+def _spread(
+    name: str, x: Tensor, dim: Dims, unbiased: bool | None, keepdim: bool, correction: float | None
+) -> Tensor:
+    check_floating(name, x)
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    if unbiased is not None and correction is not None:
+        raise TypeError(f"{name}: expected unbiased or correction, but got both.")
+    if correction is None:
+        correction = 1 if unbiased is None else int(unbiased)
+    axes = as_axes(name, dim, len(x._shape))
+    return _variance(x, axes=axes, keepdim=keepdim, correction=correction, root=name == "std")
+
+
+@method
+def var(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """`sum((x - mean(x)) ** 2) / (n - correction)`, where `correction` is one by default."""
+    return _spread("var", input, dim, unbiased, keepdim, correction)
+
+
+@method
+def std(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """The square root of `var`."""
+    return _spread("std", input, dim, unbiased, keepdim, correction)
+
+
+@composite()
+def _norm(x: Tensor, *, p: float, axes: Shape, keepdim: bool) -> Tensor:
+    wide = widened(x)
+    if p == 0:
+        result = reduce_sum(wide.sign().abs(), axes=axes)
+    elif math.isinf(p):
+        result = (reduce_max if p > 0 else reduce_min)(wide.abs(), axes=axes)
+    elif p == 1:
+        result = reduce_sum(wide.abs(), axes=axes)
+    else:
+        result = _root(reduce_sum(wide * wide if p == 2 else wide.abs() ** p, axes=axes), p)
+    return _finish(result, x, axes, keepdim)
+
+
+@method
+def norm(
+    input: Tensor,
+    p: float | str | None = "fro",
+    dim: Dims = None,
+    keepdim: bool = False,
+    dtype: DTypeLike = None,
+) -> Tensor:
+    """`sum(|x| ** p) ** (1 / p)`. Its gradient at zero is zero."""
+    if isinstance(p, str) and p != "fro":
+        raise RuntimeError(f"norm: expected a number or 'fro' for p, but got {p!r}.")
+    x = _floats("norm", input, dtype)
+    order = 2 if p is None or isinstance(p, str) else as_number("norm", p)
+    return _norm(x, p=order, axes=as_axes("norm", dim, len(x._shape)), keepdim=keepdim)
+
+
+# Exponentials, each shifted by its maximum so that none overflows.
+
+
+def _logsumexp_vjp(grad: Tensor, x: Tensor, out: Tensor, axes: Shape) -> Tensor:
+    shape = kept(x._shape, axes)
+    return widened(grad).reshape(shape) * (widened(x) - widened(out).reshape(shape)).exp()
+
+
+@composite(vjp=_logsumexp_vjp)
+def _logsumexp(x: Tensor, *, axes: Shape, keepdim: bool) -> Tensor:
+    wide = widened(x)
+    if 0 in x._shape:
+        return _finish(reduce_sum(wide, axes=axes).log(), x, axes, keepdim)
+    top = reduce_max(wide, axes=axes)
+    top = where(top.isinf(), 0, top)
+    return _finish(reduce_sum((wide - top).exp(), axes=axes).log() + top, x, axes, keepdim)
+
+
+@method
+def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """`log(sum(exp(x)))`."""
+    axes = as_axes("logsumexp", dim, len(input._shape))
+    return _logsumexp(to_floating(input), axes=axes, keepdim=keepdim)
+
+
+def _shifted(x: Tensor, axes: Shape) -> Tensor:
+    wide = widened(x)
+    return wide if 0 in x._shape else wide - reduce_max(wide, axes=axes)
+
+
+def _softmax_vjp(grad: Tensor, out: Tensor, axes: Shape) -> Tensor:
+    wide, weights = widened(grad), widened(out)
+    return to_dtype(weights * (wide - reduce_sum(wide * weights, axes=axes)), out.dtype)
+
+
+@composite(vjp=_softmax_vjp)
+def _softmax(x: Tensor, *, axes: Shape) -> Tensor:
+    powers = _shifted(x, axes).exp()
+    return to_dtype(powers * (1 / reduce_sum(powers, axes=axes)), x.dtype)
+
+
+def _log_softmax_vjp(grad: Tensor, out: Tensor, axes: Shape) -> Tensor:
+    wide = widened(grad)
+    return to_dtype(wide - widened(out).exp() * reduce_sum(wide, axes=axes), out.dtype)
+
+
+@composite(vjp=_log_softmax_vjp)
+def _log_softmax(x: Tensor, *, axes: Shape) -> Tensor:
+    shifted = _shifted(x, axes)
+    return to_dtype(shifted - reduce_sum(shifted.exp(), axes=axes).log(), x.dtype)
+
+
+def _one_axis(name: str, x: Tensor, dim: int) -> dict[str, Shape]:
+    axis = as_axis(name, dim, len(x._shape))
+    return {"axes": (axis,) if x._shape else ()}
+
+
+@method
+def softmax(input: Tensor, dim: int, dtype: DTypeLike = None) -> Tensor:
+    """`exp(x) / sum(exp(x))` along `dim`."""
+    return apply(_softmax, (_floats("softmax", input, dtype),), _one_axis("softmax", input, dim))
+
+
+@method
+def log_softmax(input: Tensor, dim: int, dtype: DTypeLike = None) -> Tensor:
+    """`x - logsumexp(x)` along `dim`."""
+    x = _floats("log_softmax", input, dtype)
+    return apply(_log_softmax, (x,), _one_axis("log_softmax", x, dim))
+
+
+# Running results.
+
+
+def _running(op: Primitive, x: Tensor, dim: int, dtype: DTypeLike) -> Tensor:
+    x, axis = _accumulated(op.name, x, dtype), as_axis(op.name, dim, len(x._shape))
+    return apply(op, (x,), {"axis": axis}) if x._shape else pointwise.copy(x)
+
+
+@in_place
+@method
+def cumsum(input: Tensor, dim: int, *, dtype: DTypeLike = None) -> Tensor:
+    return _running(reductions.cumsum, input, dim, dtype)
+
+
+@in_place
+@method
+def cumprod(input: Tensor, dim: int, *, dtype: DTypeLike = None) -> Tensor:
+    return _running(reductions.cumprod, input, dim, dtype)
+
+
+@method
+def trace(input: Tensor) -> Tensor:
+    if len(input._shape) != 2:
+        raise ShapeError(f"trace: expected a matrix, but got shape {list(input._shape)}.")
+    return sum(input.diagonal())
+
+
+export(globals())

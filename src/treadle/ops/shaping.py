@@ -1,0 +1,358 @@
+"""Ask for shapes, and see the same elements under another one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from treadle.core.dispatch import apply, unary, view_of
+from treadle.core.mutation import can_reshape
+from treadle.core.tensor import Size, Tensor
+from treadle.ir import types
+from treadle.ir.primitives import pointwise, views
+from treadle.ir.types import Shape, ShapeError
+from treadle.ops.arguments import Dims, as_axes, as_axis, as_int, as_ints, as_shape, check_tensors
+from treadle.ops.registry import attach, export, method
+
+# Questions.
+
+
+def is_tensor(obj: object) -> bool:
+    return isinstance(obj, Tensor)
+
+
+@method
+def is_floating_point(input: Tensor) -> bool:
+    return input.dtype.is_floating_point
+
+
+@method("nelement")
+def numel(input: Tensor) -> int:
+    return math.prod(input._shape)
+
+
+@method("ndimension")
+def _dim(self: Tensor) -> int:
+    return len(self._shape)
+
+
+@method
+def _size(self: Tensor, dim: int | None = None) -> Any:
+    if dim is None:
+        return Size(self._shape)
+    if not self._shape:
+        raise IndexError(f"size: asked for dimension {dim} of a tensor without dimensions.")
+    return self._shape[as_axis("size", dim, len(self._shape))]
+
+
+@method
+def _stride(self: Tensor, dim: int | None = None) -> Any:
+    strides = self._layout().strides
+    return strides if dim is None else strides[as_axis("stride", dim, len(strides))]
+
+
+@method
+def _element_size(self: Tensor) -> int:
+    return self.dtype.itemsize
+
+
+@method
+def _is_contiguous(self: Tensor) -> bool:
+    array = self._array
+    return self._layout().is_contiguous if array is None else array.flags.c_contiguous
+
+
+@method
+def __len__(self: Tensor) -> int:
+    if not self._shape:
+        raise TypeError("len() of a tensor without dimensions")
+    return self._shape[0]
+
+
+attach(property(lambda self: len(self._shape)), "ndim")
+attach(property(lambda self: self.device.type == "cuda"), "is_cuda")
+attach(False, "is_sparse")
+
+
+# Reshaping.
+
+
+def _reshaped(x: Tensor, shape: Shape) -> Tensor:
+    return view_of(views.reshape, x, {"shape": shape})
+
+
+def _resolved(name: str, shape: Shape, count: int) -> Shape:
+    """`shape`, with its -1 replaced so that it has `count` elements."""
+    if -1 in shape:
+        position, others = shape.index(-1), -math.prod(shape)
+        if others > 0 and count % others == 0:
+            shape = (*shape[:position], count // others, *shape[position + 1 :])
+    if math.prod(shape) != count or (shape and min(shape) < 0):
+        raise ShapeError(f"{name}: shape {list(shape)} is invalid for {count} elements.")
+    return shape
+
+
+@method
+def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
+    """A view if strides can express it, or else a copy. One size may be -1."""
+    wanted = as_ints("reshape", sizes if shape is None else (*sizes, shape))
+    return _reshaped(input, _resolved("reshape", wanted, math.prod(input._shape)))
+
+
+@method
+def _view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
+    """As `reshape`, but never a copy."""
+    wanted = as_ints("view", sizes if size is None else (*sizes, size))
+    shape = _resolved("view", wanted, math.prod(self._shape))
+    if not can_reshape(self, shape):
+        raise ShapeError(
+            f"view: no strides show a tensor of shape {list(self._shape)} and strides "
+            f"{list(self._layout().strides)} as shape {list(shape)}. Use .reshape()."
+        )
+    return _reshaped(self, shape)
+
+
+@method
+def _view_as(self: Tensor, other: Tensor) -> Tensor:
+    return _view(self, other.shape)
+
+
+@method
+def _reshape_as(self: Tensor, other: Tensor) -> Tensor:
+    return reshape(self, other.shape)
+
+
+@method
+def _contiguous(self: Tensor) -> Tensor:
+    return self if self.is_contiguous() else unary(pointwise.copy, self)
+
+
+@method
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    shape = input._shape
+    start, end = as_axis("flatten", start_dim, len(shape)), as_axis("flatten", end_dim, len(shape))
+    if start > end:
+        raise ShapeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}.")
+    return _reshaped(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
+
+
+@method
+def ravel(input: Tensor) -> Tensor:
+    return flatten(input.contiguous())
+
+
+@method
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    shape, axis = input._shape, _existing_axis("unflatten", input, dim)
+    parts = _resolved("unflatten", as_ints("unflatten", (sizes,)), shape[axis])
+    return _reshaped(input, (*shape[:axis], *parts, *shape[axis + 1 :]))
+
+
+@method
+def squeeze(input: Tensor, dim: Dims = None, *more: int) -> Tensor:
+    """Drop those of the dimensions `dim`, by default of all, that have size one."""
+    shape = input._shape
+    axes = as_axes("squeeze", as_ints("squeeze", (dim, *more)) if more else dim, len(shape))
+    return _reshaped(input, tuple([n for i, n in enumerate(shape) if n != 1 or i not in axes]))
+
+
+@method
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    shape = input._shape
+    axis = as_axis("unsqueeze", dim, len(shape) + 1)
+    return _reshaped(input, (*shape[:axis], 1, *shape[axis:]))
+
+
+# Reordering dimensions.
+
+
+def _permuted(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return view_of(views.permute, x, {"axes": tuple(axes)})
+
+
+@method
+def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
+    rank = len(input._shape)
+    wanted = as_ints("permute", order if dims is None else (*order, dims))
+    axes = [dim + rank if dim < 0 else dim for dim in wanted]
+    if sorted(axes) != list(range(rank)):
+        raise ShapeError(f"permute: {list(wanted)} is no order of {rank} dimensions.")
+    return _permuted(input, axes)
+
+
+@method("swapaxes", "swapdims")
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    rank = len(input._shape)
+    first, second = as_axis("transpose", dim0, rank), as_axis("transpose", dim1, rank)
+    axes = list(range(rank))
+    if rank:
+        axes[first], axes[second] = second, first
+    return _permuted(input, axes)
+
+
+swapaxes = transpose
+
+
+@method("moveaxis")
+def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    rank = len(input._shape)
+    old, new = (
+        [as_axis("movedim", dim, rank) for dim in as_ints("movedim", (dims,))]
+        for dims in (source, destination)
+    )
+    if not len(old) == len(new) == len(set(old)) == len(set(new)):
+        raise ShapeError(f"movedim: cannot move dimensions {source} to {destination}.")
+    placed = dict(zip(new, old, strict=True))
+    others = (axis for axis in range(rank) if axis not in old)
+    return _permuted(input, [placed[i] if i in placed else next(others) for i in range(rank)])
+
+
+moveaxis = movedim
+
+
+@method
+def t(input: Tensor) -> Tensor:
+    if len(input._shape) > 2:
+        raise ShapeError(f"t: expected at most 2 dimensions, but got shape {list(input._shape)}.")
+    return _reversed(input)
+
+
+def _reversed(x: Tensor) -> Tensor:
+    return _permuted(x, range(len(x._shape) - 1, -1, -1))
+
+
+def _transposed_matrices(x: Tensor) -> Tensor:
+    if len(x._shape) < 2:
+        raise ShapeError(f"mT: expected at least 2 dimensions, but got shape {list(x._shape)}.")
+    return transpose(x, -2, -1)
+
+
+attach(property(_reversed), "T")
+attach(property(_transposed_matrices), "mT")
+
+
+# Stretching.
+
+
+@method
+def _expand(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
+    """Repeat dimensions of size one, and add leading ones, without a copy. -1 keeps a size."""
+    shape = as_ints("expand", sizes if size is None else (*sizes, size))
+    if shape and min(shape) < 0:
+        old = (-1,) * (len(shape) - len(self._shape)) + self._shape
+        kept = [was if new == -1 else new for was, new in zip(old, shape, strict=False)]
+        shape = as_shape("expand", kept)
+    return view_of(views.expand, self, {"shape": shape})
+
+
+@method
+def _expand_as(self: Tensor, other: Tensor) -> Tensor:
+    return _expand(self, other.shape)
+
+
+@method
+def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
+    return _expand(input, size)
+
+
+def broadcast_shapes(*shapes: Any) -> Size:
+    given = [as_shape("broadcast_shapes", (shape,)) for shape in shapes]
+    return Size(types.broadcast_shapes("broadcast_shapes", (), *given))
+
+
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    check_tensors("broadcast_tensors", *tensors)
+    shape = types.broadcast_shapes("broadcast_tensors", (), *[x._shape for x in tensors])
+    return tuple([x if x._shape == shape else _expand(x, shape) for x in tensors])
+
+
+# Parts.
+
+
+def _existing_axis(name: str, x: Tensor, dim: int) -> int:
+    if not x._shape:
+        raise ShapeError(f"{name}: expected a tensor with at least one dimension.")
+    return as_axis(name, dim, len(x._shape))
+
+
+def _part(x: Tensor, axis: int, part: int | range) -> Tensor:
+    return view_of(views.subscript, x, {"key": (*map(range, x._shape[:axis]), part)})
+
+
+@method
+def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    axis = _existing_axis("narrow", input, dim)
+    size, start, length = input._shape[axis], as_int("narrow", start), as_int("narrow", length)
+    first = start + size if start < 0 else start
+    if not 0 <= first <= first + length <= size:
+        raise ShapeError(
+            f"narrow: {length} elements from {start} do not lie in a dimension of size {size}."
+        )
+    return _part(input, axis, range(first, first + length))
+
+
+@method
+def select(input: Tensor, dim: int, index: int) -> Tensor:
+    axis = _existing_axis("select", input, dim)
+    size, index = input._shape[axis], as_int("select", index)
+    if not -size <= index < size:
+        raise IndexError(f"select: index {index} is out of range for a dimension of size {size}.")
+    return _part(input, axis, index % size)
+
+
+@method
+def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of the given sizes along `dim`; or all of one size, but for a shorter last one."""
+    axis = _existing_axis("split", tensor, dim)
+    total = tensor._shape[axis]
+    if isinstance(split_size_or_sections, (tuple, list)):
+        sizes = as_shape("split", (split_size_or_sections,))
+    else:
+        size = as_int("split", split_size_or_sections)
+        if size < (1 if total else 0):
+            raise ShapeError(f"split: cannot cut {total} elements into pieces of {size}.")
+        count, rest = divmod(total, size or 1)
+        sizes = (size,) * count + ((rest,) if rest or not total else ())
+    return apply(views.split, (tensor,), {"axis": axis, "sizes": sizes})
+
+
+@method
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """At most `chunks` views of equal size along `dim`, but for a shorter last one."""
+    if as_int("chunk", chunks) < 1:
+        raise ShapeError(f"chunk: expected at least one chunk, but got {chunks}.")
+    total = input._shape[_existing_axis("chunk", input, dim)]
+    return split(input, -(-total // chunks) if total else [0] * chunks, dim)
+
+
+@method
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """The views at each position of `dim`, without that dimension."""
+    shape, axis = input._shape, _existing_axis("unbind", input, dim)
+    if not (input.requires_grad and shape[axis]):
+        return tuple([_part(input, axis, i) for i in range(shape[axis])])
+    # One split gathers all the gradients at once.
+    rest = (*shape[:axis], *shape[axis + 1 :])
+    return tuple([_reshaped(part, rest) for part in split(input, 1, axis)])
+
+
+@method
+def __iter__(self: Tensor) -> Iterator[Tensor]:
+    if not self._shape:
+        raise TypeError("iteration over a tensor without dimensions")
+    return iter(unbind(self))
+
+
+@method
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A view, as its last dimension, of the elements at `dim2 == dim1 + offset`."""
+    offset = as_int("diagonal", offset)
+    matrices = movedim(input, (dim1, dim2), (-2, -1))
+    *batch, height, width = matrices._shape
+    rows, columns = range(height)[max(-offset, 0) :], range(width)[max(offset, 0) :]
+    key = (*map(range, batch), rows[: len(columns)], columns[: len(rows)])
+    return views.diagonal(views.subscript(matrices, key=key))
+
+
+export(globals())
