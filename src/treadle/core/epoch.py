@@ -16,12 +16,3 @@ def bump() -> None:
     """Call this after the change."""
     global current
     current = next(_numbers)
-
-
-class Announcer:
-    """A base for objects that call `bump` after any of their attributes was set or deleted.
-
-    A captured call need not poll the attributes of such an object, nor its private containers.
-    """
-
-    __slots__ = ()

@@ -9,13 +9,13 @@ from types import FrameType
 
 from treadle.ir.graph import Source
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def user_source() -> Source | None:
     """The innermost line on the stack that is not Treadle's."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame is not None and frame.f_code.co_filename.startswith(PACKAGE):
         frame = frame.f_back
     return frame and Source(frame.f_code.co_filename, frame.f_lineno)
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from treadle.backends.base import Backend
 from treadle.core.errors import CaptureError, user_source
 from treadle.core.storage import Storage
 from treadle.core.tensor import Chain, Tensor, make
-from treadle.ir.graph import Graph, Value
+from treadle.ir.graph import Graph, Source, Value
 from treadle.ir.op import Operand, Params, Primitive
 from treadle.ir.types import Shape, TensorType, Typed
 
@@ -39,6 +39,8 @@ class Trace:
     def __init__(self, name: str) -> None:
         self.name = name
         self.graph = Graph()
+        #: The line that new nodes are credited to, if not the one that is running.
+        self.source: Source | None = None
         #: The storage behind each input of the graph, in order.
         self.inputs: dict[Storage, Value] = {}
         self.values: dict[Storage, Value] = {}
@@ -78,7 +80,7 @@ class Trace:
     def apply(
         self, op: Primitive, operands: Sequence[Any], params: Params, backend: Backend
     ) -> list[Tensor]:
-        self.graph.source = user_source()
+        self.graph.source = self.source or user_source()
         values = [self.read(x) if isinstance(x, Tensor) else x for x in operands]
         return [self.tensor(value, backend) for value in self.graph.add(op, values, params)]
 
@@ -97,15 +99,11 @@ class Trace:
             "Write into the memory that it has: tensor.data.copy_(value).",
         )
 
-    def depends_on(self, probe: Callable[[], Sequence[object]]) -> None:
-        """Note that the graph holds only while `probe()` lists what it does when the trace ends.
-
-        Numbers, strings and tuples of them are compared by value, all else by identity. Whoever
-        changes the answer must bump the epoch. Only a trace that is replayed has to care.
-        """
+    def declare(self, tensor: Tensor) -> None:
+        """Note that a parameter or a buffer was made while recording."""
 
     def setting(self, owner: object, key: object) -> None:
-        """Note that an attribute of a module, or an item of a dict, is about to be changed."""
+        """Note that an attribute or item of a watched object is about to be changed."""
 
     def from_host(self, operation: str) -> None:
         """Note that `operation` is about to make a tensor from the user's NumPy array."""
