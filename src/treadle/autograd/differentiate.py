@@ -39,7 +39,9 @@ def backward(
         create_graph: record this pass, so that the gradients can be differentiated.
     """
     wanted = None if inputs is None else _tracked("backward", "input", inputs)
-    found = _differentiate("backward", tensors, grad_tensors, wanted, retain_graph, create_graph)
+    found = _differentiate(
+        "backward", tensors, grad_tensors, wanted, retain_graph, create_graph, retained=True
+    )
     before = mode.grad
     try:
         mode.grad = create_graph
@@ -152,6 +154,7 @@ def _differentiate(
     inputs: Sequence[Tensor] | None,
     retain_graph: bool | None,
     create_graph: bool,
+    retained: bool = False,
 ) -> dict[Tensor, Tensor]:
     outputs = _tracked(name, "output", outputs)
     if seeds is None:
@@ -164,6 +167,7 @@ def _differentiate(
         inputs,
         retain_graph=create_graph if retain_graph is None else retain_graph,
         create_graph=create_graph,
+        retained=retained,
     )
     if create_graph:
         return {x: g if g.requires_grad else _constant(g, x) for x, g in found.items()}

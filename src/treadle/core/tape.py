@@ -1,27 +1,43 @@
 """The tape: how each tensor that needs a gradient was computed.
 
-Nodes point only at older nodes and at leaves, never at their own results, so reference counts
-alone free a graph.
+Nodes point only at older nodes and at leaves, and what they save carries no history, so reference
+counts alone free a graph.
 """
 
 from __future__ import annotations
 
 import itertools
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias, final
 
+from treadle.core.errors import user_source
 from treadle.core.fused import Fused
 from treadle.core.mode import mode
-from treadle.core.tensor import Tensor
+from treadle.core.tensor import Tensor, make
+from treadle.ir.graph import Source
 from treadle.ir.op import SMALL, Needs, Op, Params, Primitive
 from treadle.ir.primitives.views import View, split
-from treadle.ir.types import TensorType
+from treadle.ir.types import TensorType, type_of
 
 #: Where a gradient goes: to one result of a node, to a leaf, or nowhere.
 Edge: TypeAlias = "tuple[Node, int] | Tensor | None"
 
-_sequence = itertools.count()
+#: Nodes are numbered in the order that they are made in.
+next_number = itertools.count().__next__
+
+
+@dataclass(slots=True)
+class _Anomaly:
+    """Whether nodes note their line, and whether their gradients are searched for NaN."""
+
+    enabled: bool = False
+    check_nan: bool = True
+
+
+anomaly = _Anomaly()
 
 
 def edge_of(x: Any) -> Edge:
@@ -32,20 +48,45 @@ def edge_of(x: Any) -> Edge:
     return (x._edge or x) if x._requires_grad else None
 
 
+@dataclass(slots=True)
+class Hooks:
+    """Who waits for the gradient of one tensor."""
+
+    functions: dict[object, Callable[[Tensor], Tensor | None]] = field(default_factory=dict)
+    #: The tensor itself, if it is no leaf and yet wants a `.grad`.
+    retained: weakref.ref[Tensor] | None = None
+
+
 class Node(ABC):
     """One step on the tape, from the gradients of its results to those of its operands."""
 
-    __slots__ = ("__weakref__", "edges", "number", "result_types")
+    __slots__ = ("__weakref__", "edges", "hooks", "number", "result_types", "source")
 
     def __init__(self, edges: Sequence[Edge], results: Sequence[Tensor]) -> None:
         """Become the history of the floating tensors among `results`."""
         self.edges = edges
-        self.number = next(_sequence)
-        self.result_types = [(x._shape, x.dtype) for x in results]
+        self.number = next_number()
+        self.hooks: dict[int, Hooks] | None = None
+        self.source: Source | None = user_source() if mode.trace or anomaly.enabled else None
+        self.result_types: list[tuple[tuple[int, ...], Any]] = []
         for index, result in enumerate(results):
+            self.result_types.append((result._shape, result.dtype))
             if result.dtype.is_floating_point:
+                if result._edge is not None:
+                    self._take_over(result._edge, index)
                 result._edge = (self, index)
                 result._requires_grad = True
+
+    def _take_over(self, old: tuple[Node, int], index: int) -> None:
+        """After a write, `retain_grad` follows the tensor, while hooks stay with its old values."""
+        hooks = (old[0].hooks or {}).get(old[1])
+        if hooks is not None and hooks.retained is not None:
+            self.hooks_of(index).retained, hooks.retained = hooks.retained, None
+
+    def hooks_of(self, index: int) -> Hooks:
+        if self.hooks is None:
+            self.hooks = {}
+        return self.hooks.setdefault(index, Hooks())
 
     @abstractmethod
     def backward(self, grads: Sequence[Tensor | None], needs: Needs) -> Sequence[Tensor | None]:
@@ -55,32 +96,94 @@ class Node(ABC):
         """Let go of what was saved for `backward`."""
 
 
+def freed(saver: object) -> RuntimeError:
+    return RuntimeError(
+        f"Trying to go backward through {saver} a second time, but the first pass freed what it "
+        "had saved. Pass retain_graph=True to the first backward() or grad()."
+    )
+
+
+class Keeper:
+    """Takes tensors that the tape has saved out of memory, and computes them again when needed.
+
+    It sees what happens while it is `mode.keeper`, but not inside a trace that began after it.
+    """
+
+    def __init__(self) -> None:
+        self.trace = mode.trace
+        self.outer = mode.keeper
+
+    def on_save(self, saved: Saved) -> None:
+        """It may evict `saved`, now or later."""
+
+    def on_result(
+        self, op: Op, operands: Sequence[Any], params: Params, results: Sequence[Tensor]
+    ) -> None:
+        """Called once `op` has saved its operands, and before it saves its results."""
+
+    def on_write(self, target: Tensor) -> None:
+        """`target` still has its old values."""
+
+    @final
+    def before_write(self, target: Tensor) -> None:
+        if self.trace is mode.trace:
+            self.on_write(target)
+        if self.outer is not None:
+            self.outer.before_write(target)
+
+
 @final
 class Saved:
-    """A tensor kept for the backward pass, which must not be written to until then."""
+    """The values of a tensor, kept for the backward pass. They must not be written until then."""
 
-    __slots__ = ("tensor", "version")
+    __slots__ = ("__weakref__", "restore", "tensor", "version")
 
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor = tensor
-        self.version = tensor._version
+    #: While `tensor` is None: what gives it back, by calling `hold`.
+    restore: Callable[[Saved], None] | None
 
-    def unpack(self, saver: object) -> Tensor:
-        if self.tensor._version != self.version:
-            like = TensorType(self.tensor._shape, self.tensor.dtype)
+    def __init__(self, x: Tensor) -> None:
+        trace, keeper, storage = mode.trace, mode.keeper, x._storage
+        self.tensor: Tensor | None = make(storage, x._array, x._shape, x.dtype, x._chain)
+        self.version = storage.version if trace is None else trace.version_of(storage)
+        if keeper is not None and keeper.trace is trace:
+            keeper.on_save(self)
+
+    def evict(self, restore: Callable[[Saved], None]) -> None:
+        self.tensor, self.restore = None, restore
+
+    def hold(self, tensor: Tensor, version: int) -> None:
+        self.tensor, self.version, self.restore = tensor, version, None
+
+    def unpack(self, saver: object, edge: Edge = None) -> Tensor:
+        """The tensor, with `edge` for its history if the backward pass is being recorded."""
+        if self.tensor is None and self.restore is not None:
+            self.restore(self)
+        tensor = self.tensor
+        assert tensor is not None
+        if tensor._version != self.version:
             raise RuntimeError(
-                f"{saver} saved a tensor of {like} to compute its gradient, and that tensor has "
-                "since been modified by an inplace operation. Modify a .clone() of it, or use the "
-                "operation that returns a new tensor."
+                f"{saver} saved a tensor of {type_of(tensor)} to compute its gradient, and that "
+                "tensor has since been modified by an inplace operation. Modify a .clone() of it, "
+                "or use the operation that returns a new tensor."
             )
-        return self.tensor
+        return tensor if edge is None or not mode.grad else with_history(tensor, edge)
+
+
+def with_history(values: Tensor, edge: Edge) -> Tensor:
+    """A tensor on the memory of `values` whose gradient goes to `edge`."""
+    if isinstance(edge, Tensor):
+        return edge
+    tensor = values._alias()
+    if edge is not None and tensor.dtype.is_floating_point:
+        tensor._edge, tensor._requires_grad = edge, True
+    return tensor
 
 
 @final
 class OpNode(Node):
     """A call of a primitive or a composite."""
 
-    __slots__ = ("op", "operands", "params", "results", "types")
+    __slots__ = ("op", "params", "saved", "types")
 
     def __init__(
         self,
@@ -93,62 +196,67 @@ class OpNode(Node):
         saves = op.saves(tuple([edge is not None for edge in edges]))
         self.op = op
         self.params = params
-        self.operands: dict[int, Any] | None = {
-            i: Saved(x) if isinstance(x := operands[i], Tensor) else x for i in saves.operands
-        }
-        self.results = {i: Saved(results[i]._alias()) for i in saves.results}
+        #: By position among the operands and then the results; None once it is released.
+        self.saved: dict[int, Any] | None
+        self.saved = saved = {}
+        for i in saves.operands:
+            x = operands[i]
+            saved[i] = Saved(x) if isinstance(x, Tensor) else x
+        keeper = mode.keeper
+        if keeper is not None and keeper.trace is mode.trace:
+            keeper.on_result(op, operands, params, results)
+        for i in saves.results:
+            saved[len(edges) + i] = Saved(results[i])
         self.types: tuple[TensorType | None, ...] = ()
         if saves.types:
             self.types = tuple(
                 [TensorType(x._shape, x.dtype) if isinstance(x, Tensor) else None for x in operands]
             )
-        super().__init__(edges, results)
+        Node.__init__(self, edges, results)
 
     def __repr__(self) -> str:
         return f"<{self.op.name} backward>"
 
     def release(self) -> None:
-        if self.operands or self.results:
-            self.operands, self.results = None, {}
+        if self.saved:
+            self.saved = None
 
     def backward(self, grads: Sequence[Tensor | None], needs: Needs) -> Sequence[Tensor | None]:
-        if self.operands is None:
-            raise RuntimeError(
-                f"Trying to go backward through {self.op.name} a second time, but the first pass "
-                "freed what it had saved. Pass retain_graph=True to the first backward() or grad()."
-            )
-        op = self.op
-        operands: list[Any] = [None] * len(needs)
-        results: list[Tensor | None] = [None] * len(grads)
-        for i, saved in self.operands.items():
-            operands[i] = saved.unpack(op) if type(saved) is Saved else saved
-        for i, saved in self.results.items():
-            results[i] = result = saved.unpack(op)._alias() if mode.grad else saved.unpack(op)
-            if mode.grad and result.dtype.is_floating_point:
-                result._edge, result._requires_grad = (self, i), True
+        op, count = self.op, len(needs)
+        if self.saved is None:
+            raise freed(op)
+        values: list[Any] = [None] * (count + len(grads))
+        for i, saved in self.saved.items():
+            if type(saved) is Saved:
+                saved = saved.unpack(op, self.edges[i] if i < count else (self, i - count))
+            values[i] = saved
         if mode.grad or not self._worth_fusing(grads):
-            return op.pullback(grads, operands, results, self.types, self.params, needs)
-        constants = {"op": op, "types": self.types, "needs": needs}
-        constants["params"] = tuple(self.params.items())
-        return _pullback.call((*grads, *results, *operands), constants)
+            return op.pullback(
+                grads, values[:count], values[count:], self.types, self.params, needs
+            )
+        params = tuple(self.params.items())
+        constants = {"op": op, "types": self.types, "needs": needs, "params": params}
+        return _pullback.call((*values, *grads), constants)
 
     def _worth_fusing(self, grads: Sequence[Tensor | None]) -> bool:
         op = self.op
         if not isinstance(op, Primitive):
             return True
-        if mode.trace is not None or isinstance(op, View) or op is split:
-            return False
         # A rule that saves nothing only passes its gradient on or rearranges it.
-        return bool(self.operands or self.results) and any(
-            grad is not None and grad._array.size > SMALL for grad in grads
-        )
+        if not self.saved or mode.trace is not None or isinstance(op, View) or op is split:
+            return False
+        for grad in grads:  # noqa: SIM110, a generator costs more than a small rule
+            if grad is not None and grad._array.size > SMALL:
+                return True
+        return False
 
 
 @Fused
 def _pullback(
     *tensors: Any, op: Op, types: tuple[TensorType | None, ...], needs: Needs, params: Any
 ) -> tuple[Tensor | None, ...]:
+    """The rules of `op` as one program, given its operands, its results and their gradients."""
     count = (len(tensors) - len(needs)) // 2
-    grads, results, operands = tensors[:count], tensors[count : 2 * count], tensors[2 * count :]
+    operands, results, grads = tensors[: len(needs)], tensors[len(needs) : -count], tensors[-count:]
     found = op.pullback(grads, operands, results, types, dict(params), needs)
     return tuple(grad if need else None for grad, need in zip(found, needs, strict=True))
