@@ -73,8 +73,7 @@ def _rounding(op: Elementwise) -> _Unary:
 abs = _unary("abs", pointwise.absolute)
 neg = _unary("neg", pointwise.neg)
 relu = _unary("relu", pointwise.relu)
-sign = _unary("sign", derived.sign)
-square = _unary("square", derived.square)
+square = _unary("square", derived.square, lambda x: x.long() if x.dtype is dtypes.bool_ else x)
 bitwise_not = _unary("bitwise_not", pointwise.bit_not)
 isnan = _unary("isnan", derived.isnan)
 isinf = _unary("isinf", derived.isinf, to_floating)
@@ -106,6 +105,12 @@ atanh = _floating(pointwise.atanh)
 sigmoid = _floating(derived.sigmoid)
 erf = _floating(pointwise.erf)
 lgamma = _floating(special.lgamma)
+
+
+@_elementwise
+def sign(input: Tensor) -> Tensor:
+    check_tensors("sign", input)
+    return unary(pointwise.copy if input.dtype is dtypes.bool_ else derived.sign, input)
 
 
 @in_place

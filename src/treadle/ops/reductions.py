@@ -220,8 +220,6 @@ def _root(x: Tensor, p: float) -> Tensor:
 def _variance(x: Tensor, *, axes: Shape, keepdim: bool, correction: float, root: bool) -> Tensor:
     count = math.prod(x._shape[axis] for axis in axes)
     wide = widened(x)
-    # The sum of the deviations is zero, so no gradient flows through the mean at first order; it
-    # stays attached for the second.
     deviations = wide - reduce_sum(wide, axes=axes) / count
     variance = reduce_sum(deviations * deviations, axes=axes) / builtins.max(count - correction, 0)
     return _finish(_root(variance, 2) if root else variance, x, axes, keepdim)

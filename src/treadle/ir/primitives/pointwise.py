@@ -17,6 +17,7 @@ INTEGERS = ("unsigned", "signed")
 NUMBERS = (*INTEGERS, *FLOATS)
 BITS = ("bool", *INTEGERS)
 ANY = ("bool", *NUMBERS)
+_KIND_NAMES = {"bool": "bool", "unsigned": "integer", "signed": "integer", "float": "floating"}
 
 
 class Elementwise(Primitive):
@@ -63,8 +64,8 @@ class Elementwise(Primitive):
             got = " and ".join(x.dtype.name for x in typed)
             raise DTypeError(f"{self.name}: expected operands of one dtype, but got {got}.")
         if shared.kind not in self.kinds:
-            kinds = " or ".join(self.kinds)
-            raise DTypeError(f"{self.name}: expected a {kinds} dtype, but got {shared.name}.")
+            kinds = " or ".join(dict.fromkeys(_KIND_NAMES[kind] for kind in self.kinds))
+            raise DTypeError(f"{self.name}: expected {kinds} operands, but got {shared.name}.")
         return TensorType(shape, dtype or self.returns or shared)
 
 

@@ -58,7 +58,7 @@ def _polygamma(xp: Any, x: Operand, *, order: int) -> Operand:
     sign = (-1) ** order
     positive = xp.where(x < 0, 1 - x, x)
     z = positive + _SHIFT
-    steps = sum(inverse_power(positive + k, order + 1) for k in range(_SHIFT))
+    steps = sum(inverse_power(positive + k if k else positive, order + 1) for k in range(_SHIFT))
     terms = [
         b * math.factorial(2 * k + order - 1) / math.factorial(2 * k)
         for k, b in enumerate(_BERNOULLI, 1)
