@@ -24,8 +24,12 @@ from treadle.core.tensor import Tensor as Tensor
 from treadle.ir import dtypes as _dtypes
 from treadle.ops.conversion import *
 from treadle.ops.creation import *
+from treadle.ops.distances import *
+from treadle.ops.einsum import *
 from treadle.ops.elementwise import *
 from treadle.ops.exchange import *
+from treadle.ops.generator import *
+from treadle.ops.indexing import *
 from treadle.ops.joining import *
 from treadle.ops.limits import finfo as finfo
 from treadle.ops.limits import iinfo as iinfo
@@ -36,8 +40,11 @@ from treadle.ops.promotion import get_default_dtype as get_default_dtype
 from treadle.ops.promotion import promote_types as promote_types
 from treadle.ops.promotion import result_type as result_type
 from treadle.ops.promotion import set_default_dtype as set_default_dtype
+from treadle.ops.random import *
 from treadle.ops.reductions import *
+from treadle.ops.scattering import *
 from treadle.ops.shaping import *
+from treadle.ops.sorting import *
 
 device = _Device
 dtype = _dtypes.DType
@@ -54,6 +61,7 @@ float32 = float = _dtypes.float32
 float64 = double = _dtypes.float64
 
 if TYPE_CHECKING:
+    from treadle import linalg as linalg
     from treadle import nn as nn
     from treadle import optim as optim
     from treadle import testing as testing

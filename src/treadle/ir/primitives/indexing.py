@@ -7,11 +7,12 @@ Positions are clamped into range, so that no kernel leaves its memory: it is for
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from treadle.ir.op import Operand, Primitive
 from treadle.ir.primitives.creation import zeros
-from treadle.ir.types import Array, ShapeError, TensorType, Typed
+from treadle.ir.types import Array, Shape, ShapeError, TensorType, Typed
 
 
 def _gathered_type(x: Typed, index: Typed, *, axis: int) -> TensorType:
@@ -24,8 +25,13 @@ def _gathered_type(x: Typed, index: Typed, *, axis: int) -> TensorType:
     return TensorType(shape, x.dtype)
 
 
+@functools.lru_cache(64)
+def _grid(xp: Any, shape: Shape) -> tuple[Array, ...]:
+    return tuple(xp.indices(shape, sparse=True))
+
+
 def _positions(xp: Any, x: Array, index: Array, axis: int) -> tuple[Array, ...]:
-    positions = list(xp.indices((*x.shape[:axis], 1, *x.shape[axis + 1 :]), sparse=True))
+    positions = list(_grid(xp, (*x.shape[:axis], 1, *x.shape[axis + 1 :])))
     positions[axis] = xp.minimum(xp.maximum(index, 0), x.shape[axis] - 1)
     return tuple(positions)
 
@@ -36,6 +42,7 @@ gather: Primitive = Primitive(
     reference=lambda xp, x, index, *, axis: x[_positions(xp, x, index, axis)],
     infer=_gathered_type,
     vjp=lambda grad, index, types, axis: scatter_add(zeros(grad, types[0]), index, grad, axis=axis),
+    moves_only=True,
 )
 
 
@@ -72,6 +79,7 @@ scatter: Primitive = Primitive(
         None,
         _source_vjp,
     ),
+    moves_only=True,
 )
 
 #: A copy of `x` with `out[index[i, j], j] += source[i, j]`.

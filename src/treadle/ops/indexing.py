@@ -1,0 +1,339 @@
+"""`x[key]` and `x[key] = value`, and the functions that select along one dimension."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, final
+
+from treadle.core.composite import composite
+from treadle.core.dispatch import apply, view_of
+from treadle.core.errors import CaptureError
+from treadle.core.fused import number, shared_backend
+from treadle.core.mode import mode
+from treadle.core.mutation import can_reshape, require_writable, write
+from treadle.core.tensor import Tensor, wrap
+from treadle.ir.dtypes import bool_, int32, int64
+from treadle.ir.op import SMALL, Operand
+from treadle.ir.primitives.control import check
+from treadle.ir.primitives.pointwise import copy, where
+from treadle.ir.primitives.selection import Put, Sites, put, put_add, repeated_positions, take
+from treadle.ir.primitives.views import View, subscript
+from treadle.ir.types import Array, DTypeError, ShapeError
+from treadle.ops import keys
+from treadle.ops.arguments import as_axis, as_int, as_shape, check_tensors
+from treadle.ops.conversion import checked_number, converted
+from treadle.ops.creation import arange, tensor
+from treadle.ops.promotion import to_dtype
+from treadle.ops.registry import attach, method
+from treadle.ops.shaping import broadcast_tensors
+
+__all__ = ["index_select", "masked_select", "nonzero", "repeat_interleave"]
+
+_READ_ADVICE = (
+    "Keep the shape and mask the values: x[mask].sum() is td.where(mask, x, 0).sum(), and "
+    "x[mask].mean() is td.where(mask, x, 0).sum() / mask.sum()."
+)
+_WRITE_ADVICE = (
+    "Assign one value, as in x[mask] = 0, or choose from a tensor of the same shape: "
+    "x[mask] = y[mask] is x = td.where(mask, y, x)."
+)
+_FIRST_AXIS = Sites((0,))
+
+
+def values_for_shape(x: Tensor, use: str, advice: str = _READ_ADVICE) -> Array:
+    """The array of `x`, for a `use` whose result has a shape that depends on it."""
+    if mode.trace is not None:
+        raise CaptureError.at(
+            f"The shape of {use} depends on values, but {mode.trace.name} is being recorded.",
+            advice,
+        )
+    return x._values(use)
+
+
+def _true_positions(x: Tensor, use: str, advice: str = _READ_ADVICE) -> list[Tensor]:
+    """For each dimension, the positions of the elements of `x` that are not zero."""
+    backend = x._storage.backend
+    # Only for a flat mask does NumPy have a fast way.
+    (flat,) = values_for_shape(to_dtype(x, bool_), use, advice).ravel().nonzero()
+    positions = []
+    for size in reversed(x._shape[1:]):
+        rest = flat // size
+        positions.append(flat - rest * size)
+        flat = rest
+    return [wrap(array, backend) for array in (flat, *reversed(positions))]
+
+
+@method
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """`[count, ndim]`, the positions of the elements that are not zero; or a tuple of columns."""
+    columns = _true_positions(input, "nonzero()")
+    if as_tuple:
+        return tuple(columns)
+    rows = input._storage.backend.xp.stack([column._array for column in columns], 1)
+    return wrap(rows if input._shape else rows[:, :0].copy(), input._storage.backend)
+
+
+# Square brackets.
+
+
+def _integer_indices(
+    view: Tensor, tensors: dict[int, Tensor], advice: str
+) -> tuple[Tensor, list[Tensor], Sites]:
+    """What `take` and `put` need: masks become positions, and `view` may be seen another way."""
+    indices: dict[int, Tensor] = {}
+    for axis, index in tensors.items():
+        if index.dtype is not bool_:
+            indices[axis] = index
+            continue
+        if len(tensors) == 1 and len(index._shape) > 1:
+            before, after = view._shape[:axis], view._shape[axis + len(index._shape) :]
+            if can_reshape(view, merged := (*before, math.prod(index._shape), *after)):
+                view, index = view.reshape(merged), index.flatten()
+        indices.update(enumerate(_true_positions(index, "x[mask]", advice), axis))
+
+    # In a trace, a tensor without dimensions stands for an int. Beside the first true index it has
+    # no say in where the indexed dimensions go, as an int has none.
+    arrays = [axis for axis, index in indices.items() if index._shape]
+    if 0 < len(arrays) < len(indices):
+        numbers = [axis for axis in indices if axis not in arrays]
+        order = [axis for axis in range(len(view._shape)) if axis not in numbers]
+        place = order.index(arrays[0])
+        order[place:place] = numbers
+        view = view.permute(order)
+        indices = {new: indices[old] for new, old in enumerate(order) if old in indices}
+    return view, list(indices.values()), Sites(tuple(indices))
+
+
+@final
+class _Snapshot(View):
+    """Marks a copy in a trace that eager code would get as a view, so that no write is lost."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "snapshot",
+            reference=lambda xp, x: x,
+            layout=lambda x: x,
+            write_back=self._refuse,
+            vjp=lambda grad: grad,
+        )
+
+    def __call__(self, *operands: Operand, **params: Any) -> Any:
+        return operands[0]
+
+    @staticmethod
+    def _refuse(x: Operand, new: Operand) -> Operand:
+        raise CaptureError.at(
+            "x[i] is written to in place, but while recording it is a copy because i is a tensor.",
+            "Assign with one key: x[i, j] = value, or x[i] = x[i] + value.",
+        )
+
+
+_snapshot = _Snapshot()
+
+
+def _get(self: Tensor, key: Any) -> Tensor:
+    shape = self._shape
+    if shape:
+        if type(key) is int:
+            return view_of(subscript, self, {"key": (keys.position(key, 0, shape[0]),)})
+        if type(key) is slice:
+            return view_of(subscript, self, {"key": (keys.span(key, shape[0]),)})
+        is_index = type(key) is Tensor and key.dtype is int64 and key._shape
+        if is_index and key._storage.backend is self._storage.backend:
+            return apply(take, (self, key), {"sites": _FIRST_AXIS})
+    selection = keys.parse(self, key)
+    if not (selection.whole and selection.tensors):
+        self = view_of(subscript, self, {"key": tuple(selection.view)})
+    if not selection.tensors:
+        return self
+    view, indices, sites = _integer_indices(self, selection.tensors, _READ_ADVICE)
+    result = apply(take, (view, *indices), {"sites": sites})
+    if mode.trace is not None and not any(index._shape for index in indices):
+        return view_of(_snapshot, result, {})
+    return result
+
+
+def _set(self: Tensor, key: Any, value: Any) -> None:
+    if type(key) is int and self._shape:
+        view, tensors = _get(self, key), {}
+    else:
+        selection = keys.parse(self, key)
+        view = self if selection.whole else view_of(subscript, self, {"key": tuple(selection.view)})
+        tensors = selection.tensors
+    source = _as_source(view, value)
+    if not tensors:
+        view.copy_(_without_leading_ones(source, len(view._shape)))
+        return
+    if source._shape and source.dtype is not view.dtype and any(x._shape for x in tensors.values()):
+        raise DTypeError(
+            f"index: expected a value of {view.dtype.name}, like the tensor that it is put into, "
+            f"but got {source.dtype.name}."
+        )
+    backend = view._storage.backend if source._shape else source._storage.backend
+    source = _without_leading_ones(converted(source, view.dtype, backend), 0)
+    if not _chose_by_mask(view, tensors, source):
+        view, indices, sites = _integer_indices(view, tensors, _WRITE_ADVICE)
+        update(put, view, source, indices, sites)
+
+
+def _as_source(target: Tensor, value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    if isinstance(value, list | tuple) or getattr(value, "ndim", 0):
+        return tensor(value, dtype=target.dtype, device=target.device)
+    return number(checked_number("index", value, target.dtype), target.dtype)
+
+
+def _without_leading_ones(x: Tensor, rank: int) -> Tensor:
+    """`x` without those of its leading dimensions of size one that take it beyond `rank`."""
+    shape = x._shape
+    while len(shape) > rank and shape[0] == 1:
+        shape = shape[1:]
+    return x if shape == x._shape else x.reshape(shape)
+
+
+def _chose_by_mask(view: Tensor, tensors: dict[int, Tensor], source: Tensor) -> bool:
+    """Do `view[mask] = source` by `where`, if every selected place is to get the same values."""
+    (axis, mask), *others = tensors.items()
+    after = view._shape[axis + len(mask._shape) :]
+    if others or mask.dtype is not bool_:
+        return False
+    if mode.trace is None and mask._shape != view._shape:
+        return False  # positions reach only the rows that change
+    if len(source._shape) > len(after):
+        count = len(source._shape) - len(after) - 1  # the dimension that runs over the selected
+        if source._shape[count] != 1:
+            return False
+        source = source.unflatten(count, (1,) * len(mask._shape))
+    if source._shape:
+        source = source.expand(view._shape)
+    write(view, where(mask.reshape(mask._shape + (1,) * len(after)), source, view))
+    return True
+
+
+def _is_tracked(*tensors: Tensor) -> bool:
+    return mode.grad and any(x.requires_grad for x in tensors)
+
+
+def update(op: Put, x: Tensor, source: Tensor, indices: Sequence[Tensor], sites: Sites) -> None:
+    """`op` in place. Unless it is traced or taped, that takes time only for what is written."""
+    operands, base = (x, source, *indices), x if x._base is None else x._base[0]
+    # NumPy adds at repeated positions so slowly that a kernel is quicker, for all its copying.
+    size = math.prod(x._shape)
+    is_dense = op is put_add and size > SMALL and size < 16 * math.prod(source._shape)
+    if mode.trace is not None or is_dense or _is_tracked(x, base, source):
+        write(x, apply(op, operands, {"sites": sites}))
+        return
+    backend = shared_backend(sites.operation, operands)
+    op.infer(*operands, sites=sites)
+    require_writable(x)
+    if mode.keeper is not None:
+        mode.keeper.before_write(x)
+    # What is read must not change while the write goes on.
+    target, values, *positions = (
+        copy(y)._array if i and _may_overlap(x, y) else y._values(sites.operation)
+        for i, y in enumerate(operands)
+    )
+    op.in_place(backend.xp, target, values, positions, sites)
+    x._storage.version += 1
+
+
+def _may_overlap(x: Tensor, y: Tensor) -> bool:
+    return x._storage is y._storage or (x._storage.lent and y._storage.lent)
+
+
+attach(_get, "__getitem__")
+attach(_set, "__setitem__")
+
+
+# Selecting along one dimension.
+
+
+def as_index(name: str, index: Tensor) -> Tensor:
+    check_tensors(name, index)
+    if index.dtype is not int64 and index.dtype is not int32:
+        raise DTypeError(
+            f"{name}: expected an index of int64 or int32, but got {index.dtype.name}."
+        )
+    return to_dtype(index, int64)
+
+
+def as_index_vector(name: str, index: Tensor) -> Tensor:
+    index = as_index(name, index)
+    if len(index._shape) > 1:
+        raise IndexError(f"{name}: expected a vector as index, but got shape {list(index._shape)}.")
+    return index if index._shape else index.reshape(1)
+
+
+@method
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """For `dim=0`, `out[i] = input[index[i]]`."""
+    axis = as_axis("index_select", dim, len(input._shape))
+    if not input._shape:
+        return index_select(input.reshape(1), 0, index).reshape(())
+    sites = Sites((axis,), "index_select", False)
+    return apply(take, (input, as_index_vector("index_select", index)), {"sites": sites})
+
+
+@method
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """The elements of `input` where `mask`, which broadcasts against it, is true."""
+    check_tensors("masked_select", mask)
+    if mask.dtype is not bool_:
+        raise DTypeError(f"masked_select: expected a bool mask, but got {mask.dtype.name}.")
+    input, mask = broadcast_tensors(input, mask)
+    return _get(input, mask)
+
+
+@method
+def repeat_interleave(
+    input: Tensor, repeats: Any = None, dim: int | None = None, *, output_size: int | None = None
+) -> Tensor:
+    """Repeat each element along `dim`, by default of the flattened tensor, `repeats` times.
+
+    `repeats` is an int, or a tensor with a count for each element. The total of those is the size
+    of the result, so a trace needs it as `output_size`. Given only counts, it repeats `0, 1, ...`.
+    """
+    if repeats is None:
+        input, repeats = arange(input.numel(), dtype=input.dtype, device=input.device), input
+    if dim is None or not input._shape:
+        input = input.flatten()
+    axis = as_axis("repeat_interleave", dim or 0, len(input._shape))
+    size = input._shape[axis]
+    if isinstance(repeats, Tensor):
+        return index_select(input, axis, _repeated_positions(repeats, size, output_size))
+    count = as_int("repeat_interleave", repeats)
+    if count < 0:
+        raise RuntimeError(_NEGATIVE_COUNT.format(count))
+    if output_size not in (None, size * count):
+        raise ShapeError(_WRONG_TOTAL.format(size * count, output_size))
+    return _repeated(input, axis=axis, count=count)
+
+
+_NEGATIVE_COUNT = "repeat_interleave: repeats cannot be negative, but got {}."
+_WRONG_TOTAL = "repeat_interleave: the repeats add up to {}, but output_size is {}."
+
+
+@composite()
+def _repeated(x: Tensor, *, axis: int, count: int) -> Tensor:
+    shape = (*x._shape[: axis + 1], count, *x._shape[axis + 1 :])
+    return copy(x.unsqueeze(axis + 1).expand(shape)).flatten(axis, axis + 1)
+
+
+def _repeated_positions(counts: Tensor, size: int, total: int | None) -> Tensor:
+    """The positions `[0, size)`, each as often as `counts` says."""
+    counts = as_index_vector("repeat_interleave", counts)
+    if counts._shape[0] not in (1, size):
+        raise ShapeError(f"repeat_interleave: got {counts._shape[0]} repeats for {size} elements.")
+    counts = counts.expand(size)
+    if size:
+        least = counts.amin()
+        check(least < 0, least, error=RuntimeError, message=_NEGATIVE_COUNT)
+    if total is None:
+        advice = "Pass output_size=, the sum of the repeats."
+        total = int(values_for_shape(counts, "repeat_interleave()", advice).sum())
+    else:
+        (total,), found = as_shape("repeat_interleave", (total,)), counts.sum()
+        check(found != total, found, error=ShapeError, message=_WRONG_TOTAL.format("{}", total))
+    return repeated_positions(counts, total=total)

@@ -1,0 +1,385 @@
+"""Random tensors. Each call is one draw of its generator, whatever its size."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from treadle.core.fused import shared_backend
+from treadle.core.mutation import write
+from treadle.core.tensor import Tensor
+from treadle.ir.dtypes import DType, bool_, float32, float64, int64
+from treadle.ir.primitives import random
+from treadle.ir.primitives.control import check
+from treadle.ir.primitives.creation import iota, zeros
+from treadle.ir.primitives.indexing import gather
+from treadle.ir.primitives.ordering import ranked, sort_keys
+from treadle.ir.primitives.pointwise import where
+from treadle.ir.types import DTypeError, Shape, ShapeError, TensorType, broadcast_shapes
+from treadle.ops.arguments import (
+    DeviceLike,
+    DTypeLike,
+    as_backend,
+    as_dtype,
+    as_int,
+    as_number,
+    as_shape,
+    check_floating,
+    check_tensors,
+)
+from treadle.ops.generator import Draw, Generator
+from treadle.ops.promotion import get_default_dtype, number_as, result_type, to_dtype
+from treadle.ops.registry import export, method
+
+
+def _require(valid: Tensor, values: Tensor, message: str) -> None:
+    """Raise `message`, with one of the offending `values` for its `{}`, unless all are `valid`."""
+    if 0 not in values._shape:
+        culprit = where(valid, -math.inf, to_dtype(values, float64)).amax()
+        check(~valid.all(), culprit, error=RuntimeError, message=message)
+
+
+def _like(name: str, x: Tensor, options: dict[str, Any]) -> dict[str, Any]:
+    """`options`, with the dtype and the device of `x` wherever they give none."""
+    check_tensors(name, x)
+    own = {"dtype": x.dtype, "device": x.device}
+    return options | {key: value for key, value in own.items() if options.get(key) is None}
+
+
+# Floats.
+
+
+@Draw
+def _rand(state: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+    return to_dtype(random.uniform(state, shape, dtype), dtype)
+
+
+@Draw
+def _randn(state: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+    return to_dtype(random.normal(state, shape, dtype), dtype)
+
+
+def _floats(
+    name: str,
+    draw: Draw,
+    sizes: Sequence[Any],
+    size: Sequence[int] | None = None,
+    generator: Generator | None = None,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    if bool(sizes) == (size is not None):
+        raise TypeError(f"{name}: expected one size, such as (2, 3), or () for a number.")
+    shape, wanted = as_shape(name, sizes or (size,)), as_dtype(name, dtype, get_default_dtype())
+    if not wanted.is_floating_point:
+        raise DTypeError(f"{name}: expected a floating dtype, but got {wanted.name}.")
+    result = draw(generator, as_backend(device), shape=shape, dtype=wanted)
+    return result.requires_grad_() if requires_grad else result
+
+
+def rand(*sizes: Any, **options: Any) -> Tensor:
+    """Uniform on [0, 1). Options: generator, dtype, device, requires_grad."""
+    return _floats("rand", _rand, sizes, **options)
+
+
+def randn(*sizes: Any, **options: Any) -> Tensor:
+    """Standard normal. Options: generator, dtype, device, requires_grad."""
+    return _floats("randn", _randn, sizes, **options)
+
+
+def rand_like(input: Tensor, **options: Any) -> Tensor:
+    options = _like("rand_like", input, options)
+    return _floats("rand_like", _rand, (input._shape,), **options)
+
+
+def randn_like(input: Tensor, **options: Any) -> Tensor:
+    options = _like("randn_like", input, options)
+    return _floats("randn_like", _randn, (input._shape,), **options)
+
+
+@Draw
+def _uniform(state: Tensor, low: Tensor, high: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+    start, width = to_dtype(low, dtype.compute), to_dtype(high - low, dtype.compute)
+    result = to_dtype(start + random.uniform(state, shape, dtype) * width, dtype)
+    # Rounding can reach the open end.
+    return where(result < to_dtype(high, dtype), result, to_dtype(low, dtype))
+
+
+@method
+def _uniform_(
+    self: Tensor, a: float = 0, to: float = 1, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with values that are uniform on [a, to)."""
+    check_floating("uniform_", self)
+    low, high = float(as_number("uniform_", a)), float(as_number("uniform_", to))
+    limit = _largest(self.dtype)
+    if not (-limit <= low <= high <= limit and high - low <= limit):
+        raise RuntimeError(
+            f"uniform_: expected an ascending range that fits {self.dtype.name}, but got "
+            f"[{low}, {high})."
+        )
+    backend = self._storage.backend
+    write(self, _uniform(generator, backend, low, high, shape=self._shape, dtype=self.dtype))
+    return self
+
+
+@functools.cache
+def _largest(dtype: DType) -> float:
+    return float(ml_dtypes.finfo(dtype.numpy).max)
+
+
+@Draw
+def _normal(state: Tensor, mean: Tensor, std: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+    _require(std >= 0, std, "normal: expected std >= 0, but got {}.")
+    noise = random.normal(state, shape, dtype)
+    return to_dtype(to_dtype(mean, noise.dtype) + to_dtype(std, noise.dtype) * noise, dtype)
+
+
+def _parameter(name: str, value: Any) -> Tensor | float:
+    return value if isinstance(value, Tensor) else float(as_number(name, value))
+
+
+def normal(
+    mean: Tensor | float = 0.0,
+    std: Tensor | float = 1.0,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """Normal with the given `mean` and `std`: tensors that broadcast, or two numbers and a `size`.
+
+    No gradient flows through a draw. For one that does, write `mean + std * randn_like(mean)`.
+    """
+    mean, std = _parameter("normal", mean), _parameter("normal", std)
+    tensors = [x for x in (mean, std) if isinstance(x, Tensor)]
+    if size is not None:
+        shape, usual = as_shape("normal", (size,)), get_default_dtype()
+    elif tensors:
+        shape, usual = (
+            broadcast_shapes("normal", *(x._shape for x in tensors)),
+            result_type(*tensors),
+        )
+    else:
+        raise TypeError("normal: expected a size, since neither mean nor std is a tensor.")
+    if size is not None and any(x._shape for x in tensors):
+        raise TypeError("normal: expected numbers for mean and std, since a size is given.")
+    wanted = as_dtype("normal", dtype, usual)
+    if not wanted.is_floating_point:
+        raise DTypeError(f"normal: expected a floating dtype, but got {wanted.name}.")
+    backend = as_backend(device, shared_backend("normal", tensors))
+    result = _normal(generator, backend, mean, std, shape=shape, dtype=wanted)
+    return result.requires_grad_() if requires_grad else result
+
+
+@method
+def _normal_(
+    self: Tensor, mean: float = 0, std: float = 1, *, generator: Generator | None = None
+) -> Tensor:
+    check_floating("normal_", self)
+    mean, std = float(as_number("normal_", mean)), float(as_number("normal_", std))
+    backend = self._storage.backend
+    write(self, _normal(generator, backend, mean, std, shape=self._shape, dtype=self.dtype))
+    return self
+
+
+@Draw
+def _exponential(state: Tensor, rate: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+    _require(rate > 0, rate, "exponential_: expected lambd > 0, but got {}.")
+    return to_dtype(random.exponential(state, shape, dtype) / to_dtype(rate, dtype.compute), dtype)
+
+
+@method
+def _exponential_(self: Tensor, lambd: float = 1, *, generator: Generator | None = None) -> Tensor:
+    """Fill with values of the density `lambd * exp(-lambd * x)`."""
+    check_floating("exponential_", self)
+    rate, backend = float(as_number("exponential_", lambd)), self._storage.backend
+    write(self, _exponential(generator, backend, rate, shape=self._shape, dtype=self.dtype))
+    return self
+
+
+# Integers.
+
+
+@functools.cache
+def _whole_numbers(dtype: DType) -> range:
+    """The run of consecutive integers that `dtype` holds exactly."""
+    if dtype is bool_:
+        return range(2)
+    if dtype.is_floating_point:
+        limit = 2 << int(ml_dtypes.finfo(dtype.numpy).nmant)
+        return range(-limit, limit + 1)
+    return range(np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max + 1)
+
+
+def _check_fits(name: str, low: int, high: int, dtype: DType) -> None:
+    exact = _whole_numbers(dtype)
+    if low < exact.start or high > exact.stop or high - low >= 1 << 64:
+        raise RuntimeError(f"{name}: the integers [{low}, {high}) do not fit into {dtype.name}.")
+
+
+@Draw
+def _randint(state: Tensor, low: Tensor, span: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+    return to_dtype(random.below(state, shape, span) + low, dtype)
+
+
+def randint(
+    low: Any = 0,
+    high: Any = None,
+    size: Any = None,
+    *,
+    generator: Generator | None = None,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """`randint(high, size)` or `randint(low, high, size)`: uniform on [low, high)."""
+    if size is None:
+        low, high, size = 0, low, high
+    elif high is None:
+        low, high = 0, low
+    if not isinstance(size, tuple | list):
+        raise TypeError(f"randint: expected a size such as (3,), but got {size!r}.")
+    low, high = as_int("randint", low), as_int("randint", high)
+    if low >= high:
+        raise RuntimeError(f"randint: expected low < high, but got {low} and {high}.")
+    shape, wanted = as_shape("randint", (size,)), as_dtype("randint", dtype, int64)
+    _check_fits("randint", low, high, wanted)
+    span = number_as(high - low, int64)
+    result = _randint(generator, as_backend(device), low, span, shape=shape, dtype=wanted)
+    return result.requires_grad_() if requires_grad else result
+
+
+def randint_like(input: Tensor, low: int = 0, high: int | None = None, **options: Any) -> Tensor:
+    options = _like("randint_like", input, options)
+    return randint(low, high, input._shape, **options)
+
+
+@Draw
+def _randperm(state: Tensor, *, n: int, dtype: DType) -> Tensor:
+    """Sort random keys that carry their own position in their low bits."""
+    width = max(n - 1, 0).bit_length()
+    keys = random.bits(random.words(state, (n,))[:2], 63) >> width << width
+    return to_dtype(sort_keys(keys | iota.beside(state, size=n)) & ((1 << width) - 1), dtype)
+
+
+def randperm(
+    n: int,
+    *,
+    generator: Generator | None = None,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """The integers [0, n) in a random order."""
+    (n,), wanted = as_shape("randperm", (n,)), as_dtype("randperm", dtype, int64)
+    _check_fits("randperm", 0, n, wanted)
+    result = _randperm(generator, as_backend(device), n=n, dtype=wanted)
+    return result.requires_grad_() if requires_grad else result
+
+
+# Choices.
+
+
+@Draw
+def _bernoulli(state: Tensor, p: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+    _require((p >= 0) & (p <= 1), p, "bernoulli: expected probabilities in [0, 1], but got {}.")
+    precision = float64 if dtype is float64 else float32
+    return to_dtype(random.uniform(state, shape, precision) < to_dtype(p, precision), dtype)
+
+
+def _coins(name: str, like: Tensor, p: Any, generator: Generator | None) -> Tensor:
+    p = _parameter(name, p)
+    if isinstance(p, Tensor):
+        check_floating(name, p)
+        if broadcast_shapes(name, like._shape, p._shape) != like._shape:
+            raise ShapeError(
+                f"{name}: shape {list(p._shape)} does not stretch to {list(like._shape)}."
+            )
+    return _bernoulli(generator, like._storage.backend, p, shape=like._shape, dtype=like.dtype)
+
+
+@method
+def bernoulli(
+    input: Tensor, p: float | None = None, *, generator: Generator | None = None
+) -> Tensor:
+    """Ones with the probabilities in `input`, or with the probability `p`, and otherwise zeros."""
+    return _coins("bernoulli", input, input if p is None else p, generator)
+
+
+@method
+def _bernoulli_(
+    self: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None
+) -> Tensor:
+    write(self, _coins("bernoulli_", self, p, generator))
+    return self
+
+
+def _count_up_to(ascending: Tensor, limits: Tensor) -> Tensor:
+    """By bisection, how many of each row of `ascending`, without its last, are `<= limits`."""
+    size, axis = ascending._shape[-1], len(ascending._shape) - 1
+    count: Tensor = zeros(limits, TensorType(limits._shape, int64))
+    for bit in reversed(range((size - 1).bit_length())):
+        more = count + (1 << bit)
+        count = where(
+            (more < size) & (gather(ascending, more - 1, axis=axis) <= limits), more, count
+        )
+    return count
+
+
+@Draw
+def _multinomial(state: Tensor, weights: Tensor, *, count: int, replacement: bool) -> Tensor:
+    valid = (weights >= 0) & (weights < math.inf)
+    _require(valid, weights, "multinomial: expected finite weights that are >= 0, but got {}.")
+    top = weights.amax(-1, keepdim=True)
+    _require(
+        top > 0, top, "multinomial: each row needs a weight above zero, but its largest is {}."
+    )
+    weights = to_dtype(weights, float64) / to_dtype(top, float64)
+    if replacement or count == 1:
+        totals = weights.cumsum(-1)
+        fractions = random.uniform(state, (*weights._shape[:-1], count), float64)
+        return _count_up_to(totals, fractions * totals.narrow(-1, -1, 1))
+    # In a race of exponential clocks with the weights for rates, they ring in the order of draws.
+    speeds = weights / random.exponential(state, weights._shape, float32)
+    return ranked(speeds, axis=len(weights._shape) - 1, descending=True, ranks=range(count))
+
+
+@method
+def multinomial(
+    input: Tensor,
+    num_samples: int,
+    replacement: bool = False,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    """`[..., categories] -> [..., num_samples]`: positions, drawn in proportion to the weights."""
+    check_floating("multinomial", input)
+    shape, count = input._shape, as_int("multinomial", num_samples)
+    if len(shape) not in (1, 2) or shape[-1] == 0:
+        raise ShapeError(
+            f"multinomial: expected one or more rows of weights, but got shape {list(shape)}."
+        )
+    if count < 1:
+        raise RuntimeError(f"multinomial: expected at least one sample, but got {count}.")
+    if count > shape[-1] and not replacement:
+        raise RuntimeError(
+            f"multinomial: cannot draw {count} of {shape[-1]} categories without replacement."
+        )
+    backend = input._storage.backend
+    return _multinomial(generator, backend, input, count=count, replacement=bool(replacement))
+
+
+export(globals())

@@ -1,0 +1,147 @@
+"""Order elements. The host finds the positions, and a `gather` takes the values from there."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from treadle.core.composite import composite
+from treadle.core.dispatch import apply
+from treadle.core.fused import Fused
+from treadle.core.tensor import Tensor, wrap
+from treadle.ir.primitives.indexing import gather
+from treadle.ir.primitives.ordering import ranked
+from treadle.ir.primitives.pointwise import where
+from treadle.ir.types import ShapeError
+from treadle.ops.arguments import as_axis, as_int, check_floating
+from treadle.ops.indexing import values_for_shape
+from treadle.ops.promotion import to_dtype, widened
+from treadle.ops.registry import method
+
+__all__ = ["argsort", "median", "sort", "topk", "unique"]
+
+
+class Ranked(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def _positions(x: Tensor, axis: int, descending: bool, ranks: range) -> Tensor:
+    return apply(ranked, (x,), {"axis": axis, "descending": bool(descending), "ranks": ranks})
+
+
+def _picked(x: Tensor, positions: Tensor, axis: int) -> Ranked:
+    return Ranked(apply(gather, (x, positions), {"axis": axis}), positions)
+
+
+def _alone(x: Tensor) -> Ranked:
+    """The order of a tensor without dimensions."""
+    return Ranked(x.clone(), x.new_zeros((), dtype=int))
+
+
+@method
+def argsort(
+    input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = True
+) -> Tensor:
+    """The positions that sort `dim`. NaN is the greatest value. The order is always stable."""
+    axis = as_axis("argsort", dim, len(input._shape))
+    if not input._shape:
+        return _alone(input).indices
+    return _positions(input, axis, descending, range(input._shape[axis]))
+
+
+@method
+def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = True) -> Ranked:
+    """`(values, indices)`, sorted along `dim` as `argsort` does."""
+    axis = as_axis("sort", dim, len(input._shape))
+    if not input._shape:
+        return _alone(input)
+    return _picked(input, _positions(input, axis, descending, range(input._shape[axis])), axis)
+
+
+@method
+def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Ranked:
+    """`(values, indices)` of the `k` largest, or smallest, along `dim`. They are always sorted."""
+    axis, k = as_axis("topk", dim, len(input._shape)), as_int("topk", k)
+    size = input._shape[axis] if input._shape else 1
+    if not 0 <= k <= size:
+        raise ShapeError(f"topk: cannot take {k} elements from a dimension of size {size}.")
+    if not input._shape:
+        return _alone(input)
+    return _picked(input, _positions(input, axis, largest, range(k)), axis)
+
+
+@composite(vjp=lambda grad, x, out: grad * _shares(x, out))
+def _median_of_all(x: Tensor) -> Tensor:
+    flat = x.flatten()
+    return gather(flat, _middle(flat, axis=0), axis=0).reshape(())
+
+
+def _shares(x: Tensor, chosen: Tensor) -> Tensor:
+    """One, shared evenly among the elements of `x` that are `chosen`."""
+    ties = to_dtype((x == chosen) | (x != x), x.dtype.compute)
+    return ties / ties.sum()
+
+
+@Fused
+def _middle(x: Tensor, *, axis: int) -> Tensor:
+    """The position of the lower median along `axis`, or of the first NaN."""
+    rank = (x._shape[axis] - 1) // 2
+    position = _positions(x, axis, False, range(rank, rank + 1))
+    if not x.dtype.is_floating_point:
+        return position
+    has_nan, first_nan = (x != x).max(axis, keepdim=True)
+    return where(has_nan, first_nan, position)
+
+
+@method
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The lower of the middle values, or NaN if there is one; with `dim`, `(values, indices)`.
+
+    Without `dim`, equal values share the gradient.
+    """
+    if dim is None:
+        if 0 in input._shape:
+            check_floating("median of no elements", input)
+            return input.sum() * math.nan
+        return _median_of_all(input)
+    axis = as_axis("median", dim, len(input._shape))
+    if not input._shape:
+        return _alone(input)
+    if input._shape[axis] == 0:
+        raise IndexError(f"median: dimension {dim} of shape {list(input._shape)} has no elements.")
+    values, indices = _picked(input, _middle(input, axis=axis), axis)
+    return (
+        Ranked(values, indices) if keepdim else Ranked(values.squeeze(axis), indices.squeeze(axis))
+    )
+
+
+@method
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    """The distinct elements, or slices along `dim`, always in ascending order; without history.
+
+    Args:
+        return_inverse: also where each element or slice of `input` is found among them.
+        return_counts: also how often each occurs.
+    """
+    advice = "Keep the shape: sort, and mark where neighbours differ with s[1:] != s[:-1]."
+    array, backend = (
+        values_for_shape(widened(input._alias()), "unique()", advice),
+        input._storage.backend,
+    )
+    axis = None if dim is None or not input._shape else as_axis("unique", dim, len(input._shape))
+    # Asked for the counts, NumPy sorts, which is quicker than the hashing that it does otherwise.
+    distinct, *inverse, counts = backend.xp.unique(
+        array, return_inverse=return_inverse, return_counts=True, axis=axis, equal_nan=False
+    )
+    extras = [x.reshape(input._shape if axis is None else -1) for x in inverse]
+    extras += [counts] if return_counts else []
+    values, *others = (wrap(backend.xp.asarray(x, order="C"), backend) for x in (distinct, *extras))
+    values = to_dtype(values, input.dtype)
+    return (values, *others) if others else values
