@@ -1,0 +1,204 @@
+"""Modules that hold other modules or parameters, in a row or by name."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from typing import Any, Self
+
+from treadle.core.tensor import Tensor
+from treadle.core.watched import WatchedDict
+from treadle.nn.module import Module
+from treadle.nn.parameter import Parameter
+
+
+class _Row(Module):
+    """A module that reads like a list. Adding or removing in the middle numbers it anew."""
+
+    @property
+    def _items(self) -> WatchedDict[str, Any]:
+        return self._modules
+
+    def _accept(self, item: Any) -> Any:
+        if item is not None and not isinstance(item, Module):
+            raise TypeError(
+                f"{type(self).__name__}: expected a Module, but got {type(item).__name__}."
+            )
+        return item
+
+    def _name_at(self, index: int) -> str:
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(
+                f"{type(self).__name__}: index {index} is out of range for {len(self)} items."
+            )
+        return list(self._items)[index]
+
+    def _renumber(self, items: list[Any]) -> None:
+        self._items.clear()
+        self.extend(items)
+
+    def _slice(self, part: slice) -> Self:
+        return type(self)().extend(list(self)[part])
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items.values())
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return self._slice(index) if isinstance(index, slice) else self._items[self._name_at(index)]
+
+    def __setitem__(self, index: int, item: Any) -> None:
+        self._items[self._name_at(index)] = self._accept(item)
+
+    def __delitem__(self, index: int | slice) -> None:
+        items = list(self)
+        del items[index]
+        self._renumber(items)
+
+    def __add__(self, other: Iterable[Any]) -> Self:
+        return type(self)().extend([*self, *other])
+
+    def __iadd__(self, other: Iterable[Any]) -> Self:
+        return self.extend(other)
+
+    def append(self, item: Any) -> Self:
+        number = len(self)
+        while str(number) in self._items:  # a slice of a Sequential keeps its old numbers
+            number += 1
+        self._items[str(number)] = self._accept(item)
+        return self
+
+    def extend(self, items: Iterable[Any]) -> Self:
+        for item in [self._accept(item) for item in items]:
+            self.append(item)
+        return self
+
+    def insert(self, index: int, item: Any) -> Self:
+        items = list(self)
+        items.insert(index, self._accept(item))
+        self._renumber(items)
+        return self
+
+    def pop(self, index: int | slice) -> Any:
+        item = self[index]
+        del self[index]
+        return item
+
+
+class Sequential(_Row):
+    """Calls its modules in turn, each on the result of the last. A dict gives them names."""
+
+    def __init__(self, *modules: Module | Mapping[str, Module]) -> None:
+        super().__init__()
+        if len(modules) == 1 and isinstance(modules[0], Mapping):
+            for name, module in modules[0].items():
+                self.add_module(name, module)
+        else:
+            self.extend(modules)
+
+    def _slice(self, part: slice) -> Self:
+        return type(self)(dict(list(self._modules.items())[part]))
+
+    def forward(self, input: Any) -> Any:
+        for module in self._modules.values():
+            input = module(input)
+        return input
+
+
+class ModuleList(_Row):
+    """A list of modules."""
+
+    def __init__(self, modules: Iterable[Module] | None = None) -> None:
+        super().__init__()
+        self.extend(() if modules is None else modules)
+
+
+class ParameterList(_Row):
+    """A list of parameters. Tensors that are put into it become parameters."""
+
+    def __init__(self, values: Iterable[Tensor] | None = None) -> None:
+        super().__init__()
+        self.extend(() if values is None else values)
+
+    @property
+    def _items(self) -> WatchedDict[str, Any]:
+        return self._parameters
+
+    def _accept(self, item: Any) -> Parameter | None:
+        return _as_parameter(item)
+
+
+class _Table(Module):
+    """A module that reads like a dict."""
+
+    def __init__(self, items: Any = None) -> None:
+        super().__init__()
+        self.update(() if items is None else items)
+
+    @property
+    def _items(self) -> WatchedDict[str, Any]:
+        return self._modules
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._items
+
+    def __getitem__(self, key: str) -> Any:
+        return self._items[key]
+
+    def __setitem__(self, key: str, item: Any) -> None:
+        self._register(self._items, key, item)
+
+    def __delitem__(self, key: str) -> None:
+        del self._items[key]
+
+    def keys(self) -> KeysView[str]:
+        return self._items.keys()
+
+    def values(self) -> ValuesView[Any]:
+        return self._items.values()
+
+    def items(self) -> ItemsView[str, Any]:
+        return self._items.items()
+
+    def pop(self, key: str) -> Any:
+        return self._items.pop(key)
+
+    def clear(self) -> None:
+        self._items.clear()
+
+    def update(self, items: Any) -> None:
+        for key, item in dict(items).items():
+            self[key] = item
+
+
+class ModuleDict(_Table):
+    """Modules by name, in the order that they were added."""
+
+    def __init__(self, modules: Any = None) -> None:
+        super().__init__(modules)
+
+
+class ParameterDict(_Table):
+    """Parameters by name, in the order that they were added."""
+
+    def __init__(self, parameters: Any = None) -> None:
+        super().__init__(parameters)
+
+    @property
+    def _items(self) -> WatchedDict[str, Any]:
+        return self._parameters
+
+    def __setitem__(self, key: str, item: Any) -> None:
+        super().__setitem__(key, _as_parameter(item))
+
+
+def _as_parameter(item: Any) -> Parameter | None:
+    return item if item is None or isinstance(item, Parameter) else Parameter(item)

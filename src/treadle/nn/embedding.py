@@ -1,0 +1,76 @@
+"""A table of learned vectors."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from treadle.core.tensor import Tensor
+from treadle.ir.dtypes import DType
+from treadle.nn import functional as F
+from treadle.nn import init
+from treadle.nn.functional.common import require_rank, require_shape
+from treadle.nn.functional.embeddings import padding_row
+from treadle.nn.module import Module
+from treadle.nn.parameter import Parameter, empty_parameter
+
+
+class Embedding(Module):
+    """From indices (...) to vectors (..., embedding_dim).
+
+    The vectors start standard normal, but the one at `padding_idx` is zero and is not learned.
+    """
+
+    weight: Parameter
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        _freeze: bool = False,
+        device: Any = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        if sparse:
+            raise NotImplementedError("Embedding: Treadle has no sparse gradients.")
+        require_shape("Embedding", (num_embeddings, embedding_dim), weight=_weight)
+        self.num_embeddings = num_embeddings
+        self.embedding_dim = embedding_dim
+        self.padding_idx = padding_row(padding_idx, num_embeddings)
+        self.max_norm = max_norm
+        self.norm_type = norm_type
+        self.scale_grad_by_freq = scale_grad_by_freq
+        if _weight is None:
+            self.weight = empty_parameter(num_embeddings, embedding_dim, device=device, dtype=dtype)
+            self.reset_parameters()
+        else:
+            self.weight = Parameter(_weight)
+        self.weight.requires_grad = not _freeze
+
+    @classmethod
+    def from_pretrained(
+        cls, embeddings: Tensor, freeze: bool = True, *options: Any, **named_options: Any
+    ) -> Self:
+        """The layer with these vectors. Options are the constructor's, from `padding_idx` on."""
+        require_rank("Embedding.from_pretrained", embeddings, 2)
+        named_options.update(_weight=embeddings, _freeze=freeze)
+        return cls(embeddings.shape[0], embeddings.shape[1], *options, **named_options)
+
+    def reset_parameters(self) -> None:
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            init.zeros_(self.weight[self.padding_idx])
+
+    def forward(self, input: Tensor) -> Tensor:
+        limit = self.max_norm, self.norm_type
+        return F.embedding(input, self.weight, self.padding_idx, *limit, self.scale_grad_by_freq)
+
+    def extra_repr(self) -> str:
+        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
+        return f"{self.num_embeddings}, {self.embedding_dim}{padding}"

@@ -1,0 +1,48 @@
+"""What layers compute, as functions without state."""
+
+from treadle.nn.functional.activations import elu as elu
+from treadle.nn.functional.activations import gelu as gelu
+from treadle.nn.functional.activations import hardtanh as hardtanh
+from treadle.nn.functional.activations import leaky_relu as leaky_relu
+from treadle.nn.functional.activations import log_softmax as log_softmax
+from treadle.nn.functional.activations import logsigmoid as logsigmoid
+from treadle.nn.functional.activations import mish as mish
+from treadle.nn.functional.activations import relu as relu
+from treadle.nn.functional.activations import relu6 as relu6
+from treadle.nn.functional.activations import relu_ as relu_
+from treadle.nn.functional.activations import selu as selu
+from treadle.nn.functional.activations import sigmoid as sigmoid
+from treadle.nn.functional.activations import silu as silu
+from treadle.nn.functional.activations import softmax as softmax
+from treadle.nn.functional.activations import softplus as softplus
+from treadle.nn.functional.activations import tanh as tanh
+from treadle.nn.functional.affine import linear as linear
+from treadle.nn.functional.attention import (
+    scaled_dot_product_attention as scaled_dot_product_attention,
+)
+from treadle.nn.functional.classification import cross_entropy as cross_entropy
+from treadle.nn.functional.classification import nll_loss as nll_loss
+from treadle.nn.functional.dropouts import dropout as dropout
+from treadle.nn.functional.dropouts import dropout1d as dropout1d
+from treadle.nn.functional.dropouts import dropout2d as dropout2d
+from treadle.nn.functional.dropouts import dropout3d as dropout3d
+from treadle.nn.functional.embeddings import embedding as embedding
+from treadle.nn.functional.embeddings import one_hot as one_hot
+from treadle.nn.functional.losses import binary_cross_entropy as binary_cross_entropy
+from treadle.nn.functional.losses import (
+    binary_cross_entropy_with_logits as binary_cross_entropy_with_logits,
+)
+from treadle.nn.functional.losses import huber_loss as huber_loss
+from treadle.nn.functional.losses import kl_div as kl_div
+from treadle.nn.functional.losses import l1_loss as l1_loss
+from treadle.nn.functional.losses import mse_loss as mse_loss
+from treadle.nn.functional.losses import smooth_l1_loss as smooth_l1_loss
+from treadle.nn.functional.normalization import batch_norm as batch_norm
+from treadle.nn.functional.normalization import cosine_similarity as cosine_similarity
+from treadle.nn.functional.normalization import group_norm as group_norm
+from treadle.nn.functional.normalization import instance_norm as instance_norm
+from treadle.nn.functional.normalization import layer_norm as layer_norm
+from treadle.nn.functional.normalization import normalize as normalize
+from treadle.nn.functional.normalization import rms_norm as rms_norm
+from treadle.nn.functional.resizing import interpolate as interpolate
+from treadle.nn.functional.resizing import pad as pad

@@ -1,0 +1,171 @@
+"""Nonlinearities."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from treadle.core.composite import composite
+from treadle.core.tensor import Tensor
+from treadle.ir.dtypes import DType
+from treadle.nn.functional.common import applied, operand, require_choice, require_floating
+from treadle.ops import elementwise, reductions
+from treadle.ops.elementwise import where
+from treadle.ops.promotion import widened
+
+_SELU_ALPHA = 1.6732632423543772
+_SELU_SCALE = 1.0507009873554805
+
+
+def _activate(
+    name: str, op: Callable[..., Tensor], x: Tensor, *numbers: float, inplace: bool = False
+) -> Tensor:
+    require_floating(name, input=x)
+    return applied(lambda x: op(x, *map(operand, numbers)), x, inplace)
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`max(x, 0)`"""
+    return input.relu_() if inplace else elementwise.relu(input)
+
+
+def relu_(input: Tensor) -> Tensor:
+    return relu(input, inplace=True)
+
+
+def tanh(input: Tensor) -> Tensor:
+    return elementwise.tanh(input)
+
+
+def sigmoid(input: Tensor) -> Tensor:
+    """`1 / (1 + exp(-x))`"""
+    return elementwise.sigmoid(input)
+
+
+@composite()
+def _hardtanh(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    low, high = low.to(x.dtype), high.to(x.dtype)
+    return where(x <= low, low, where(x >= high, high, x))
+
+
+def hardtanh(
+    input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
+) -> Tensor:
+    """`x` clamped, with no gradient at the bounds themselves."""
+    if min_val > max_val:
+        raise ValueError(f"hardtanh: expected min_val <= max_val, but got {min_val} > {max_val}.")
+    return _activate("hardtanh", _hardtanh, input, min_val, max_val, inplace=inplace)
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    return hardtanh(input, 0.0, 6.0, inplace)
+
+
+@composite()
+def _leaky_relu(x: Tensor, slope: Tensor) -> Tensor:
+    y = widened(x)
+    return where(y > 0, y, y * slope.to(y.dtype)).to(x.dtype)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """`x` above zero, else `negative_slope * x`."""
+    return _activate("leaky_relu", _leaky_relu, input, negative_slope, inplace=inplace)
+
+
+@composite()
+def _elu(x: Tensor, alpha: Tensor, scale: Tensor) -> Tensor:
+    y = widened(x)
+    # The side that is not taken must not overflow, or its zero gradient would turn NaN.
+    below = alpha.to(y.dtype) * where(y > 0, 0, y).expm1()
+    return (scale.to(y.dtype) * where(y > 0, y, below)).to(x.dtype)
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`x` above zero, else `alpha * (exp(x) - 1)`."""
+    return _activate("elu", _elu, input, alpha, 1.0, inplace=inplace)
+
+
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`1.0507 * elu(x, 1.6733)`, which keeps a mean of zero and a variance of one."""
+    return _activate("selu", _elu, input, _SELU_ALPHA, _SELU_SCALE, inplace=inplace)
+
+
+@composite()
+def _gelu(x: Tensor, *, approximate: str) -> Tensor:
+    y = widened(x)
+    if approximate == "tanh":
+        # (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel.
+        factor = 2 * math.sqrt(2 / math.pi)
+        gate = (y * (factor + (factor * 0.044715) * (y * y))).sigmoid()
+    else:
+        gate = 0.5 + 0.5 * (y * math.sqrt(0.5)).erf()
+    return (y * gate).to(x.dtype)
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """`x * P(N(0, 1) < x)`, or `x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3))) / 2`."""
+    require_floating("gelu", input=input)
+    require_choice("gelu", "approximate", approximate, ("none", "tanh"))
+    return _gelu(input, approximate=approximate)
+
+
+@composite()
+def _silu(x: Tensor) -> Tensor:
+    y = widened(x)
+    return (y * y.sigmoid()).to(x.dtype)
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * sigmoid(x)`"""
+    return _activate("silu", _silu, input, inplace=inplace)
+
+
+@composite(lambda grad, x: grad * (-x).sigmoid())
+def _logsigmoid(x: Tensor) -> Tensor:
+    y = widened(x)
+    return (where(y > 0, 0, y) - (-y.abs()).exp().log1p()).to(x.dtype)
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    """`log(sigmoid(x))`, without overflow."""
+    return _activate("logsigmoid", _logsigmoid, input)
+
+
+@composite()
+def _softplus(x: Tensor, beta: Tensor, threshold: Tensor) -> Tensor:
+    y = widened(x)
+    beta, threshold = beta.to(y.dtype), threshold.to(y.dtype)
+    return where(beta * y > threshold, y, _logsigmoid(-beta * y) / -beta).to(x.dtype)
+
+
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, and `x` itself where `beta * x` is over `threshold`."""
+    return _activate("softplus", _softplus, input, beta, threshold)
+
+
+@composite()
+def _mish(x: Tensor) -> Tensor:
+    y = widened(x)
+    return (y * (-_logsigmoid(-y)).tanh()).to(x.dtype)
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * tanh(softplus(x))`"""
+    return _activate("mish", _mish, input, inplace=inplace)
+
+
+def _class_dim(x: Tensor, dim: int | None) -> int:
+    """Old programs leave `dim` out, and rely on this choice."""
+    if dim is None:
+        return 0 if x.ndim in (0, 1, 3) else 1
+    return dim
+
+
+def softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
+    """`exp(x) / sum(exp(x))` along `dim`."""
+    return reductions.softmax(input, _class_dim(input, dim), dtype=dtype)
+
+
+def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
+    """`x - log(sum(exp(x)))` along `dim`."""
+    return reductions.log_softmax(input, _class_dim(input, dim), dtype=dtype)

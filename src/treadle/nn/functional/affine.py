@@ -1,0 +1,54 @@
+"""Affine maps."""
+
+from __future__ import annotations
+
+from treadle.core.composite import composite
+from treadle.core.tensor import Tensor
+from treadle.ir.primitives.products import matmul
+from treadle.ir.primitives.reductions import sum_to
+from treadle.ir.types import ShapeError, broadcast_shapes
+from treadle.nn.functional.common import require_dtype_of, require_floating, require_tensors
+
+
+def batch_labels(count: int) -> str:
+    """Labels for the leading dimensions of a product, which leave the lower case free."""
+    return "".join(chr(ord("A") + axis) for axis in range(count))
+
+
+def _product(x: Tensor, y: Tensor, spec: str) -> Tensor:
+    """A matmul in which "m" stands for all but the last dimension of `x`."""
+    return matmul(x, y, spec=spec.replace("m", batch_labels(x.ndim - 1)))
+
+
+@composite(
+    (
+        lambda grad, weight: _product(grad, weight, "mn,nk->mk"),
+        lambda grad, x: _product(grad, x, "mn,mk->nk"),
+        lambda grad, types: sum_to(grad, types[2].shape),
+    )
+)
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    # Checks in here run once for each kind of call, not on every call.
+    require_floating("linear", weight=weight)
+    require_dtype_of("linear", x, weight=weight, bias=bias)
+    if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
+        raise ShapeError(
+            f"linear: expected an input of shape [..., k] and a weight of shape [n, k], but got "
+            f"{list(x.shape)} and {list(weight.shape)}."
+        )
+    out = _product(x, weight, "mk,nk->mn")
+    if bias is None:
+        return out
+    if broadcast_shapes("linear", out.shape, bias.shape) != out.shape:
+        raise ShapeError(
+            f"linear: a bias of shape {list(bias.shape)} does not fit outputs of {list(out.shape)}."
+        )
+    return out + bias
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input @ weight.T + bias`, from (..., in), (out, in) and (out,) to (..., out)."""
+    require_tensors("linear", input=input, weight=weight)
+    if len(weight._shape) == 1:
+        return _linear(input, weight[None], bias).squeeze(-1)
+    return _linear(input, weight, bias)

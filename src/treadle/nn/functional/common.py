@@ -1,0 +1,67 @@
+"""What the functions of layers share: argument checks, and the dtype that they compute in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from treadle.core.tensor import Tensor
+from treadle.ir.types import DTypeError, Shape, ShapeError
+
+
+def operand(number: Any) -> Any:
+    """A setting as a composite takes it at run time, so that a new value is no new program."""
+    return number if isinstance(number, Tensor) else float(number)
+
+
+def applied(function: Callable[[Tensor], Tensor], x: Tensor, inplace: bool) -> Tensor:
+    """`function(x)`, written over `x` if `inplace`. The function may save its argument."""
+    return x.copy_(function(x.clone())) if inplace else function(x)
+
+
+def require_tensors(operation: str, **tensors: Any) -> None:
+    for name, x in tensors.items():
+        if not isinstance(x, Tensor):
+            raise TypeError(
+                f"{operation}: expected a tensor as {name}, but got {type(x).__name__}."
+            )
+
+
+def require_floating(operation: str, **tensors: Any) -> None:
+    require_tensors(operation, **tensors)
+    for name, x in tensors.items():
+        if not x.dtype.is_floating_point:
+            raise DTypeError(f"{operation}: expected a floating {name}, but got {x.dtype.name}.")
+
+
+def require_dtype_of(operation: str, x: Tensor, **others: Tensor | None) -> None:
+    for name, other in others.items():
+        if other is not None and other.dtype is not x.dtype:
+            raise DTypeError(
+                f"{operation}: expected the input and the {name} to have one dtype, but got "
+                f"{x.dtype.name} and {other.dtype.name}. Convert one with .to(dtype)."
+            )
+
+
+def require_shape(operation: str, shape: Shape, **tensors: Tensor | None) -> None:
+    for name, x in tensors.items():
+        if x is not None and x._shape != shape:
+            raise ShapeError(
+                f"{operation}: expected a {name} of shape {list(shape)}, but got {list(x.shape)}."
+            )
+
+
+def require_rank(operation: str, x: Tensor, *ranks: int) -> None:
+    if x.ndim not in ranks:
+        raise ShapeError(
+            f"{operation}: expected an input with {' or '.join(map(str, ranks))} dimensions, but "
+            f"got shape {list(x.shape)}."
+        )
+
+
+def require_choice(operation: str, name: str, value: Any, choices: Collection[Any]) -> None:
+    if value not in choices:
+        expected = ", ".join(map(repr, choices))
+        raise ValueError(
+            f"{operation}: expected {name} to be one of {expected}, but got {value!r}."
+        )

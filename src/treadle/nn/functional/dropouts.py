@@ -1,0 +1,78 @@
+"""Dropout. The mask is never stored: the backward pass draws it again from the same state."""
+
+from __future__ import annotations
+
+from treadle.core.composite import composite
+from treadle.core.tensor import Tensor
+from treadle.ir.dtypes import float32
+from treadle.ir.primitives.random import uniform
+from treadle.ir.types import Shape
+from treadle.nn.functional.common import require_floating, require_rank
+from treadle.ops.elementwise import where
+from treadle.ops.generator import Draw
+from treadle.ops.promotion import widened
+
+
+@Draw
+def _state(state: Tensor) -> Tensor:
+    return state.clone()
+
+
+def next_state(x: Tensor) -> Tensor:
+    """The random state of one draw on the device of `x`. The generator moves past it."""
+    return _state(None, x._storage.backend)
+
+
+def dropped(x: Tensor, state: Tensor, p: Tensor, shape: Shape) -> Tensor:
+    """`x` times the mask of `shape` that the random `state` gives."""
+    scale = where(p < 1, 1 / (1 - p), 0).to(x.dtype)
+    return x * where(uniform(state, shape, float32) < p.to(float32), 0, scale)
+
+
+@composite(lambda grad, state, p, shape: _dropout(grad, state, p, shape=shape))
+def _dropout(x: Tensor, state: Tensor, p: Tensor, *, shape: Shape) -> Tensor:
+    return dropped(widened(x), state, p, shape).to(x.dtype)
+
+
+def require_probability(operation: str, p: float) -> None:
+    if not 0 <= p <= 1:
+        raise ValueError(f"{operation}: expected a probability between 0 and 1, but got {p}.")
+
+
+def _drop(name: str, x: Tensor, p: float, training: bool, inplace: bool, spatial: int) -> Tensor:
+    """Drop whole blocks of the last `spatial` dimensions."""
+    require_probability(name, p)
+    if not training or p == 0:
+        return x
+    require_floating(name, input=x)
+    shape = (*x.shape[: x.ndim - spatial], *[1] * spatial)
+    out = _dropout(x, next_state(x), float(p), shape=shape)
+    return x.copy_(out) if inplace else out
+
+
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Zero each element with probability `p`, and divide the others by `1 - p`."""
+    return _drop("dropout", input, p, training, inplace, 0)
+
+
+def dropout1d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """Dropout of whole channels of (N, C, L) or (C, L)."""
+    require_rank("dropout1d", input, 2, 3)
+    return _drop("dropout1d", input, p, training, inplace, 1)
+
+
+def dropout2d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """Dropout of whole channels of (N, C, H, W). Three dimensions are read as (N, C, L)."""
+    return _drop("dropout2d", input, p, training, inplace, max(input.ndim - 2, 0))
+
+
+def dropout3d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """Dropout of whole channels of (N, C, D, H, W) or (C, D, H, W)."""
+    require_rank("dropout3d", input, 4, 5)
+    return _drop("dropout3d", input, p, training, inplace, 3)

@@ -1,0 +1,264 @@
+"""Losses that compare an input with a target element by element."""
+
+from __future__ import annotations
+
+import operator
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from treadle.core.composite import composite
+from treadle.core.tensor import Tensor
+from treadle.ir.primitives.control import check
+from treadle.ir.types import ShapeError, broadcast_shapes
+from treadle.nn.functional.activations import logsigmoid
+from treadle.nn.functional.common import (
+    operand,
+    require_choice,
+    require_floating,
+    require_shape,
+    require_tensors,
+)
+from treadle.ops.elementwise import where
+from treadle.ops.promotion import promote_types
+
+REDUCTIONS = ("none", "mean", "sum")
+
+
+def reduction_from(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+    """The two flags are how old programs choose a reduction. They win where they are given."""
+    if size_average is None and reduce is None:
+        return reduction
+    if reduce is not None and not reduce:
+        return "none"
+    return "mean" if size_average is None or size_average else "sum"
+
+
+def _loss(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The loss that weighs and reduces `formula(input, target, *extras, **params)`."""
+    name = formula.__name__.lstrip("_")
+
+    def body(
+        x: Tensor, y: Tensor, weight: Tensor | None, *extras: Any, reduction: str, **params: Any
+    ) -> Tensor:
+        require_choice(name, "reduction", reduction, REDUCTIONS)
+        shape = broadcast_shapes(name, x.shape, y.shape)
+        if weight is not None and broadcast_shapes(name, shape, weight.shape) != shape:
+            raise ShapeError(
+                f"{name}: a weight of shape {list(weight.shape)} does not fit {list(shape)}."
+            )
+        dtype = promote_types(x.dtype, y.dtype)
+        require_floating(name, input=x.to(dtype))
+        operands = [t if t is None else t.to(dtype.compute) for t in (x, y, *extras)]
+        losses = formula(*operands, **params)
+        if weight is not None:
+            losses = losses * weight.to(dtype.compute)
+        if reduction != "none":
+            losses = losses.sum() if reduction == "sum" else losses.mean()
+        return losses.to(dtype)
+
+    body.__name__ = name
+    return composite()(body)
+
+
+def _warn_of_broadcast(name: str, input: Tensor, target: Tensor) -> None:
+    require_tensors(name, input=input, target=target)
+    if input._shape != target._shape:
+        shape = broadcast_shapes(name, input._shape, target._shape)
+        warnings.warn(
+            f"{name}: an input of shape {list(input.shape)} and a target of shape "
+            f"{list(target.shape)} are broadcast to {list(shape)}, which is rarely what is meant.",
+            stacklevel=3,
+        )
+
+
+def _weighted(
+    loss: Callable[..., Tensor], x: Tensor, y: Tensor, weight: Tensor | None, reduction: str
+) -> Tensor:
+    """Here "mean" divides by the sum of the weights."""
+    if weight is None or reduction != "mean":
+        return loss(x, y, weight, reduction=reduction)
+    return loss(x, y, weight, reduction="sum") / weight.sum()
+
+
+@_loss
+def _mse_loss(x: Tensor, y: Tensor) -> Tensor:
+    error = x - y
+    return error * error
+
+
+def mse_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """`(input - target)^2`"""
+    _warn_of_broadcast("mse_loss", input, target)
+    require_shape("mse_loss", input._shape, weight=weight)
+    reduction = reduction_from(size_average, reduce, reduction)
+    return _weighted(_mse_loss, input, target, weight, reduction)
+
+
+@_loss
+def _l1_loss(x: Tensor, y: Tensor) -> Tensor:
+    return (x - y).abs()
+
+
+def l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """`|input - target|`"""
+    _warn_of_broadcast("l1_loss", input, target)
+    require_shape("l1_loss", input._shape, weight=weight)
+    reduction = reduction_from(size_average, reduce, reduction)
+    return _weighted(_l1_loss, input, target, weight, reduction)
+
+
+def _huber(error: Tensor, delta: Tensor) -> Tensor:
+    size = error.abs()
+    return where(size < delta, 0.5 * error * error, delta * (size - 0.5 * delta))
+
+
+@_loss
+def _huber_loss(x: Tensor, y: Tensor, delta: Tensor) -> Tensor:
+    return _huber(x - y, delta)
+
+
+def huber_loss(
+    input: Tensor,
+    target: Tensor,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    weight: Tensor | None = None,
+) -> Tensor:
+    """`e^2 / 2` for an error `e` smaller than `delta`, else `delta * (|e| - delta / 2)`."""
+    if not delta > 0:
+        raise ValueError(f"huber_loss: expected a positive delta, but got {delta}.")
+    _warn_of_broadcast("huber_loss", input, target)
+    require_shape("huber_loss", input._shape, weight=weight)
+    return _huber_loss(input, target, weight, operand(delta), reduction=reduction)
+
+
+@_loss
+def _smooth_l1_loss(x: Tensor, y: Tensor, beta: Tensor) -> Tensor:
+    return _huber(x - y, beta) / beta
+
+
+def smooth_l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:
+    """`e^2 / (2 beta)` for an error `e` smaller than `beta`, else `|e| - beta / 2`."""
+    if not beta >= 0:
+        raise ValueError(f"smooth_l1_loss: expected a beta of 0 or more, but got {beta}.")
+    _warn_of_broadcast("smooth_l1_loss", input, target)
+    reduction = reduction_from(size_average, reduce, reduction)
+    if beta == 0:
+        return _l1_loss(input, target, None, reduction=reduction)
+    return _smooth_l1_loss(input, target, None, operand(beta), reduction=reduction)
+
+
+def _check_probabilities(name: str, x: Tensor) -> None:
+    if x.numel():
+        outside = ~((x >= 0) & (x <= 1))
+        message = f"binary_cross_entropy: expected {name} between 0 and 1, but got {{}}."
+        worst = where(outside, x.detach(), -float("inf")).amax()
+        check(outside.any(), worst, error=RuntimeError, message=message)
+
+
+def _floored_logs(x: Tensor) -> tuple[Tensor, Tensor]:
+    """`log(x)` and `log(1 - x)`, kept finite."""
+    return x.log().clamp(min=-100), (-x).log1p().clamp(min=-100)
+
+
+@composite(
+    (
+        lambda grad, x, y: grad * (x - y) / (x * (1 - x)).clamp(min=1e-12),
+        lambda grad, x: -grad * operator.sub(*_floored_logs(x)),
+    )
+)
+def _surprise(x: Tensor, y: Tensor) -> Tensor:
+    _check_probabilities("inputs", x)
+    _check_probabilities("targets", y)
+    yes, no = _floored_logs(x)
+    return (y - 1) * no - y * yes
+
+
+@_loss
+def _binary_cross_entropy(x: Tensor, y: Tensor) -> Tensor:
+    require_shape("binary_cross_entropy", x._shape, target=y)
+    return _surprise(x, y)
+
+
+def binary_cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`-(y log(x) + (1 - y) log(1 - x))`, with neither logarithm below -100."""
+    require_tensors("binary_cross_entropy", input=input, target=target)
+    reduction = reduction_from(size_average, reduce, reduction)
+    return _binary_cross_entropy(input, target, weight, reduction=reduction)
+
+
+@_loss
+def _binary_cross_entropy_with_logits(x: Tensor, y: Tensor, pos_weight: Tensor | None) -> Tensor:
+    require_shape("binary_cross_entropy_with_logits", x._shape, target=y)
+    if pos_weight is None:
+        return (1 - y) * x - logsigmoid(x)
+    return (1 - y) * x - (1 + (pos_weight - 1) * y) * logsigmoid(x)
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    """`-(pos_weight * y log(sigmoid(x)) + (1 - y) log(1 - sigmoid(x)))`, without overflow."""
+    require_tensors("binary_cross_entropy_with_logits", input=input, target=target)
+    reduction = reduction_from(size_average, reduce, reduction)
+    return _binary_cross_entropy_with_logits(input, target, weight, pos_weight, reduction=reduction)
+
+
+@_loss
+def _kl_div(x: Tensor, y: Tensor, *, log_target: bool) -> Tensor:
+    if log_target:
+        return y.exp() * (y - x)
+    return y * (where(y == 0, 1, y).log() - x)
+
+
+def kl_div(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    log_target: bool = False,
+) -> Tensor:
+    """`target * (log(target) - input)`. "batchmean" divides the sum by the number of rows."""
+    require_tensors("kl_div", input=input, target=target)
+    reduction = reduction_from(size_average, reduce, reduction)
+    require_choice("kl_div", "reduction", reduction, (*REDUCTIONS, "batchmean"))
+    if reduction != "batchmean":
+        return _kl_div(input, target, None, reduction=reduction, log_target=log_target)
+    total = _kl_div(input, target, None, reduction="sum", log_target=log_target)
+    return total / len(input) if input.ndim else total

@@ -1,0 +1,438 @@
+"""The base of all layers and models."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from treadle.core.mode import mode, using
+from treadle.core.tensor import Tensor
+from treadle.core.watched import Watched, WatchedDict
+from treadle.ir import dtypes
+from treadle.ir.types import DTypeError
+from treadle.nn.hooks import Hook, Hooks, RemovableHandle
+from treadle.nn.parameter import Parameter, settled
+from treadle.ops.creation import empty
+
+_REGISTRIES = ("_parameters", "_buffers", "_modules")
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+    def __repr__(self) -> str:
+        if not any(self):
+            return "<All keys matched successfully>"
+        return f"IncompatibleKeys(missing_keys={self[0]}, unexpected_keys={self[1]})"
+
+
+class Module(Watched):
+    """A function with state. Subclasses assign their parts in `__init__` and define `forward`.
+
+    Parameters and modules that are assigned as attributes are registered, in that order.
+    """
+
+    training: bool
+    _parameters: WatchedDict[str, Any]
+    _buffers: WatchedDict[str, Any]
+    _modules: WatchedDict[str, Any]
+    _non_persistent_buffers_set: set[str]
+    _forward_pre_hooks: Hooks
+    _forward_hooks: Hooks
+    forward: Callable[..., Any]
+
+    def __init__(self) -> None:
+        vars(self).update(
+            training=True,
+            _parameters=WatchedDict(),
+            _buffers=WatchedDict(),
+            _modules=WatchedDict(),
+            _non_persistent_buffers_set=set(),
+            _forward_pre_hooks=Hooks(),
+            _forward_hooks=Hooks(),
+        )
+
+    # Calling.
+
+    if not TYPE_CHECKING:
+
+        def forward(self, *args, **kwargs):
+            raise NotImplementedError(f"{type(self).__name__} defines no forward method.")
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._forward_pre_hooks or self._forward_hooks:
+            return self._call_with_hooks(args, kwargs)
+        return self.forward(*args, **kwargs)
+
+    def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        for hook, with_kwargs in list(self._forward_pre_hooks.values()):
+            if with_kwargs:
+                args, kwargs = hook(self, args, kwargs) or (args, kwargs)
+            elif (changed := hook(self, args)) is not None:
+                args = changed if isinstance(changed, tuple) else (changed,)
+        output = self.forward(*args, **kwargs)
+        for hook, with_kwargs in list(self._forward_hooks.values()):
+            changed = hook(self, args, kwargs, output) if with_kwargs else hook(self, args, output)
+            if changed is not None:
+                output = changed
+        return output
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args)` before `forward`. It may return other arguments."""
+        return self._forward_pre_hooks.add(Hook(hook, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args, output)` after `forward`. It may return another output."""
+        return self._forward_hooks.add(Hook(hook, with_kwargs), prepend)
+
+    # Attributes.
+
+    def _registry_of(self, name: str) -> WatchedDict[str, Any] | None:
+        attributes = vars(self)
+        for registry in _REGISTRIES:
+            if name in attributes.get(registry, ()):
+                return attributes[registry]
+        return None
+
+    def __getattr__(self, name: str) -> Any:
+        if (registry := self._registry_of(name)) is not None:
+            return registry[name]
+        # Looking again lets an AttributeError from inside a property through, as it is.
+        return object.__getattribute__(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        registry = self._registry_of(name)
+        if isinstance(value, Parameter | Module):
+            target = self._registry("_modules" if isinstance(value, Module) else "_parameters")
+            if registry is not target and (registry is not None or name in vars(self)):
+                delattr(self, name)
+            registry = target
+        if registry is None:
+            super().__setattr__(name, WatchedDict(value) if name in _REGISTRIES else value)
+        else:
+            self._register(registry, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if (registry := self._registry_of(name)) is None:
+            super().__delattr__(name)
+        else:
+            del registry[name]
+            self._non_persistent_buffers_set.discard(name)
+
+    def __dir__(self) -> list[str]:
+        registered = [name for registry in _REGISTRIES for name in vars(self)[registry]]
+        return [*super().__dir__(), *filter(str.isidentifier, registered)]
+
+    def _registry(self, which: str) -> WatchedDict[str, Any]:
+        if which not in vars(self):
+            raise AttributeError(
+                f"{type(self).__name__} must call super().__init__() before it is given "
+                "parameters, buffers or modules."
+            )
+        return vars(self)[which]
+
+    def _register(self, registry: WatchedDict[str, Any], name: str, value: Any) -> None:
+        owner = type(self).__name__
+        kind: type = Tensor
+        if registry is not self._buffers:
+            kind = Module if registry is self._modules else Parameter
+        if not isinstance(name, str):
+            raise TypeError(f"{owner}: expected a string as a name, but got {name!r}.")
+        if value is not None and not isinstance(value, kind):
+            raise TypeError(
+                f"{owner}.{name}: expected a {kind.__name__} or None, but got "
+                f"{type(value).__name__}."
+            )
+        if name not in registry:
+            if not name or "." in name:
+                raise KeyError(f"{owner}: expected a name without dots, but got {name!r}.")
+            if hasattr(self, name):
+                raise KeyError(f"{owner} already has an attribute {name!r}.")
+        registry[name] = value
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        self._register(self._registry("_parameters"), name, param)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Add state that is not learned. It is in the state dict if it is `persistent`."""
+        self._register(self._registry("_buffers"), name, tensor)
+        if mode.trace is not None and tensor is not None:
+            mode.trace.declare(tensor)
+        if persistent:
+            self._non_persistent_buffers_set.discard(name)
+        else:
+            self._non_persistent_buffers_set.add(name)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        self._register(self._registry("_modules"), name, module)
+
+    register_module = add_module
+
+    # Walking the tree.
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        return _distinct(self._modules.items())
+
+    def children(self) -> Iterator[Module]:
+        return (child for _, child in self.named_children())
+
+    def named_modules(
+        self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """This module and all below it, parents first."""
+        memo = set() if memo is None else memo
+        if self in memo:
+            return
+        if remove_duplicate:
+            memo.add(self)
+        yield prefix, self
+        for name, child in list(self._modules.items()):
+            if child is not None:
+                yield from child.named_modules(memo, _joined(prefix, name), remove_duplicate)
+
+    def modules(self) -> Iterator[Module]:
+        return (module for _, module in self.named_modules())
+
+    def _named_tensors(
+        self, registry: str, prefix: str, recurse: bool, remove_duplicate: bool
+    ) -> Iterator[tuple[str, Any]]:
+        owners = self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]
+        named = (
+            (_joined(path, name), tensor)
+            for path, owner in owners
+            for name, tensor in list(vars(owner)[registry].items())
+            if tensor is not None
+        )
+        return _distinct(named) if remove_duplicate else named
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        return self._named_tensors("_parameters", prefix, recurse, remove_duplicate)
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        return self._named_tensors("_buffers", prefix, recurse, remove_duplicate)
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def _find(self, target: str, registry: str, kind: str) -> Any:
+        path, _, name = target.rpartition(".")
+        owner = self.get_submodule(path)
+        if name not in vars(owner)[registry]:
+            raise AttributeError(f"{type(owner).__name__} has no {kind} {name!r}.")
+        return vars(owner)[registry][name]
+
+    def get_submodule(self, target: str) -> Module:
+        """The module at a dotted path such as "blocks.0.attention"."""
+        return self._find(target, "_modules", "submodule") if target else self
+
+    def get_parameter(self, target: str) -> Parameter:
+        return self._find(target, "_parameters", "parameter")
+
+    def get_buffer(self, target: str) -> Tensor:
+        return self._find(target, "_buffers", "buffer")
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Call `fn` on every module, children first."""
+        for child in list(self.children()):
+            child.apply(fn)
+        fn(self)
+        return self
+
+    # Training.
+
+    def train(self, mode: bool = True) -> Self:
+        if not isinstance(mode, bool):
+            raise ValueError(f"train: expected True or False, but got {mode!r}.")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        zero_grads(self.parameters(), set_to_none)
+
+    # Devices and dtypes.
+
+    def _apply(self, convert: Callable[[Tensor], Tensor]) -> Self:
+        """Convert all tensors. Parameters stay the same objects, which optimizers hold."""
+        for child in self.children():
+            child._apply(convert)
+        with using(grad=False):
+            for parameter in self.parameters(recurse=False):
+                converted, grad = convert(parameter), parameter.grad
+                if converted._storage is not parameter._storage:
+                    parameter._rebind(settled(converted))
+                    parameter.grad = None if grad is None else convert(grad)
+            for name, buffer in self.named_buffers(recurse=False, remove_duplicate=False):
+                if (converted := convert(buffer))._storage is not buffer._storage:
+                    self._buffers[name] = settled(converted)
+        return self
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Move to a device, or give the floating tensors a dtype. Arguments as for `Tensor.to`."""
+
+        def convert(x: Tensor) -> Tensor:
+            target = empty(0, device=x.device, dtype=dtypes.float32).to(*args, **kwargs)
+            if not target.dtype.is_floating_point:
+                raise DTypeError(f"Module.to: expected a floating dtype, but got {target.dtype}.")
+            return x.to(*args, **kwargs) if x.dtype.is_floating_point else x.to(target.device)
+
+        return self._apply(convert)
+
+    def cpu(self) -> Self:
+        return self.to("cpu")
+
+    def cuda(self, device: Any = None) -> Self:
+        return self._apply(lambda x: x.cuda(device))
+
+    def half(self) -> Self:
+        return self.to(dtypes.float16)
+
+    def bfloat16(self) -> Self:
+        return self.to(dtypes.bfloat16)
+
+    def float(self) -> Self:
+        return self.to(dtypes.float32)
+
+    def double(self) -> Self:
+        return self.to(dtypes.float64)
+
+    # State dicts.
+
+    def _saved_here(self) -> Iterator[tuple[WatchedDict[str, Any], str]]:
+        """Where this module's own entries of the state dict are kept."""
+        for registry in (self._parameters, self._buffers):
+            for name, tensor in registry.items():
+                if tensor is not None and name not in self._non_persistent_buffers_set:
+                    yield registry, name
+
+    def state_dict(
+        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
+        """The parameters and persistent buffers by their paths. They share the module's memory."""
+        destination = OrderedDict() if destination is None else destination
+        for registry, name in self._saved_here():
+            destination[prefix + name] = registry[name] if keep_vars else registry[name].detach()
+        for name, child in self._modules.items():
+            if child is not None:
+                child.state_dict(
+                    destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars
+                )
+        return destination
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> IncompatibleKeys:
+        """Copy all of `state_dict` in, or raise and change nothing.
+
+        With `assign` its tensors take the place of the module's, with their devices and dtypes.
+        """
+        if not isinstance(state_dict, Mapping):
+            got = type(state_dict).__name__
+            raise TypeError(f"load_state_dict: expected a dict of tensors, but got {got}.")
+        places = {
+            _joined(path, name): (registry, name)
+            for path, module in self.named_modules(remove_duplicate=False)
+            for registry, name in module._saved_here()
+        }
+        keys = IncompatibleKeys(
+            [key for key in places if key not in state_dict],
+            [key for key in state_dict if key not in places],
+        )
+        found = [(key, *place) for key, place in places.items() if key in state_dict]
+        problems = [
+            f"{label} key(s) in state_dict: {', '.join(map(repr, names))}."
+            for label, names in zip(("Missing", "Unexpected"), keys, strict=True)
+            if strict and names
+        ]
+        for key, registry, name in found:
+            problems.extend(_obstacles(key, registry[name], state_dict[key], assign))
+        if problems:
+            heading = f"load_state_dict: nothing was loaded into {type(self).__name__}."
+            raise RuntimeError("\n  ".join([heading, *problems]))
+
+        with using(grad=False):
+            for key, registry, name in found:
+                old, new = registry[name], state_dict[key]
+                if not assign:
+                    old.copy_(new)
+                elif isinstance(old, Parameter):
+                    registry[name] = Parameter(new, old.requires_grad)
+                else:
+                    registry[name] = new
+        return keys
+
+    # Printing.
+
+    def extra_repr(self) -> str:
+        """What stands first between the brackets of the module's `repr`."""
+        return ""
+
+    def _settings(self, *names: str) -> str:
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+
+    def __repr__(self) -> str:
+        lines = self.extra_repr().splitlines()
+        lines += [f"({name}): {child!r}" for name, child in self._modules.items()]
+        inside = "\n".join(lines)
+        if self._modules or len(lines) > 1:
+            inside = f"\n{textwrap.indent(inside, '  ')}\n"
+        return f"{type(self).__name__}({inside})"
+
+
+def zero_grads(parameters: Iterable[Tensor], set_to_none: bool) -> None:
+    for parameter in parameters:
+        if set_to_none:
+            parameter.grad = None
+        elif (grad := parameter.grad) is not None:
+            if grad.requires_grad:
+                parameter.grad = grad = grad.detach()
+            grad.zero_()
+
+
+def _obstacles(key: str, old: Tensor, new: object, assign: bool) -> Iterator[str]:
+    """Why `new` cannot be loaded in place of `old`."""
+    if not isinstance(new, Tensor):
+        yield f"Expected a tensor for {key}, but got {type(new).__name__}."
+    elif new.shape != old.shape:
+        yield f"size mismatch for {key}: expected {list(old.shape)}, but got {list(new.shape)}."
+    elif assign:
+        if old.requires_grad and not new.dtype.is_floating_point:
+            yield f"Expected a floating tensor for {key}, but got {new.dtype.name}."
+    elif old._layout().repeats or (old._storage.lent and not old._array.flags.writeable):
+        yield f"The module's {key} is expanded or read-only, so it cannot be written to."
+
+
+def _joined(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _distinct(named: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """Each object under its first name only, and no None."""
+    seen = {id(None)}
+    for name, item in named:
+        if id(item) not in seen:
+            seen.add(id(item))
+            yield name, item

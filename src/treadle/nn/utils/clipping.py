@@ -1,0 +1,65 @@
+"""Limit the size of gradients, in place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, MutableMapping
+
+from treadle.core.fused import Fused
+from treadle.core.mode import using
+from treadle.core.tensor import Tensor
+from treadle.ir.primitives.control import check
+from treadle.ops.clipping import clip_factor, total_norm
+from treadle.ops.creation import zeros
+
+
+def _listed(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    return [parameters] if isinstance(parameters, Tensor) else list(parameters)
+
+
+@Fused
+def _scale_(grad: Tensor, factor: Tensor) -> None:
+    grad.mul_(factor)
+
+
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float | Tensor,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+    *,
+    grads: MutableMapping[Tensor, Tensor] | None = None,
+) -> Tensor:
+    """Multiply all gradients by `min(1, max_norm / (norm + 1e-6))`, and return their joint norm.
+
+    With `grads` its entries are replaced, and no `.grad` is touched.
+    """
+    found = {
+        p: grad
+        for p in _listed(parameters)
+        if (grad := p.grad if grads is None else grads.get(p)) is not None
+    }
+    if not found:
+        return zeros(())
+    with using(grad=False):
+        norm = total_norm(list(found.values()), float(norm_type))
+        if error_if_nonfinite:
+            message = "clip_grad_norm_: the gradients are non-finite: their norm is {}."
+            check(~norm.isfinite(), norm, error=RuntimeError, message=message)
+        factor = clip_factor(norm, max_norm)
+        for p, grad in found.items():
+            if grads is None:
+                _scale_(grad, factor)
+            else:
+                grads[p] = grad * factor.to(grad.dtype)
+    return norm
+
+
+def clip_grad_value_(
+    parameters: Tensor | Iterable[Tensor], clip_value: float, foreach: bool | None = None
+) -> None:
+    """Clamp each element of each gradient to within `clip_value` of zero."""
+    with using(grad=False):
+        for p in _listed(parameters):
+            if (grad := p.grad) is not None:
+                grad.clamp_(-clip_value, clip_value)

@@ -1,0 +1,201 @@
+"""The base of all optimizers: groups of parameters, their state, and state dicts."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, ClassVar, TypeAlias, final
+
+from treadle.core.mode import using
+from treadle.core.tensor import Tensor
+from treadle.core.watched import Watched, WatchedDict, WatchedList
+from treadle.nn.module import zero_grads
+from treadle.nn.parameter import allocate
+from treadle.optim.groups import Number, ParamGroup
+
+#: Tensors, pairs of a name and a tensor, or groups: dicts with "params" and settings of their own.
+Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
+
+
+@final
+class States(WatchedDict[Any, Any]):
+    """A dict of state for each parameter, made when it is first asked for."""
+
+    def __missing__(self, key: Any) -> Any:
+        with using(trace=None):
+            self[key] = {}
+        return self[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        super().__setitem__(key, WatchedDict(value) if type(value) is dict else value)
+
+
+class Optimizer(Watched):
+    """Holds parameters in groups, each with settings that start from `defaults`.
+
+    A subclass defines `step`, and keeps what it remembers of a parameter in `self.state[p]`.
+    Every `step` takes `grads=`, a mapping from parameter to gradient to use in place of `.grad`.
+    """
+
+    #: The settings that `step` reads from `group.numbers` alone.
+    _live: ClassVar[tuple[Number, ...]] = ()
+
+    defaults: dict[str, Any]
+    state: dict[Any, Any]
+    param_groups: list[ParamGroup]
+
+    def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
+        self.defaults = defaults
+        self.state = {}
+        self.param_groups = []
+        if isinstance(params, Tensor):
+            raise TypeError(
+                f"{type(self).__name__}: expected an iterable of tensors or of dicts, but got one "
+                "tensor. Put it in a list."
+            )
+        groups: list[Any] = self._ordered(params)
+        if not groups:
+            raise ValueError(f"{type(self).__name__} got an empty parameter list.")
+        for group in groups if isinstance(groups[0], dict) else [{"params": groups}]:
+            self.add_param_group(group)
+
+    def __init_subclass__(cls) -> None:
+        if "step" in vars(cls) and "grads" not in inspect.signature(cls.step).parameters:
+            cls.step = _taking_grads(cls.step)  # type: ignore[method-assign]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "state" and not isinstance(value, States):
+            states = States()
+            states.update(value)
+            value = states
+        elif name == "param_groups" and not isinstance(value, WatchedList):
+            value = WatchedList(
+                group if isinstance(group, ParamGroup) else ParamGroup(group, self._live)
+                for group in value
+            )
+        super().__setattr__(name, value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    def _ordered(self, params: Iterable[Any]) -> list[Any]:
+        if isinstance(params, set | frozenset):
+            raise TypeError(
+                f"{type(self).__name__}: expected parameters in a fixed order, which state dicts "
+                "rely on, but got a set."
+            )
+        return list(params)
+
+    def _parameters(self) -> Iterator[Tensor]:
+        return (p for group in self.param_groups for p in group["params"])
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        name = type(self).__name__
+        if not isinstance(param_group, dict):
+            raise TypeError(f"{name}: expected a dict, but got {type(param_group).__name__}.")
+        params = param_group["params"]
+        params = [params] if isinstance(params, Tensor) else self._ordered(params)
+        items = {"params": params, **self.defaults, **param_group}
+        if params and all(isinstance(p, tuple) for p in params):
+            items["param_names"], params = map(list, zip(*params, strict=True))
+        known = set(self._parameters())
+        for p in params:
+            if not isinstance(p, Tensor):
+                raise TypeError(f"{name} can only optimize tensors, but got {type(p).__name__}.")
+            if not p.is_leaf:
+                raise ValueError(f"{name} can't optimize a non-leaf tensor. Pass its .detach().")
+            if p in known:
+                raise ValueError(f"{name}: a parameter of shape {list(p.shape)} is given twice.")
+            known.add(p)
+        self.param_groups.append(self._checked_group({**items, "params": params}))
+
+    def _checked_group(self, items: Mapping[str, Any]) -> ParamGroup:
+        group = ParamGroup(items, self._live)
+        group.check_ranges(type(self).__name__)
+        return group
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        zero_grads(self._parameters(), set_to_none)
+
+    def step(self, closure: Any = None) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} defines no step method.")
+
+    def state_dict(self) -> dict[str, Any]:
+        """The state and the groups, with numbers in place of parameters. Tensors are not copied."""
+        numbers = {p: number for number, p in enumerate(self._parameters())}
+        return {
+            "state": {
+                numbers.get(key, key): dict(state) if isinstance(state, dict) else state
+                for key, state in self.state.items()
+                if key in numbers or not isinstance(key, Tensor)
+            },
+            "param_groups": [
+                {**group, "params": [numbers[p] for p in group["params"]]}
+                for group in self.param_groups
+            ],
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Take a copy of all of `state_dict`, or raise and change nothing."""
+        saved = state_dict["param_groups"]
+        sizes, got = ([len(g["params"]) for g in groups] for groups in (self.param_groups, saved))
+        if sizes != got:
+            raise ValueError(
+                f"{type(self).__name__}.load_state_dict: expected groups of {sizes} parameters, "
+                f"but got {got}."
+            )
+        loaded = [
+            self._checked_group({**group, **copy.deepcopy(settings), "params": group["params"]})
+            for group, settings in zip(self.param_groups, saved, strict=True)
+        ]
+        keys = (key for group in saved for key in group["params"])
+        owners = dict(zip(keys, self._parameters(), strict=True))
+        states: dict[Any, Any] = {}
+        with using(grad=False):
+            for key, state in state_dict["state"].items():
+                if (p := owners.get(key)) is None:
+                    states[key] = copy.deepcopy(state)
+                else:
+                    states[p] = {name: self._restored(p, name, x) for name, x in state.items()}
+
+        self.state = states
+        for group, settings in zip(self.param_groups, loaded, strict=True):
+            group.update(settings, params=group["params"])
+
+    def _restored(self, p: Tensor, name: str, value: Any) -> Any:
+        """A copy of the saved `value`, fit to be the state `name` of `p`."""
+        if isinstance(value, Tensor):
+            follows = value.dtype.is_floating_point and name != "step"
+            return allocate(p, value.shape, p.dtype if follows else value.dtype).copy_(value)
+        if type(value) in (list, tuple):
+            return type(value)(self._restored(p, name, item) for item in value)
+        return copy.deepcopy(value)
+
+    def __repr__(self) -> str:
+        lines = [f"{type(self).__name__} ("]
+        for number, group in enumerate(self.param_groups):
+            lines.append(f"Parameter Group {number}")
+            lines += [f"    {key}: {group[key]}" for key in sorted(group) if key != "params"]
+        return "\n".join([*lines, ")"])
+
+
+def _taking_grads(step: Callable[..., Any]) -> Callable[..., Any]:
+    """`step`, which reads only `.grad`, taught to take `grads=`."""
+
+    @functools.wraps(step)
+    def wrapper(self: Optimizer, *args: Any, grads: Any = None, **kwargs: Any) -> Any:
+        if grads is None:
+            return step(self, *args, **kwargs)
+        before = {p: p.grad for p in self._parameters()}
+        try:
+            for p in before:
+                # A copy, because a step may use `.grad` as scratch space.
+                p.grad = None if (grad := grads.get(p)) is None else grad.detach().clone()
+            return step(self, *args, **kwargs)
+        finally:
+            for p, grad in before.items():
+                p.grad = grad
+
+    return wrapper

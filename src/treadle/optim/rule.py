@@ -1,0 +1,105 @@
+"""Optimizers that update each parameter on its own, by one rule for eager and captured steps."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from treadle.core.mode import using
+from treadle.core.tensor import Tensor
+from treadle.ir.dtypes import DType, float64
+from treadle.ir.types import ShapeError
+from treadle.nn.parameter import allocate
+from treadle.ops.elementwise import where
+from treadle.ops.limits import finfo
+from treadle.optim.groups import ParamGroup
+from treadle.optim.optimizer import Optimizer
+
+
+class RuleOptimizer(Optimizer, ABC):
+    """Its state is a float64 "step" and tensors shaped like the parameter, float32 at least."""
+
+    @abstractmethod
+    def _first_state(self, group: ParamGroup, state: Mapping[str, Tensor]) -> dict[str, float]:
+        """The state that the rule needs, and what to fill it with if `state` lacks it."""
+
+    @abstractmethod
+    def _update(self, group: ParamGroup, p: Tensor, grad: Tensor, state: dict[str, Tensor]) -> None:
+        """Call the rule. `state` has just what `_first_state` named."""
+
+    def step(
+        self,
+        closure: Callable[[], Any] | None = None,
+        *,
+        grads: Mapping[Tensor, Tensor] | None = None,
+    ) -> Any:
+        """Update each parameter that has a gradient: in `grads` if given, else its `.grad`.
+
+        `closure` is called first, to compute the gradients, and its result is returned.
+        """
+        with using(grad=True):
+            loss = None if closure is None else closure()
+        updates = [
+            (group, p, self._fitting(p, "gradient", grad))
+            for group in self.param_groups
+            for p in group["params"]
+            if (grad := p.grad if grads is None else grads.get(p)) is not None
+        ]
+        for group, p, grad in updates:
+            self._update(group, p, grad, self._state_for(group, p))
+        return loss
+
+    def _state_for(self, group: ParamGroup, p: Tensor) -> dict[str, Tensor]:
+        state = self.state.get(p, {})
+        needed = self._first_state(group, state)
+        for name, fill in needed.items():
+            if name not in state:
+                with using(trace=None):
+                    state = self.state[p]
+                    state[name] = _new_state(p, name).fill_(fill)
+        return {name: state[name] for name in needed}
+
+    def _fitting(self, p: Tensor, name: str, value: Any) -> Tensor:
+        shape = () if name == "step" else p._shape
+        if not isinstance(value, Tensor) or value._shape != shape:
+            got = list(value.shape) if isinstance(value, Tensor) else type(value).__name__
+            raise ShapeError(
+                f"{type(self).__name__}: expected the {name} of a parameter to be a tensor of "
+                f"shape {list(shape)}, but got {got}."
+            )
+        return value
+
+    def _restored(self, p: Tensor, name: str, value: Any) -> Any:
+        if name == "step":
+            return _new_state(p, name).fill_(float(value))
+        if isinstance(value, Tensor):
+            return _new_state(p, name).copy_(self._fitting(p, name, value))
+        return super()._restored(p, name, value)
+
+    def _checked_group(self, items: Mapping[str, Any]) -> ParamGroup:
+        name = type(self).__name__
+        if items.get("differentiable"):
+            raise NotImplementedError(f"{name}: Treadle does not support differentiable=True.")
+        return super()._checked_group(items)
+
+
+def _new_state(p: Tensor, name: str) -> Tensor:
+    # A float32 count would stop at 2^24, which a small model reaches in minutes.
+    return allocate(p, (), float64) if name == "step" else allocate(p, dtype=p.dtype.compute)
+
+
+def narrowed(dtype: DType, *numbers: Tensor) -> list[Tensor]:
+    """Factors that were worked out in float64, in the dtype of the elements that they meet."""
+    return [number.to(dtype) for number in numbers]
+
+
+def operands(p: Tensor, grad: Tensor, maximize: bool) -> tuple[Tensor, Tensor]:
+    """The weight and the gradient to descend along, in the dtype of the state."""
+    grad = grad.to(p.dtype.compute)
+    return p.to(grad.dtype), -grad if maximize else grad
+
+
+def flushed(moment: Tensor) -> Tensor:
+    """Zero in place of denormals, where a decaying moment would stay, at twice the cost."""
+    return where(moment.abs() < finfo(moment.dtype).tiny, 0, moment)
