@@ -239,9 +239,7 @@ class Call:
         inputs = self.leaves
         for remaining in reversed(range(order)):
             seeds = self.directions(outputs)
-            outputs = self.pull_back(
-                outputs, _tracked(seeds, remaining), inputs, remaining > 0
-            )
+            outputs = self.pull_back(outputs, _tracked(seeds, remaining), inputs, remaining > 0)
             inputs = inputs + [seed for seed in seeds if seed is not None]
             results = results + outputs
         return results

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import final
 
@@ -86,10 +85,7 @@ def require_writable(target: Tensor) -> None:
         return
     if not storage.lent and all(view is not expand for view, _ in target._chain):
         return
-    layouts = itertools.accumulate(
-        target._chain, lambda seen, step: step[0].layout(seen, **step[1]), initial=storage.layout
-    )
-    if any(layout.repeats for layout in layouts):
+    if any(target._layout(steps).repeats for steps in range(len(target._chain) + 1)):
         raise RuntimeError(
             "An in-place operation cannot write to a tensor in which several elements share one "
             "place in memory, as after expand(), nor to a view of one. Write to a .clone() of it."

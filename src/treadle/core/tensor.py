@@ -132,9 +132,10 @@ class Tensor:
         trace, storage = mode.trace, self._storage
         return storage.version if trace is None else trace.version_of(storage)
 
-    def _layout(self) -> Layout:
+    def _layout(self, steps: int | None = None) -> Layout:
+        """Where its elements lie; with `steps`, after only so many of its views."""
         layout = self._storage.layout
-        for view, params in self._chain:
+        for view, params in self._chain[:steps]:
             layout = view.layout(layout, **params)  # type: ignore[assignment]
         return layout
 

@@ -20,7 +20,7 @@ Dims: TypeAlias = int | Sequence[int] | None
 DeviceLike: TypeAlias = Device | str | int | None
 DTypeLike: TypeAlias = DType | type | None
 
-_Default = TypeVar("_Default", DType, None)
+_Default = TypeVar("_Default", bound=DType | None)
 _PYTHON_DTYPES: dict[type, DType] = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64}
 
 
@@ -53,9 +53,10 @@ def as_number(name: str, value: Any) -> Scalar:
         return value
     if isinstance(value, np.generic | Tensor):
         value = value.item()
-    for kind in _PYTHON_DTYPES:
-        if isinstance(value, kind):
-            return kind(value)
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
     raise TypeError(f"{name}: expected a number, but got {type(value).__name__}.")
 
 

@@ -58,10 +58,6 @@ def tensor(
     pin_memory: bool = False,
 ) -> Tensor:
     """A copy of a number, an array, a tensor or nested sequences of them, without history."""
-    if isinstance(data, np.ndarray):
-        refuse_arrays_in_a_trace("tensor")
-        wanted = as_dtype("tensor", dtype, None) or dtype_of_array("tensor", data)
-        return _leaf(_from_host(data, wanted, as_backend(device)), requires_grad)
     if isinstance(data, Tensor):
         wanted = as_dtype("tensor", dtype, data.dtype)
         backend = as_backend(device, data._storage.backend)

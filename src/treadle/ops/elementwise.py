@@ -24,6 +24,7 @@ from treadle.ops.creation import tensor
 from treadle.ops.limits import finfo, iinfo
 from treadle.ops.promotion import (
     TensorOrNumber,
+    number_as,
     promote,
     result_type,
     to_dtype,
@@ -335,6 +336,8 @@ def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
     if input is None and other is None:
         check_tensors("where", condition)
         return condition.nonzero(as_tuple=True)
+    if isinstance(condition, Tensor) and condition.dtype is dtypes.uint8:
+        condition = condition.bool()
     _check_mask("where", condition)
     if not isinstance(input, Tensor) and not isinstance(other, Tensor):
         input, other = as_number("where", input), as_number("where", other)
@@ -405,13 +408,21 @@ def lerp(input: Tensor, end: Tensor, weight: TensorOrNumber) -> Tensor:
     return apply(derived.lerp, promote("lerp", input, end, weight, wide=True), {})
 
 
+def _add_scaled(op: Elementwise, tensors: tuple[Tensor, ...], value: TensorOrNumber) -> Tensor:
+    check_tensors(op.name, *tensors)
+    operands = promote(op.name, *tensors)
+    dtype = operands[0].dtype.compute
+    if isinstance(value, Tensor):
+        return apply(op, (*operands, to_dtype(value, dtype)), {})
+    return apply(op, (*operands, number_as(as_number(op.name, value), dtype)), {})
+
+
 @_elementwise
 def addcmul(
     input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: TensorOrNumber = 1
 ) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
-    check_tensors("addcmul", input, tensor1, tensor2)
-    return apply(derived.addcmul, promote("addcmul", input, tensor1, tensor2, value, wide=True), {})
+    return _add_scaled(derived.addcmul, (input, tensor1, tensor2), value)
 
 
 @_elementwise
@@ -419,8 +430,7 @@ def addcdiv(
     input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: TensorOrNumber = 1
 ) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
-    check_tensors("addcdiv", input, tensor1, tensor2)
-    return apply(derived.addcdiv, promote("addcdiv", input, tensor1, tensor2, value, wide=True), {})
+    return _add_scaled(derived.addcdiv, (input, tensor1, tensor2), value)
 
 
 @in_place

@@ -119,7 +119,11 @@ def _above_diagonal(x: Tensor, height: int, width: int) -> Tensor:
     return iota.beside(x, size=width) - iota.beside(x, size=height).unsqueeze(1)
 
 
-@composite(vjp=(lambda grad, diagonal, upper: _triangle(grad, diagonal, upper=upper), None))
+def _triangle_vjp(grad: Tensor, diagonal: Tensor, upper: bool) -> Tensor:
+    return _triangle(grad, diagonal, upper=upper)
+
+
+@composite(vjp=(_triangle_vjp, None))
 def _triangle(x: Tensor, diagonal: Tensor, *, upper: bool) -> Tensor:
     distance = _above_diagonal(x, *x._shape[-2:])
     return x.masked_fill(distance < diagonal if upper else distance > diagonal, 0)

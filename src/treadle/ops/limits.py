@@ -17,7 +17,7 @@ class finfo:
         dtype = as_dtype("finfo", type, get_default_dtype())
         if not dtype.is_floating_point:
             raise TypeError(f"finfo: expected a floating dtype, but got {dtype.name}. Use iinfo.")
-        limits = ml_dtypes.finfo(dtype.numpy)
+        limits = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
         self.dtype = dtype.name
         self.bits = int(limits.bits)
         self.eps = float(limits.eps)

@@ -91,15 +91,17 @@ def _body(x: Tensor, prefix: str) -> str:
     shown = _shown(array)
     text = _float_format(shown) if x.dtype.is_floating_point else str
     width = max((len(text(value)) for value in shown.ravel().tolist()), default=0)
-    return np.array2string(
+    formatter: Any = {"all": lambda value: text(value.item()).rjust(width)}
+    body = np.array2string(
         array,
         max_line_width=_options.linewidth + 1,
         separator=", ",
         prefix=prefix,
-        formatter={"all": lambda value: text(value.item()).rjust(width)},
+        formatter=formatter,
         threshold=int(min(_options.threshold, sys.maxsize)),
         edgeitems=_options.edgeitems,
     )
+    return body.replace(", ...", ",  ...")
 
 
 @method

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from treadle.ir.dtypes import bool_
 from treadle.ir.op import Operand, Vjp
 from treadle.ir.primitives import pointwise
@@ -84,13 +86,14 @@ def _logarithm(name: str, base: int) -> Elementwise:
         # The quotient may miss the whole result of an exact power, which `floor` would show.
         rough = xp.log(x) / math.log(base)
         whole = xp.rint(rough)
-        return xp.where(xp.equal(pointwise.power(xp.ones_like(x) * base, whole), x), whole, rough)
+        slack = 2 * float(np.finfo(x.dtype.numpy).eps)
+        return xp.where(xp.abs(rough - whole) < slack * xp.abs(whole), whole, rough)
 
     return formula(
         name,
         function,
         lambda grad, x: grad / (x * math.log(base)),
-        reference=lambda xp, x: getattr(xp, name)(x),
+        reference=lambda xp, x: getattr(xp, name)(x, dtype=xp.float64),
     )
 
 

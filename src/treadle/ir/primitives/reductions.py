@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from treadle.ir.op import Operand, Primitive, Vjp
 from treadle.ir.primitives import pointwise
 from treadle.ir.primitives.pointwise import Elementwise, cast, eq, ne, where
 from treadle.ir.primitives.views import expand, reshape, subscript
 from treadle.ir.types import Array, Shape, ShapeError, TensorType, Typed
+
+#: `(xp, x, *, axes, keepdim)`
+Fold: TypeAlias = Callable[..., Array]
 
 
 def kept(shape: Shape, axes: Shape) -> Shape:
@@ -25,10 +27,10 @@ class Reduction(Primitive):
     """Folds `combine` over the ascending `axes` of its operand, in the operand's own dtype."""
 
     def __init__(
-        self, name: str, combine: Elementwise, ufunc: str, vjp: Vjp, *, needs_elements: bool = False
+        self, name: str, combine: Elementwise, fold: Fold, vjp: Vjp, *, needs_elements: bool = False
     ) -> None:
         def reference(xp: Any, x: Array, *, axes: Shape) -> Array:
-            return getattr(x, ufunc)(axes, keepdims=True)
+            return fold(xp, x, axes=axes, keepdim=True)
 
         def infer(x: Typed, *, axes: Shape) -> TensorType:
             if needs_elements and any(x.shape[axis] == 0 for axis in axes):
@@ -39,6 +41,36 @@ class Reduction(Primitive):
 
         super().__init__(name, reference=reference, infer=infer, vjp=vjp)
         self.combine = combine
+
+
+def _count(x: Typed, axes: Shape) -> int:
+    shape, count = x.shape, 1
+    for axis in axes:
+        count *= shape[axis]
+    return count
+
+
+#: NumPy sums pairwise only along contiguous rows. Elsewhere a longer float32 sum would drift.
+_LONGEST_RUNNING_SUM = 256
+
+
+def _sum(xp: Any, x: Array, *, axes: Shape, keepdim: bool) -> Array:
+    is_long = x.size > _LONGEST_RUNNING_SUM < _count(x, axes)
+    if is_long and not (x.flags.c_contiguous and axes[0] == x.ndim - len(axes)):
+        return x.sum(axes, _widest(x), None, keepdim)
+    return x.sum(axes, None, None, keepdim)
+
+
+def _prod(xp: Any, x: Array, *, axes: Shape, keepdim: bool) -> Array:
+    return x.prod(axes, None, None, keepdim)
+
+
+def _max(xp: Any, x: Array, *, axes: Shape, keepdim: bool) -> Array:
+    return x.max(axes, None, keepdim)
+
+
+def _min(xp: Any, x: Array, *, axes: Shape, keepdim: bool) -> Array:
+    return x.min(axes, None, keepdim)
 
 
 def _share_among_ties(grad: Operand, x: Operand, out: Operand, axes: Shape) -> Operand:
@@ -58,11 +90,11 @@ def _product_of_the_others(grad: Operand, x: Operand, axes: Shape) -> Operand:
 
 
 reduce_sum: Reduction = Reduction(
-    "sum", pointwise.add, "sum", lambda grad, types: expand(grad, shape=types[0].shape)
+    "sum", pointwise.add, _sum, lambda grad, types: expand(grad, shape=types[0].shape)
 )
-reduce_prod: Reduction = Reduction("prod", pointwise.mul, "prod", _product_of_the_others)
-reduce_max = Reduction("amax", pointwise.maximum, "max", _share_among_ties, needs_elements=True)
-reduce_min = Reduction("amin", pointwise.minimum, "min", _share_among_ties, needs_elements=True)
+reduce_prod: Reduction = Reduction("prod", pointwise.mul, _prod, _product_of_the_others)
+reduce_max = Reduction("amax", pointwise.maximum, _max, _share_among_ties, needs_elements=True)
+reduce_min = Reduction("amin", pointwise.minimum, _min, _share_among_ties, needs_elements=True)
 
 
 def _whole(
@@ -92,11 +124,6 @@ def _spread(grad: Operand, types: Sequence[Typed], axes: Shape) -> Operand:
     return expand(_with_axes(grad, types[0].shape, axes), shape=types[0].shape)
 
 
-def _count(x: Typed, axes: Shape) -> int:
-    shape = x.shape
-    return math.prod([shape[axis] for axis in axes])
-
-
 def _mean(x: Operand, *, axes: Shape) -> Operand:
     wide = pointwise.as_dtype(x, x.dtype.compute)
     return pointwise.as_dtype(reduce_sum(wide, axes=axes) / _count(x, axes), x.dtype)
@@ -107,28 +134,22 @@ def _extreme_vjp(grad: Operand, x: Operand, out: Operand, axes: Shape) -> Operan
     return _share_among_ties(_with_axes(grad, shape, axes), x, _with_axes(out, shape, axes), axes)
 
 
-total = _whole(
-    "sum", reduce_sum, lambda xp, x, *, axes, keepdim: x.sum(axes, None, None, keepdim), _spread
-)
+total = _whole("sum", reduce_sum, _sum, _spread)
 mean = _whole(
     "mean",
     reduce_sum,
-    lambda xp, x, *, axes, keepdim: x.sum(axes, None, None, keepdim) / _count(x, axes),
+    lambda xp, x, *, axes, keepdim: _sum(xp, x, axes=axes, keepdim=keepdim) / _count(x, axes),
     lambda grad, types, axes: _spread(grad / _count(types[0], axes), types, axes),
     body=_mean,
 )
 product = _whole(
     "prod",
     reduce_prod,
-    lambda xp, x, *, axes, keepdim: x.prod(axes, None, None, keepdim),
+    _prod,
     lambda grad, x, axes: _product_of_the_others(_with_axes(grad, x.shape, axes), x, axes),
 )
-largest = _whole(
-    "amax", reduce_max, lambda xp, x, *, axes, keepdim: x.max(axes, None, keepdim), _extreme_vjp
-)
-smallest = _whole(
-    "amin", reduce_min, lambda xp, x, *, axes, keepdim: x.min(axes, None, keepdim), _extreme_vjp
-)
+largest = _whole("amax", reduce_max, _max, _extreme_vjp)
+smallest = _whole("amin", reduce_min, _min, _extreme_vjp)
 
 
 def sum_to(x: Operand, shape: Shape) -> Operand:

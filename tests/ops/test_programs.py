@@ -1,0 +1,11 @@
+import pytest
+
+from tests.ops.programs import Program
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("seed", range(100))
+def test_eager_compiled_and_pytorch_agree_on_a_random_program(seed):
+    program = Program(seed)
+    print(program)
+    program.check()
