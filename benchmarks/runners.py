@@ -7,6 +7,8 @@ A runner takes a workload and the name of a dtype, and returns `(step, batches)`
 import functools
 import importlib
 
+import numpy as np
+
 from benchmarks.workloads import initial_weight
 
 LEARNING_RATE = 1e-3
@@ -115,7 +117,7 @@ def jax_jitted(workload, dtype):
     def step(*batch):
         nonlocal state
         state, loss = update(state, batch)
-        return loss.item()
+        return np.asarray(loss).item()  # the quickest way; float(loss) costs 3 us more
 
     return step, batches
 

@@ -61,15 +61,20 @@ float32 = float = _dtypes.float32
 float64 = double = _dtypes.float64
 
 if TYPE_CHECKING:
+    from treadle import distributions as distributions
     from treadle import linalg as linalg
     from treadle import nn as nn
     from treadle import optim as optim
     from treadle import testing as testing
     from treadle import utils as utils
+    from treadle.serialization import load as load
+    from treadle.serialization import save as save
 else:
 
     def __getattr__(name):
         """Load a submodule on its first use."""
+        if name in ("load", "save"):
+            return getattr(importlib.import_module("treadle.serialization"), name)
         if name.isidentifier() and importlib.util.find_spec(f"treadle.{name}") is not None:
             return importlib.import_module(f"treadle.{name}")
         raise AttributeError(f"Treadle lacks '{name}': there is no treadle.{name}.", name=name)

@@ -1,0 +1,173 @@
+"""The safetensors container: a length, a JSON header, and the bytes of named arrays.
+
+The safetensors package takes only paths and whole byte strings. This streams through any open file,
+straight from and into the memory of tensors, and tells a short file from a damaged one.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping
+from typing import IO, Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from treadle.backends.cpu import CPU
+from treadle.ir import dtypes
+from treadle.ir.types import Array
+
+#: Other readers refuse a longer header.
+MAX_HEADER_BYTES = 100_000_000
+METADATA = "__metadata__"
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    "BOOL": np.dtype(np.bool_),
+    "BF16": np.dtype(ml_dtypes.bfloat16),
+    **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+    **{f"I{8 * size}": np.dtype(f"<i{size}") for size in (1, 2, 4, 8)},
+    **{f"U{8 * size}": np.dtype(f"<u{size}") for size in (1, 2, 4, 8)},
+}
+CODES = {dtype: code for code, dtype in DTYPES.items()}
+
+#: A zip archive, as `torch.save` writes, and the first bytes of pickles of every protocol.
+_PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+_OLD_PICKLE_STARTS = (b"(dp", b"(lp", b"}q", b"]q", b"ccopy_reg")
+
+
+class LoadError(RuntimeError):
+    """A file cannot be loaded. The message says whether it is truncated, damaged or foreign."""
+
+
+def damaged(problem: str) -> LoadError:
+    return LoadError(f"is damaged: {problem}.")
+
+
+def _truncated(where: str) -> LoadError:
+    return LoadError(f"is truncated: it ends {where}.")
+
+
+class Entry(NamedTuple):
+    """Where an array lies, in bytes after the header."""
+
+    start: int
+    stop: int
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+
+def bytes_of(array: Array) -> Array:
+    """The elements in row-major order as uint8: a view of `array` if it is contiguous."""
+    return array.ravel().view(np.uint8)
+
+
+def write(file: IO[bytes], arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> None:
+    # With the widest elements first, every array is aligned for readers that map the file.
+    names = sorted(arrays, key=lambda name: -arrays[name].itemsize)
+    entries: dict[str, Any] = {METADATA: metadata}
+    start = 0
+    for name in names:
+        array = arrays[name]
+        offsets = [start, start := start + array.nbytes]
+        entries[name] = {"dtype": CODES[array.dtype], "shape": array.shape, "data_offsets": offsets}
+    header = json.dumps(entries, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    if len(header) > MAX_HEADER_BYTES:
+        raise ValueError(
+            f"save: names and plain values may take {MAX_HEADER_BYTES:,} bytes, but these take "
+            f"{len(header):,}. Stack long lists into tensors or arrays."
+        )
+    _write_all(file, len(header).to_bytes(8, "little") + header)
+    for name in names:
+        _write_all(file, bytes_of(arrays[name]))
+
+
+def _write_all(file: IO[bytes], data: Any) -> None:
+    """An unbuffered file may take only a part, and a home-made one may not say how much."""
+    rest = memoryview(data)
+    while rest and (count := file.write(rest)) is not None:
+        rest = rest[count:]
+
+
+def _fill(file: Any, buffer: Any) -> int:
+    """Read into `buffer` until it is full or the file ends. Return the number of bytes read."""
+    view, filled = memoryview(buffer), 0
+    while filled < len(view) and (count := file.readinto(view[filled:])):
+        filled += count
+    return filled
+
+
+def _read(file: IO[bytes], size: int) -> bytes:
+    buffer = np.empty(size, np.uint8)
+    return buffer[: _fill(file, buffer)].tobytes()
+
+
+def read_header(file: IO[bytes]) -> tuple[dict[str, str], list[Entry]]:
+    """The metadata, and the entries in the order in which their bytes follow."""
+    start = _read(file, 9)
+    length = int.from_bytes(start[:8], "little")
+    if start[8:] != b"{" or not 2 <= length <= MAX_HEADER_BYTES:
+        raise _not_safetensors(start)
+    text = b"{" + _read(file, length - 1)
+    # JSON never holds a zero byte, so one shows that a wrong length has led into the data.
+    if len(text) < length and b"\0" not in text:
+        raise _truncated("inside its header")
+    try:
+        header = json.loads(text.decode())
+        metadata = header.pop(METADATA, None) or {}
+        if not all(isinstance(value, str) for value in metadata.values()):
+            raise TypeError("metadata must be strings")
+        entries = [_entry(name, fields) for name, fields in header.items()]
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise damaged("its header is not a valid list of tensors") from error
+    entries.sort(key=lambda entry: (entry.start, entry.stop))
+    position = 0
+    for entry in entries:
+        size = math.prod(entry.shape) * entry.dtype.itemsize
+        if (entry.start, entry.stop) != (position, position := position + size):
+            raise damaged(f"the place of {entry.name!r} does not fit its shape and its neighbours")
+    return metadata, entries
+
+
+def _entry(name: str, fields: dict[str, Any]) -> Entry:
+    code, shape, (start, stop) = fields["dtype"], fields["shape"], fields["data_offsets"]
+    if not all(type(number) is int and number >= 0 for number in (*shape, start, stop)):
+        raise ValueError("sizes and offsets must be natural numbers")
+    if code not in DTYPES:
+        raise LoadError(f"is damaged, or has a dtype that Treadle lacks: {name!r} is {code!r}.")
+    return Entry(start, stop, name, DTYPES[code], tuple(shape))
+
+
+def _not_safetensors(start: bytes) -> LoadError:
+    if start.startswith(_PICKLE_STARTS + _OLD_PICKLE_STARTS):
+        return LoadError(
+            "is a pickle or a zip archive, such as torch.save writes. Treadle does not load "
+            "pickles, because they can run code. Convert it where PyTorch is installed: "
+            "safetensors.torch.save_file(torch.load(path), new_path)."
+        )
+    if len(start) < 9:
+        return _truncated(f"after {len(start)} bytes")
+    return LoadError(f"is damaged, or is not a safetensors file: it starts with {start!r}.")
+
+
+def read_array(file: IO[bytes], entry: Entry) -> Array:
+    """The array that comes next in `file`, in memory that suits a tensor."""
+    try:
+        memory = CPU.empty((entry.stop - entry.start,), dtypes.uint8)
+        array = memory.view(entry.dtype).reshape(entry.shape)
+    except (ValueError, OverflowError) as error:
+        raise damaged(f"{entry.name!r} has the impossible shape {list(entry.shape)}") from error
+    if _fill(file, memory) < memory.size:
+        raise _truncated(f"inside {entry.name!r}")
+    return array
+
+
+def check_size(entries: list[Entry], remaining: int) -> None:
+    """Compare the header with the `remaining` bytes after it, before any memory is spent."""
+    expected = entries[-1].stop if entries else 0
+    if remaining < expected:
+        raise _truncated(f"{expected - remaining:,} bytes early")
+    if remaining > expected:
+        raise damaged(f"{remaining - expected:,} stray bytes follow its last tensor")

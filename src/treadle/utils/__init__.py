@@ -1,0 +1,5 @@
+"""Data loading and recomputation."""
+
+from treadle.utils import checkpoint, data
+
+__all__ = ["checkpoint", "data"]

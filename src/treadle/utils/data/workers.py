@@ -1,0 +1,193 @@
+"""Processes that fetch batches ahead of the training loop, and hand them over in order."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import random
+import signal
+import traceback
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treadle.ops.generator import manual_seed
+from treadle.utils.data.fetch import Fetcher, Signal
+
+#: How long an idle worker gets to exit by itself, in seconds.
+_GRACE = 5.0
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    id: int
+    num_workers: int
+    seed: int
+    dataset: Any
+
+
+_info: WorkerInfo | None = None
+
+
+def get_worker_info() -> WorkerInfo | None:
+    """Which worker this process is, and its copy of the data set. None in the main process."""
+    return _info
+
+
+class Task(NamedTuple):
+    #: The indices of the batch; None for the next batch of a stream.
+    request: Any
+    #: What to seed all generators with first, if anything.
+    seed: int | None
+
+
+class _Start(NamedTuple):
+    """Tells a worker that a new pass begins."""
+
+    seed: int
+
+
+class _Failure(NamedTuple):
+    #: Kept pickled, or its traceback would form a cycle that keeps the workers alive.
+    error: bytes
+
+    @staticmethod
+    def of(error: Exception, worker: int) -> _Failure:
+        """`error` with its traceback as a note, in a form that survives the pipe."""
+        story = "".join(traceback.format_exception(error))
+        try:
+            portable: BaseException = pickle.loads(pickle.dumps(error))
+        except Exception:
+            portable = RuntimeError(f"{type(error).__name__}: {error}")
+        portable.add_note(f"Raised in DataLoader worker {worker}:\n{story}")
+        return _Failure(pickle.dumps(portable))
+
+
+def unwrap(answer: Any) -> Any:
+    """The batch that a worker has sent, or its error, raised here."""
+    if isinstance(answer, _Failure):
+        raise pickle.loads(answer.error)
+    return answer
+
+
+def _seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(divmod(seed, 1 << 32))
+    manual_seed(seed)
+
+
+def _serve(
+    pipe: Connection,
+    far_end: Connection,
+    fetch: Fetcher,
+    number: int,
+    count: int,
+    init: Callable[[int], None] | None,
+) -> None:
+    """The life of a worker: answer each task, until it is told to stop or its parent is gone."""
+    global _info
+    far_end.close()  # or the death of the parent would not close the pipe
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    # Sending waits for the parent to read, and the next batch is to be made in the meantime.
+    with ThreadPoolExecutor(1) as sender, suppress(EOFError, ConnectionError):
+        while (message := pipe.recv()) is not None:
+            if isinstance(message, _Start):
+                _info = WorkerInfo(number, count, message.seed, fetch.dataset)
+                _seed_everything(message.seed)
+                fetch.restart()
+                continue
+            try:
+                if init is not None:
+                    init(number)
+                    init = None
+                if message.seed is not None:
+                    _seed_everything(message.seed)
+                answer = pickle.dumps(fetch(message.request), pickle.HIGHEST_PROTOCOL)
+            except Exception as error:
+                answer = pickle.dumps(_Failure.of(error, number))
+            sender.submit(pipe.send_bytes, answer)
+
+
+class _Worker:
+    def __init__(self, context: Any, *arguments: Any) -> None:
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(
+            target=_serve, args=(theirs, self.pipe, *arguments), daemon=True
+        )
+        self.process.start()
+        theirs.close()
+
+    def send(self, message: Task | _Start | None) -> None:
+        with suppress(ConnectionError):  # `receive` reports a worker that has died
+            self.pipe.send(message)
+
+    def receive(self, timeout: float | None) -> Any:
+        if not wait([self.pipe, self.process.sentinel], timeout):
+            raise RuntimeError(f"DataLoader: no batch came from a worker in {timeout} seconds.")
+        with suppress(EOFError, OSError):
+            if self.pipe.poll():
+                return self.pipe.recv()
+        self.process.join(_GRACE)
+        code = self.process.exitcode
+        hint = " It was killed, perhaps for lack of memory." if code == -signal.SIGKILL else ""
+        raise RuntimeError(
+            f"DataLoader: a worker process ended unexpectedly with exit code {code}.{hint} "
+            "Set num_workers=0 to see the failure in this process."
+        )
+
+
+def _stop(workers: list[_Worker], busy: deque[_Worker], owner: int) -> None:
+    if os.getpid() != owner:  # a forked process has collected its copy of the pool
+        return
+    for worker in workers:
+        if worker in busy:
+            worker.process.kill()
+        else:
+            worker.send(None)
+    for worker in workers:
+        worker.process.join(_GRACE)
+        worker.process.kill()
+        worker.process.join()
+        worker.pipe.close()
+
+
+class WorkerPool:
+    """`count` processes, which end on `close()` or when the pool is dropped."""
+
+    def __init__(
+        self, context: Any, fetch: Fetcher, count: int, init: Callable[[int], None] | None
+    ) -> None:
+        self._workers: list[_Worker] = []
+        #: The worker of each unanswered task, oldest first.
+        self._busy: deque[_Worker] = deque()
+        self.close = weakref.finalize(self, _stop, self._workers, self._busy, os.getpid())
+        for number in range(count):
+            self._workers.append(_Worker(context, fetch, number, count, init))
+
+    def run(
+        self, tasks: Iterator[Task], seed: int, prefetch: int, timeout: float | None
+    ) -> Iterator[Any]:
+        """The answer to each task, for `unwrap`. Workers take turns until their streams end."""
+
+        def assign(worker: _Worker) -> None:
+            if (task := next(tasks, None)) is not None:
+                self._busy.append(worker)
+                worker.send(task)
+
+        for number, worker in enumerate(self._workers):
+            worker.send(_Start(seed + number))
+        for worker in self._workers * prefetch:
+            assign(worker)
+        while self._busy:
+            answer = self._busy[0].receive(timeout)
+            worker = self._busy.popleft()
+            if answer is not Signal.EXHAUSTED:
+                assign(worker)
+                yield answer
