@@ -119,8 +119,9 @@ def _parse(equation: str, shapes: Sequence[Shape]) -> tuple[list[str], str]:
     hidden = [
         len(shape) - len(term.replace("...", "")) for term, shape in zip(terms, shapes, strict=True)
     ]
-    # The dimensions behind an ellipsis get labels that no equation can hold.
-    spare = "".join(chr(ord("α") + i) for i in range(max(hidden)))  # noqa: RUF001
+    spare = "".join(label for label in _LETTERS if label not in equation)[: max(*hidden, 0)]
+    if len(spare) < max(hidden):
+        raise ShapeError(f"einsum: {equation!r} needs over {len(_LETTERS)} labels for its '...'.")
     for i, (term, count) in enumerate(zip(terms, hidden, strict=True)):
         if count < 0 or (count and "..." not in term):
             raise ShapeError(
@@ -138,13 +139,13 @@ def _parse(equation: str, shapes: Sequence[Shape]) -> tuple[list[str], str]:
     return terms, result.replace("...", spare)
 
 
-def _sizes(terms: Sequence[str], shapes: Sequence[Shape]) -> dict[str, int]:
+def _sizes(equation: str, terms: Sequence[str], shapes: Sequence[Shape]) -> dict[str, int]:
     sizes: dict[str, int] = {}
     for i, (term, shape) in enumerate(zip(terms, shapes, strict=True)):
         for label, size in zip(term, shape, strict=True):
             own, others = shape[term.index(label)], sizes.get(label, 1)
             if size != own or (size != others and 1 not in (size, others)):
-                shown = label if label in _LETTERS else "..."
+                shown = label if label in equation else "..."
                 raise ShapeError(
                     f"einsum: {shown!r} has size {size} in operand {i}, of shape {list(shape)}, "
                     f"but size {others if size == own else own} before."
@@ -156,7 +157,7 @@ def _sizes(terms: Sequence[str], shapes: Sequence[Shape]) -> dict[str, int]:
 @functools.lru_cache(1024)
 def _plan(equation: str, shapes: tuple[Shape, ...]) -> _Plan:
     terms, result = _parse(equation, shapes)
-    sizes = _sizes(terms, shapes)
+    sizes = _sizes(equation, terms, shapes)
     # Where a label broadcasts the operand does not depend on it, so the operand can do without it.
     full = [
         {label for label, size in zip(term, shape, strict=True) if size == sizes[label]}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, final
+from typing import Any, NoReturn, final
 
 from treadle.core.composite import composite
 from treadle.core.dispatch import apply, view_of
@@ -13,6 +13,7 @@ from treadle.core.fused import number, shared_backend
 from treadle.core.mode import mode
 from treadle.core.mutation import can_reshape, require_writable, write
 from treadle.core.tensor import Tensor, wrap
+from treadle.core.trace import Trace
 from treadle.ir.dtypes import bool_, int32, int64
 from treadle.ir.op import SMALL, Operand
 from treadle.ir.primitives.control import check
@@ -107,9 +108,12 @@ def _integer_indices(
 
 @final
 class _Snapshot(View):
-    """Marks a copy in a trace that eager code would get as a view, so that no write is lost."""
+    """Marks `x[i]` for a traced integer `i`: a copy, where eager code gets a view of `x`.
 
-    def __init__(self) -> None:
+    It refuses whatever would tell the two apart: a write to it, and a read after a write to `x`.
+    """
+
+    def __init__(self, x: Tensor, trace: Trace) -> None:
         super().__init__(
             "snapshot",
             reference=lambda xp, x: x,
@@ -117,19 +121,19 @@ class _Snapshot(View):
             write_back=self._refuse,
             vjp=lambda grad: grad,
         )
+        self._trace, self._storage, self._version = trace, x._storage, x._version
 
     def __call__(self, *operands: Operand, **params: Any) -> Any:
-        return operands[0]
+        is_stale = self._trace.version_of(self._storage) != self._version
+        return self._refuse() if is_stale else operands[0]
 
     @staticmethod
-    def _refuse(x: Operand, new: Operand) -> Operand:
+    def _refuse(*operands: Operand) -> NoReturn:
         raise CaptureError.at(
-            "x[i] is written to in place, but while recording it is a copy because i is a tensor.",
-            "Assign with one key: x[i, j] = value, or x[i] = x[i] + value.",
+            "A recording cannot keep x[i] a view of x, since i is a tensor, but one of the two is "
+            "written to while the other is in use.",
+            "Assign with one key, as in x[i, j] = y or x[i] = x[i] + y, or keep x[i].clone().",
         )
-
-
-_snapshot = _Snapshot()
 
 
 def _get(self: Tensor, key: Any) -> Tensor:
@@ -150,7 +154,7 @@ def _get(self: Tensor, key: Any) -> Tensor:
     view, indices, sites = _integer_indices(self, selection.tensors, _READ_ADVICE)
     result = apply(take, (view, *indices), {"sites": sites})
     if mode.trace is not None and not any(index._shape for index in indices):
-        return view_of(_snapshot, result, {})
+        return view_of(_Snapshot(self, mode.trace), result, {})
     return result
 
 
@@ -180,7 +184,7 @@ def _set(self: Tensor, key: Any, value: Any) -> None:
 def _as_source(target: Tensor, value: Any) -> Tensor:
     if isinstance(value, Tensor):
         return value
-    if isinstance(value, list | tuple) or getattr(value, "ndim", 0):
+    if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0:
         return tensor(value, dtype=target.dtype, device=target.device)
     return number(checked_number("index", value, target.dtype), target.dtype)
 

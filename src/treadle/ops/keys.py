@@ -50,7 +50,7 @@ def span(part: slice, size: int) -> range:
 
 def parse(x: Tensor, key: Any) -> Selection:
     shape = x._shape
-    parts = [
+    parts: list[Any] = [
         part if type(part) in _PLAIN else _normalised(x, part)
         for part in (key if _lists_dimensions(key) else (key,))
     ]
@@ -104,7 +104,7 @@ _PLAIN = {int, slice, bool, type(None), type(...)}
 def _lists_dimensions(key: Any) -> bool:
     """Whether `key` has an entry for each dimension. In PyTorch some short lists do, too."""
     if isinstance(key, list) and len(key) < 32:
-        nested = Tensor | np.ndarray | list | tuple | range | slice
+        nested = (Tensor, np.ndarray, list, tuple, range, slice)
         return any(part is None or part is ... or isinstance(part, nested) for part in key)
     return isinstance(key, tuple)
 

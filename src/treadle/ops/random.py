@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from treadle.core.fused import shared_backend
@@ -33,6 +32,7 @@ from treadle.ops.arguments import (
     check_tensors,
 )
 from treadle.ops.generator import Draw, Generator
+from treadle.ops.limits import finfo
 from treadle.ops.promotion import get_default_dtype, number_as, result_type, to_dtype
 from treadle.ops.registry import export, method
 
@@ -132,7 +132,7 @@ def _uniform_(
 
 @functools.cache
 def _largest(dtype: DType) -> float:
-    return float(ml_dtypes.finfo(dtype.numpy).max)
+    return finfo(dtype).max
 
 
 @Draw
@@ -217,7 +217,7 @@ def _whole_numbers(dtype: DType) -> range:
     if dtype is bool_:
         return range(2)
     if dtype.is_floating_point:
-        limit = 2 << int(ml_dtypes.finfo(dtype.numpy).nmant)
+        limit = 1 << random.DIGITS[dtype]
         return range(-limit, limit + 1)
     return range(np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max + 1)
 

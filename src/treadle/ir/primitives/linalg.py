@@ -60,7 +60,7 @@ def _lapack(
         try:
             return [*routine(xp, a, *others, **params), False, 0]
         except np.linalg.LinAlgError:
-            stack = [(x[i] for x in (a, *others)) for i in np.ndindex(a.shape[:-2])]
+            stack = ([x[i] for x in (a, *others)] for i in np.ndindex(a.shape[:-2]))
             culprit = next(
                 i for i, one in enumerate(stack) if _refuses(routine, xp, *one, **params)
             )

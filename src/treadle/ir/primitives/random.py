@@ -10,9 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import ml_dtypes
-
-from treadle.ir.dtypes import DType, float64, int32, int64, uint32
+from treadle.ir.dtypes import DType, bfloat16, float16, float32, float64, int32, int64, uint32
 from treadle.ir.op import Operand
 from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.pointwise import (
@@ -36,6 +34,8 @@ from treadle.ir.types import Shape
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 _ROUNDS = 10
+#: The bits of precision of each floating dtype.
+DIGITS = {bfloat16: 8, float16: 11, float32: 24, float64: 53}
 
 
 def philox(counter: Sequence[Operand], key: Sequence[Operand]) -> list[Operand]:
@@ -87,13 +87,9 @@ def _fraction(pair: Sequence[Operand], count: int, dtype: DType) -> Operand:
     return mul(cast(bits(pair, count), dtype=dtype), 2.0**-count)
 
 
-def _digits(dtype: DType) -> int:
-    return int(ml_dtypes.finfo(dtype.numpy).nmant) + 1
-
-
 def uniform(state: Operand, shape: Shape, dtype: DType) -> Operand:
     """Uniform on [0, 1), in `dtype.compute`, on a grid that `dtype` holds without rounding to 1."""
-    return _fraction(words(state, shape)[:2], _digits(dtype), dtype.compute)
+    return _fraction(words(state, shape)[:2], DIGITS[dtype], dtype.compute)
 
 
 def _minus_log(pair: Sequence[Operand], dtype: DType) -> Operand:
@@ -101,7 +97,7 @@ def _minus_log(pair: Sequence[Operand], dtype: DType) -> Operand:
     # Small values of `u` make the tail, and there a float has room for more bits than its digits.
     count = 63 if dtype is float64 else 31
     u = add(_fraction(pair, count, dtype), 2.0 ** -(count + 1))
-    return neg(log(minimum(u, 1 - 2.0 ** -_digits(dtype))))
+    return neg(log(minimum(u, 1 - 2.0 ** -DIGITS[dtype])))
 
 
 def exponential(state: Operand, shape: Shape, dtype: DType) -> Operand:
@@ -113,7 +109,7 @@ def normal(state: Operand, shape: Shape, dtype: DType) -> Operand:
     """Standard normal, in `dtype.compute`: `sqrt(-2 log u) cos(2 pi v)` (Box and Muller)."""
     block, dtype = words(state, shape), dtype.compute
     radius = sqrt(mul(_minus_log(block[:2], dtype), 2.0))
-    return mul(radius, cos(mul(_fraction(block[2:], _digits(dtype), dtype), 2 * math.pi)))
+    return mul(radius, cos(mul(_fraction(block[2:], DIGITS[dtype], dtype), 2 * math.pi)))
 
 
 def below(state: Operand, shape: Shape, bound: Operand) -> Operand:
