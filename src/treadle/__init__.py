@@ -17,6 +17,9 @@ from treadle.autograd import is_grad_enabled as is_grad_enabled
 from treadle.autograd import no_grad as no_grad
 from treadle.autograd import set_grad_enabled as set_grad_enabled
 from treadle.backends.base import Device as _Device
+from treadle.capturing import capture as capture
+from treadle.capturing import capture_step as capture_step
+from treadle.capturing import print as print
 from treadle.core.errors import CaptureError as CaptureError
 from treadle.core.errors import NonFiniteError as NonFiniteError
 from treadle.core.tensor import Size as Size
@@ -65,6 +68,7 @@ if TYPE_CHECKING:
     from treadle import linalg as linalg
     from treadle import nn as nn
     from treadle import optim as optim
+    from treadle import profiler as profiler
     from treadle import testing as testing
     from treadle import utils as utils
     from treadle.serialization import load as load

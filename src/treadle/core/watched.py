@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 from treadle.core import epoch
@@ -47,6 +48,10 @@ class Watched:
 
 class WatchedDict(dict[K, V]):
     """A dict whose items are watched. Every change goes through `__setitem__` or `__delitem__`."""
+
+    #: The keys whose values reach a replay through a tensor, and so change without a new epoch.
+    #: Where an entry `switches`, a change from or to zero does bump it.
+    live: Mapping[Any, Any] = MappingProxyType({})
 
     def __setitem__(self, key: K, value: V) -> None:
         if self.get(key, _ABSENT) is not value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from treadle.ir.interpreter import interpret
@@ -39,4 +40,21 @@ region = Primitive(
 #: even if the same was computed from `x` before.
 opaque = Primitive(
     "opaque", reference=lambda xp, x: x.copy(), infer=lambda x: type_of(x), vjp=lambda grad: grad
+)
+
+
+def _call(xp: Any, *operands: Array, function: Callable[..., None], details: Any) -> Any:
+    function(details, *operands)
+    return ()
+
+
+#: Call `function(details, *arrays)` on the host, in order with the other effects. It must not keep
+#: the arrays.
+callback = Primitive(
+    "callback",
+    reference=_call,
+    infer=lambda *operands, function, details: (),
+    results=(),
+    direct=ALWAYS,
+    effect=True,
 )

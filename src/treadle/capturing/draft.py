@@ -1,0 +1,188 @@
+"""Trace one call of a function: its graph, and all that the graph depends on."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, final
+
+import numpy as np
+
+from treadle.capturing import aliasing, graphs, side_effects
+from treadle.capturing.differentiable import Stage, sources_of
+from treadle.capturing.facts import Attribute, Fact, Holds, Place, Probe
+from treadle.capturing.floats import ValueNeeded
+from treadle.capturing.observer import Observer
+from treadle.capturing.outputs import Outputs
+from treadle.capturing.recorder import Recorder
+from treadle.core import epoch
+from treadle.core.errors import CaptureError
+from treadle.core.mode import Mode, mode, using
+from treadle.core.storage import Storage
+from treadle.core.tape import anomaly
+from treadle.core.tensor import Tensor
+from treadle.core.watched import WatchedDict, WatchedList
+from treadle.ir.graph import Value
+from treadle.ops.promotion import get_default_dtype, set_default_dtype
+
+
+@final
+@dataclass
+class Subject:
+    """A function to be recorded, and what earlier recordings have shown about it."""
+
+    name: str
+    run: Callable[..., Any]
+    #: The user's own function, which names the arguments.
+    function: Callable[..., Any]
+    #: Everything else that `run` reads, by name.
+    roots: Mapping[str, object] = field(default_factory=dict)
+    programs: graphs.Programs = field(default_factory=graphs.Programs)
+    #: The places whose float or tensor has changed, and is therefore read at each call.
+    lifted: dict[Hashable, tuple[Place, str]] = field(default_factory=dict)
+    #: The arguments and places whose floats have to be constants.
+    fixed: set[Hashable] = field(default_factory=set)
+
+    def learn(self, fact: Fact) -> None:
+        """Make an input of what `fact` is about, if it can be one, since it has changed."""
+        if not isinstance(fact, Holds) or fact.place.identity in self.lifted:
+            return
+        kinds = {type(fact.value), type(fact.place.read())}
+        if kinds <= {float, np.float64} or (kinds == {Tensor} and not _is_state(fact.place)):
+            self.lifted[fact.place.identity] = (fact.place, fact.label)
+
+
+def _is_state(place: Place) -> bool:
+    """Whether `place` is in a watched dict or list, where Treadle tells tensors by identity."""
+    return isinstance(place.owner, WatchedDict | WatchedList)
+
+
+def settings() -> dict[str, Any]:
+    """The calling thread's `mode`, with its defaults filled in so that one `==` compares it."""
+    for name in Mode.__annotations__:
+        vars(mode).setdefault(name, getattr(Mode, name))
+    return dict(vars(mode))
+
+
+def _global_settings() -> list[Fact]:
+    return [
+        Probe(get_default_dtype, "the default dtype", None, False, set_default_dtype),
+        Holds(Attribute(anomaly, "enabled"), "anomaly detection", None, False),
+        Holds(Attribute(anomaly, "check_nan"), "anomaly detection", None, False),
+    ]
+
+
+@final
+class Draft:
+    """A finished trace, not yet compiled."""
+
+    def __init__(self, subject: Subject, fixed: set[Hashable], pinned: set[Storage]) -> None:
+        self.subject = subject
+        self.settings = settings()
+        #: An epoch in which all facts held.
+        self.epoch = 0
+        self.recorder = Recorder(subject.name, subject.run, fixed, pinned)
+        self.stage: Stage | None = None
+        #: The values that the backward passes of the results start from.
+        self.kept: list[Value] = []
+        #: False if the function changed something, so that this recording serves one call only.
+        self.repeatable = True
+
+    def trace(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> set[Storage]:
+        """Run the function. If storages come back, it has to be traced again with those pinned."""
+        subject, recorder = self.subject, self.recorder
+        observer = Observer(subject.name, recorder.reach)
+        with self._lifted(), using(**self.settings):
+            arguments, keywords = recorder.given.arguments(subject.function, args, kwargs)
+            for label, root in {subject.name: subject.function, **subject.roots}.items():
+                recorder.reach.add(root, label)
+            recorder.reach.facts.update((fact, fact) for fact in _global_settings())
+            try:
+                with recorder.active():
+                    observer.run(lambda: self._run(observer, arguments, keywords))
+                self._refuse_other_changes()
+            except BaseException:
+                side_effects.undo(side_effects.changed(recorder))
+                raise
+            self.epoch = epoch.current
+            broken, conflicts = side_effects.changed(recorder), aliasing.conflicts(recorder)
+            error = side_effects.objection(broken, recorder)
+            if error or conflicts:
+                side_effects.undo(broken)
+            if error:
+                raise error
+            self.repeatable = not broken
+        return conflicts
+
+    @contextlib.contextmanager
+    def _lifted(self) -> Iterator[None]:
+        """Put stand-ins into the places that are read at each call, while the function runs."""
+        recorder, swapped = self.recorder, []
+        try:
+            for key, (place, label) in self.subject.lifted.items():
+                value = place.read()
+                if type(value) in (float, np.float64, Tensor) and key not in recorder.floats.fixed:
+                    expression = place.expression(recorder.code)
+                    swapped.append(
+                        (place, value, recorder.given.fetch(value, expression, label, key))
+                    )
+                    place.write(swapped[-1][2])
+            yield
+        finally:
+            for place, value, stand_in in swapped:
+                if place.read() is stand_in:
+                    place.write(value)
+                recorder.reach.facts.pop(place.identity, None)
+
+    def _run(self, observer: Observer, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        recorder = self.recorder
+        result = self.subject.run(*args, **kwargs)
+        if observer.differentiated and recorder.histories:
+            label, source = next(iter(recorder.histories.items()))
+            raise CaptureError.at(
+                f"{recorder.name} takes gradients, and {label} was computed outside it from "
+                "tensors that need them. A replay could not follow that history.",
+                f"Compute {label} inside the function, or .detach() it.",
+                source,
+            )
+        self.outputs = Outputs(recorder, result)
+        self.effects = [node for node in recorder.graph.nodes if node.has_effect]
+        self.writes = dict(recorder.finish([]).writes)
+        if results := [x for x in self.outputs.tensors if x.requires_grad]:
+            self.stage = Stage(
+                recorder, self.subject.programs, sources_of(recorder, results), results
+            )
+            self.kept = self.stage.plan() or []
+
+    def _refuse_other_changes(self) -> None:
+        name = self.subject.name
+        self.recorder.given.refuse_changes(name)
+        for setting, value in self.settings.items():
+            if getattr(mode, setting) != value:
+                raise CaptureError.at(
+                    f"{name} leaves the {setting} mode changed, which a replay would not do again.",
+                    "Change it in a `with` block.",
+                )
+
+
+def draft(subject: Subject, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Draft:
+    """Trace a call, again and again with fewer stand-ins until none is in the way."""
+    fixed, pinned = set(subject.fixed), set[Storage]()
+    while True:
+        attempt = Draft(subject, fixed, pinned)
+        roots = attempt.recorder.floats.roots
+        try:
+            conflicts = attempt.trace(args, kwargs)
+        except ValueNeeded as needed:
+            fixed |= needed.roots
+        except Exception as error:
+            # Code that tests `type(x)`, for one, may have failed only on a stand-in.
+            if not roots or isinstance(error, CaptureError):
+                raise
+            fixed |= roots
+        else:
+            if not conflicts:
+                subject.fixed = fixed
+                return attempt
+            pinned |= conflicts

@@ -1,0 +1,142 @@
+"""Python floats whose value may differ in each replay.
+
+Arithmetic on them is written down as Python, and done again by the replay, so it is exactly that
+of the eager run. A comparison becomes a guard on its outcome. Where the value itself is needed,
+the trace starts again with an ordinary float, and the recording holds for that value alone.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import threading
+from collections.abc import Callable, Container, Hashable
+from typing import Any, final
+
+import numpy as np
+
+from treadle.capturing.writer import Code
+
+
+class ValueNeeded(BaseException):
+    """Ends a trace in which these floats have to be constants. No `except Exception` stops it."""
+
+    def __init__(self, roots: frozenset[Hashable]) -> None:
+        self.roots = roots
+
+
+def _literal(x: Any) -> str:
+    if type(x) is Number:
+        return x.variable
+    return f"({x!r})" if math.isfinite(x) else f"float('{x}')"
+
+
+def _binary(symbol: str, function: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
+    def method(self: Number, other: Any) -> Any:
+        if not isinstance(other, int | float):
+            return NotImplemented
+        if type(other) not in (Number, bool, int, float):
+            return function(other, self.needed()) if reflected else function(self.needed(), other)
+        x, y = (other, self) if reflected else (self, other)
+        value = function(*(z.value if type(z) is Number else z for z in (x, y)))
+        roots = self.roots | other.roots if type(other) is Number else self.roots
+        return self.floats.derive(f"({_literal(x)} {symbol} {_literal(y)})", value, roots)
+
+    return method
+
+
+def _both(symbol: str, function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    return _binary(symbol, function), _binary(symbol, function, reflected=True)
+
+
+def _needing(function: Callable[..., Any]) -> Any:
+    return lambda self, *args, **kwargs: function(self.needed(), *args, **kwargs)
+
+
+@final
+class Floats:
+    """The floats of one trace, and the lines of its replay that check and compute them."""
+
+    def __init__(self, code: Code, fixed: Container[Hashable]) -> None:
+        self.code = code
+        #: The arguments and places whose floats have to be constants.
+        self.fixed = fixed
+        self.lines: list[str] = []
+        self.roots: set[Hashable] = set()
+        #: The thread that is tracing. To any other, and afterwards, a number is its plain value.
+        self.thread: int | None = None
+        #: Whether the replay has been written, so that no line can be added.
+        self.sealed = False
+        self._variables: dict[str, str] = {}
+
+    def root(self, variable: str, value: float, key: Hashable) -> Number:
+        self.roots.add(key)
+        return Number(self, variable, value, frozenset([key]))
+
+    def derive(self, expression: str, value: Any, roots: frozenset[Hashable]) -> Any:
+        """What stands for `value`, which a replay computes by `expression`."""
+        if self.thread != threading.get_ident():
+            return value
+        is_test = isinstance(value, bool | np.bool_)
+        if expression not in self._variables:
+            if self.sealed or not (is_test or isinstance(value, float)):
+                raise ValueNeeded(roots)
+            self._variables[expression] = variable = self.code.variable()
+            guard = f"if {'not ' if value else ''}{expression}: return MISS"
+            self.lines.append(guard if is_test else f"{variable} = {expression}")
+        return value if is_test else Number(self, self._variables[expression], value, roots)
+
+
+@final
+class Number:
+    """Stands for a float. It is no subclass of float, or C code would read it unnoticed."""
+
+    __slots__ = ("floats", "roots", "value", "variable")
+
+    def __init__(self, floats: Floats, variable: str, value: float, roots: frozenset[Hashable]):
+        self.floats = floats
+        self.variable = variable
+        self.value = value
+        #: The arguments and places that it was computed from.
+        self.roots = roots
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # type: ignore[override]
+        return float
+
+    def needed(self) -> float:
+        if self.floats.thread == threading.get_ident():
+            raise ValueNeeded(self.roots)
+        return self.value
+
+    __add__, __radd__ = _both("+", operator.add)
+    __sub__, __rsub__ = _both("-", operator.sub)
+    __mul__, __rmul__ = _both("*", operator.mul)
+    __truediv__, __rtruediv__ = _both("/", operator.truediv)
+    __floordiv__, __rfloordiv__ = _both("//", operator.floordiv)
+    __mod__, __rmod__ = _both("%", operator.mod)
+    __pow__, __rpow__ = _both("**", operator.pow)
+    __eq__, __ne__ = _binary("==", operator.eq), _binary("!=", operator.ne)
+    __lt__, __le__ = _binary("<", operator.lt), _binary("<=", operator.le)
+    __gt__, __ge__ = _binary(">", operator.gt), _binary(">=", operator.ge)
+
+    def __neg__(self) -> Any:
+        return self.floats.derive(f"(-{self.variable})", -self.value, self.roots)
+
+    def __pos__(self) -> Any:
+        return self
+
+    def __abs__(self) -> Any:
+        return self.floats.derive(f"abs({self.variable})", abs(self.value), self.roots)
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    __float__, __int__, __hash__ = _needing(float), _needing(int), _needing(hash)
+    __round__, __trunc__ = _needing(round), _needing(math.trunc)
+    __repr__, __format__ = _needing(repr), _needing(format)
+    __array__ = _needing(np.array)
+
+    def __getattr__(self, name: str) -> Any:
+        getattr(self.value, name)  # `hasattr(x, "shape")` can be answered without the value
+        return getattr(self.needed(), name)

@@ -1,0 +1,251 @@
+"""What may differ from call to call: arguments, `.grad`, and state that was seen to change."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, final
+
+import numpy as np
+
+from treadle.backends.cpu import CPU
+from treadle.capturing import trees
+from treadle.capturing.facts import equals, is_plain, same, shown
+from treadle.capturing.floats import Floats
+from treadle.capturing.reach import Reach
+from treadle.capturing.writer import Code
+from treadle.core.errors import CaptureError
+from treadle.core.mode import using
+from treadle.core.storage import Storage
+from treadle.core.tape import Edge, Node
+from treadle.core.tensor import Tensor, leaked, make
+from treadle.ir.op import Needs
+from treadle.ir.types import Layout, Shape, type_of
+from treadle.ops.exchange import from_numpy
+
+
+@final
+class _Outside(Node):
+    """Stands for the history that an input has from before the call."""
+
+    __slots__ = ()
+
+    def backward(self, grads: Sequence[Tensor | None], needs: Needs) -> Sequence[Tensor | None]:
+        return ()
+
+
+@final
+@dataclass(eq=False)
+class Input:
+    """A tensor or NumPy array whose stand-in the function gets, and its variables in the replay."""
+
+    label: str
+    variable: str
+    #: The variable of its array: the same one for a NumPy array.
+    array: str
+    real: Tensor
+    stand_in: Tensor
+    requires_grad: bool
+    #: The edge that stands for its history, if it has any.
+    history: Edge
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.array != self.variable
+
+
+@final
+@dataclass
+class Signature:
+    """The arguments of a call in words, by their names, to explain why a recording did not fit."""
+
+    words: dict[str, str] = field(default_factory=dict)
+    shapes: dict[str, Shape] = field(default_factory=dict)
+
+    def differences(self, before: Signature) -> dict[str, str]:
+        changes = {}
+        for name in dict.fromkeys([*self.words, *before.words]):
+            old, new = (x.words.get(name, "nothing") for x in (before, self))
+            if old != new:
+                changes[name] = f"argument {name} changed from {old} to {new}"
+        return changes
+
+
+@final
+class Inputs:
+    """Swaps values for stand-ins, and writes the lines that fetch and check them in a replay.
+
+    A tensor on one of the `pinned` storages gets no stand-in, because the function reaches the
+    same memory in another way too. It is treated like state, and selects the recording.
+    """
+
+    def __init__(self, code: Code, reach: Reach, floats: Floats, pinned: Collection[Storage]):
+        self.code = code
+        self.reach = reach
+        self.floats = floats
+        self.pinned = pinned
+        self.lines = floats.lines
+        self.signature = Signature()
+        #: By the storage of the stand-in.
+        self.found: dict[Storage, Input] = {}
+        self._by_identity: dict[int, Input] = {}
+        self._originals: list[object] = []
+        self._containers: list[tuple[str, Any, Any]] = []
+
+    def require(self, test: str) -> None:
+        self.lines.append(f"if not ({test}): return MISS")
+
+    def arguments(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        names = [*_positional_names(function, len(args)), *kwargs]
+        variables = [self.code.variable() for _ in names]
+        self.lines.append(f"{self.code.tuple(variables[: len(args)])} = args")
+        self.require(f"tuple(kwargs) == {tuple(kwargs)!r}" if kwargs else "not kwargs")
+        if kwargs:
+            self.lines.append(f"{self.code.tuple(variables[len(args) :])} = kwargs.values()")
+        values = list(map(self._argument, [*args, *kwargs.values()], variables, names))
+        return values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True))
+
+    def _argument(self, value: Any, variable: str, label: str) -> Any:
+        if (parts := trees.split(value)) is None:
+            self.signature.words[label] = _described(value)
+            if isinstance(value, Tensor | np.ndarray):
+                self.signature.shapes[label] = tuple(value.shape)
+            return self._leaf(value, variable, label, label)
+        branch, children = parts
+        variables = [self.code.variable() for _ in children]
+        test, unpacking = branch.unpacking(self.code, variable, variables)
+        self.require(test)
+        self.lines.append(unpacking)
+        self.signature.words[label] = f"a {branch.kind.__name__} of {len(children)}"
+        labels = [label + branch.step(key) for key in branch.keys]
+        rebuilt = branch.build(*map(self._argument, children, variables, labels))
+        self._containers.append((label, rebuilt, trees.split(rebuilt)))
+        if branch.kind.__module__ not in ("builtins", "collections"):
+            self.reach.add(branch.kind, label)
+        return rebuilt
+
+    def fetch(self, value: Any, expression: str, label: str, key: Hashable) -> Any:
+        """The stand-in for `value`, which a replay finds at `expression`."""
+        variable = self.code.variable()
+        self.lines.append(f"{variable} = {expression}")
+        return self._leaf(value, variable, label, key)
+
+    def _leaf(self, value: Any, variable: str, label: str, key: Hashable) -> Any:
+        if type(value) in (float, np.float64) and key not in self.floats.fixed:
+            self.require(f"type({variable}) is {self.code(type(value))}")
+            self.signature.words.pop(label, None)
+            return self.floats.root(variable, value, key)
+        if isinstance(value, Tensor) and value._array is None:
+            raise leaked()
+        if type(value) is Tensor and value._storage not in self.pinned and not vars(value):
+            return self._array(value, value, variable, label)
+        if isinstance(value, np.ndarray):
+            with using(trace=None):
+                return self._array(value, from_numpy(value), variable, label)
+        if type(value) is Tensor and not value.requires_grad and not vars(value):
+            self.require(f"{self.code(_same_view)}({variable}, {self.code(value)})")
+        else:
+            self.require(equals(self.code, variable, value))
+        self.reach.add(value, label)
+        return value
+
+    def _array(self, value: Any, real: Tensor, variable: str, label: str) -> Tensor:
+        if twin := self._by_identity.get(id(value)):
+            self.require(f"{variable} is {twin.variable}")
+            self.signature.words[label] = f"the same as {twin.label}"
+            return twin.stand_in
+        storage = Storage(real._array, real._shape, real._storage.backend)
+        storage.lent = True  # so that its strides count, as they would for the tensor itself
+        stand_in = make(storage, None, real._shape, real.dtype)
+        stand_in._requires_grad = real.requires_grad
+        if real.grad_fn is not None:
+            _Outside((), (stand_in,))
+        array = self.code.variable() if value is real else variable
+        found = Input(label, variable, array, real, stand_in, real.requires_grad, stand_in._edge)
+        self.found[storage] = self._by_identity[id(value)] = found
+        self._originals.append(value)
+        self.require(self._tensor_test(found) if value is real else self._numpy_test(found, value))
+        return stand_in
+
+    def _tensor_test(self, found: Input) -> str:
+        code, x, real = self.code, found.variable, found.real
+        tests = [
+            f"type({x}) is {code(Tensor)}",
+            f"{x}._shape == {real._shape}",
+            f"{x}.dtype is {code(real.dtype)}",
+            f"({found.array} := {x}._array).strides == {real._array.strides}",
+            f"{x}._storage.backend is {code(real._storage.backend)}",
+        ]
+        if found.requires_grad:
+            history = "is None" if found.history is None else "is not None"
+            tests += [f"{x}.requires_grad", f"{x}._edge {history}", f"not {x}.__dict__"]
+        else:
+            base = f"{x}._base is None or not {x}._base[0]._requires_grad or not {x}.requires_grad"
+            tests += [f"not {x}._requires_grad", f"({base})"]
+        return " and ".join(tests)
+
+    def _numpy_test(self, found: Input, array: np.ndarray[Any, Any]) -> str:
+        x = found.variable
+        return (
+            f"type({x}) is {self.code(type(array))} and {x}.shape == {array.shape} and "
+            f"{x}.dtype == {self.code(array.dtype)} and {x}.strides == {array.strides}"
+        )
+
+    def require_distinct(self) -> None:
+        """Inputs that had stand-ins of their own must be different objects again."""
+        names = [found.variable for found in self.found.values()]
+        if len(names) > 3:
+            self.require(f"len(set(map(id, {self.code.tuple(names)}))) == {len(names)}")
+        elif len(names) > 1:
+            self.require(
+                " and ".join(f"{x} is not {y}" for x, y in itertools.combinations(names, 2))
+            )
+
+    def refuse_changes(self, name: str) -> None:
+        """The function worked on copies of the caller's containers and tensor objects."""
+        changed = [found.label for found in self.found.values() if vars(found.stand_in)]
+        for label, container, before in self._containers:
+            branch, children = trees.split(container) or (None, [])
+            if not (same(branch, before[0]) and same(tuple(children), tuple(before[1]))):
+                changed.append(label)
+        if changed:
+            raise CaptureError.at(
+                f"{name} changes its argument {changed[0]}, which a replay would not do again.",
+                "Change a copy of it, and return that if the caller needs it.",
+            )
+
+
+def _same_view(x: Any, y: Tensor) -> bool:
+    if type(x) is not Tensor or x.requires_grad:
+        return False
+    return x._storage is y._storage and x._chain == y._chain
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, Tensor):
+        words = [str(type_of(value))]
+        if value._array is not None and not value._array.flags.c_contiguous:
+            words.append(f"with strides {list(Layout.of(value._array).strides)}")
+        if value._storage.backend is not CPU:
+            words.append(f"on {value.device}")
+        if value.requires_grad:
+            words.append("needing a gradient")
+        if type(value) is not Tensor:
+            words.append(f"({type(value).__name__} at {id(value):#x})")
+        return " ".join(words)
+    if isinstance(value, np.ndarray):
+        return f"NumPy {value.dtype}{list(value.shape)}"
+    return shown(value) if is_plain(value) else f"{shown(value)} at {id(value):#x}"
+
+
+def _positional_names(function: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+        names = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
+    except ValueError:  # a function written in C need not have a signature
+        names = []
+    return [*names[:count], *(f"#{i}" for i in range(len(names), count))]

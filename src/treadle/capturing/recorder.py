@@ -1,0 +1,180 @@
+"""The trace of a captured call: it notes what the graph takes from outside, and leaves there."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Collection, Container, Hashable, Iterator, Sequence
+from typing import Any, final
+
+from treadle.backends.base import Backend
+from treadle.backends.cpu import CPU
+from treadle.capturing.floats import Floats, Number, ValueNeeded
+from treadle.capturing.inputs import Inputs
+from treadle.capturing.reach import Reach
+from treadle.capturing.writer import Code
+from treadle.core.errors import CaptureError, user_source
+from treadle.core.mode import mode, using
+from treadle.core.storage import Storage
+from treadle.core.tensor import Tensor, leaked
+from treadle.core.trace import Trace
+from treadle.core.watched import WatchedDict
+from treadle.ir.dtypes import float64
+from treadle.ir.graph import Graph, Source, Value
+from treadle.ir.op import Operand, Params, Primitive
+from treadle.ir.primitives.creation import full
+from treadle.ir.primitives.pointwise import cast
+from treadle.ir.primitives.views import expand
+from treadle.ir.types import TensorType
+
+#: One thread traces at a time, since a function may change shared state and then restore it.
+tracing = threading.RLock()
+
+
+@final
+class _Graph(Graph):
+    """Makes an input of each float that is a stand-in, where a constant would have been."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        #: By the variable that has the float in a replay.
+        self.floats: dict[str, Value] = {}
+
+    def add(self, op: Primitive, operands: Sequence[Operand], params: Params) -> tuple[Value, ...]:
+        if op is full and type(number := params["value"]) is Number:
+            if number.variable not in self.floats:
+                self.floats[number.variable] = self.add_input(TensorType((), float64))
+            value = cast(self.floats[number.variable], dtype=params["dtype"])
+            return (expand(value, shape=params["shape"]) if params["shape"] else value,)
+        for param in params.values():
+            for x in param if type(param) is tuple else (param,):
+                if type(x) is Number:
+                    raise ValueNeeded(x.roots)
+        return super().add(op, operands, params)
+
+
+@final
+class Recorder(Trace):
+    graph: _Graph
+
+    def __init__(
+        self,
+        name: str,
+        run: Callable[..., Any],
+        fixed: Container[Hashable],
+        pinned: Collection[Storage],
+    ) -> None:
+        super().__init__(name)
+        #: The function that is being traced.
+        self.run = run
+        self.graph = _Graph()
+        self.code = Code()
+        self.reach = Reach()
+        self.floats = Floats(self.code, fixed)
+        self.given = Inputs(self.code, self.reach, self.floats, pinned)
+        #: What a replay calls once its program has succeeded.
+        self.afterwards: list[Callable[[], None]] = []
+        #: The line that changed each attribute or item of a watched object.
+        self.changes: dict[tuple[int, Any], Source | None] = {}
+        #: The first use of each input with a history, by which gradients would have to leave.
+        self.histories: dict[str, Source | None] = {}
+        self._grads_before: dict[int, tuple[Tensor, Any]] = {}
+        self._versions: dict[Storage, int] = {}
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        with tracing, using(trace=self):
+            self.floats.thread = threading.get_ident()
+            try:
+                yield
+            finally:
+                self.floats.thread = None
+
+    def seal(self) -> None:
+        """End the recording. Backward passes may still be traced, but can add no guards."""
+        self.floats.sealed = True
+        self.reach = self.given.reach = Reach()
+        self.code = self.given.code = self.floats.code = Code()
+
+    @property
+    def backend(self) -> Backend:
+        return next((s.backend for s in self.values if s.backend is not CPU), CPU)
+
+    def state(self) -> list[Storage]:
+        """The real storages that it has met, which every replay will use."""
+        return [storage for storage in self.inputs if storage not in self.given.found]
+
+    def variable_of(self, tensor: Tensor) -> str | None:
+        """How a replay spells `tensor`, unless that exists only in the trace."""
+        if tensor._array is not None:
+            return self.code(tensor)
+        found = self.given.found.get(tensor._storage)
+        return found.variable if found and found.stand_in is tensor and found.is_tensor else None
+
+    def _whole(self, tensor: Tensor) -> Value:
+        storage = tensor._storage
+        if storage not in self.values and storage not in self.given.found:
+            if tensor._array is None:
+                raise leaked()
+            storage.watched = True
+        if mode.grad and storage.array is not None and not self.floats.sealed:
+            self._note_history(tensor if tensor._base is None else tensor._base[0])
+        return super()._whole(tensor)
+
+    def _note_history(self, base: Tensor) -> None:
+        if base._edge is None:
+            return
+        if found := self.given.found.get(base._storage):
+            self.histories.setdefault(found.label, user_source())
+        elif base in self.reach and base._storage.array is not None:
+            raise CaptureError.at(
+                f"{self.name} uses a tensor that was computed outside it from others that need "
+                "gradients, and a replay could not follow that history.",
+                "Compute it inside the function, pass it as an argument, or .detach() it.",
+            )
+
+    def version_of(self, storage: Storage) -> int:
+        # Replays move the real versions on, and may do so before a backward pass is traced.
+        return self._versions.setdefault(storage, storage.version) + self.writes.get(storage, 0)
+
+    def grad_of(self, tensor: Tensor) -> Tensor | None:
+        if id(tensor) in self.grads:
+            return self.grads[id(tensor)][1]
+        variable = self.variable_of(tensor)
+        if variable is None or self.floats.sealed:
+            return tensor._grad
+        if id(tensor) not in self._grads_before:
+            found = self.given.found.get(tensor._storage)
+            real = tensor if found is None else found.real
+            before = self.given.fetch(real._grad, f"{variable}._grad", ".grad", None)
+            self._grads_before[id(tensor)] = (tensor, before)
+        return self._grads_before[id(tensor)][1]
+
+    def grad_owners(self) -> list[Tensor]:
+        """The real tensors whose `.grad` it read or set."""
+        pairs = [*self._grads_before.values(), *self.grads.values()]
+        return [tensor for tensor, _ in pairs if tensor._array is not None]
+
+    def changed_grads(self) -> list[tuple[str, Tensor | None]]:
+        """The variable of each tensor from outside whose `.grad` is set, and what to."""
+        before = self._grads_before
+        return [
+            (variable, grad)
+            for key, (tensor, grad) in self.grads.items()
+            if (variable := self.variable_of(tensor))
+            and not (key in before and before[key][1] is grad)
+        ]
+
+    def setting(self, owner: object, key: object) -> None:
+        self.changes.setdefault((id(owner), key), user_source())
+        if isinstance(owner, WatchedDict) and key in owner.live and owner in self.reach:
+            # All of its numbers are about to be written into the graph as constants.
+            self.reach.add(owner, "a parameter group", user_source())
+
+    def from_host(self, operation: str) -> None:
+        raise CaptureError.at(
+            f"{operation} takes data from outside the graph: a replay of {self.name} would not "
+            "read the NumPy array again.",
+            "Pass the array as an argument, where it arrives as a tensor, or make the tensor "
+            "once, outside.",
+        )

@@ -1,0 +1,95 @@
+"""Find what a function changed in Python's state, which a replay would not change again."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from treadle.capturing import trees
+from treadle.capturing.facts import Fact, Holds, Members, Probe, Stays
+from treadle.capturing.floats import Number
+from treadle.capturing.observer import ITERATOR, RANDOM, refusal
+from treadle.capturing.origin import Origin, origin_of
+from treadle.capturing.reach import HOST_RANDOM
+from treadle.capturing.recorder import Recorder
+from treadle.core import epoch
+from treadle.core.errors import CaptureError
+from treadle.core.tensor import Tensor
+from treadle.core.watched import WatchedDict
+from treadle.ir.graph import Source
+
+_ADVICE = (
+    "Do it outside the function, or restore it before returning. Keep what has to change in a "
+    "tensor that is made outside, and update that in place, as with .add_() or .copy_()."
+)
+_LAZY_ADVICE = (
+    "Return it, or .copy_() it into a tensor that was made outside. If it is a cache, fill that "
+    "by calling the function once without capture."
+)
+
+
+def changed(recorder: Recorder) -> list[Fact]:
+    """The facts that no longer hold, apart from state that Treadle has made on first use."""
+    broken = [fact for fact in recorder.reach.facts.values() if not fact.holds()]
+    grown = [fact for fact in broken if _made_lazily(fact, recorder)]
+    for fact in grown:
+        recorder.reach.renew(fact)  # type: ignore[arg-type]
+    return [fact for fact in broken if fact not in grown]
+
+
+def _made_lazily(fact: Fact, recorder: Recorder) -> bool:
+    """Whether a watched dict gained items outside of the trace, as optimizer state does."""
+    if not (isinstance(fact, Members) and isinstance(fact.container, WatchedDict)):
+        return False
+    return fact.only_grew() and not any(
+        (id(fact.container), key) in recorder.changes for key in fact.container
+    )
+
+
+def undo(broken: list[Fact]) -> None:
+    # A container first gets its members back, and then each of those its older value.
+    for fact in sorted(broken, key=lambda fact: isinstance(fact, Holds)):
+        fact.undo()
+    if broken:
+        epoch.bump()
+
+
+def _source(fact: Fact, recorder: Recorder) -> Source | None:
+    if isinstance(fact, Holds):
+        exact = recorder.changes.get((id(fact.place.owner), fact.place.key))
+        return exact or recorder.reach.stores.get(fact) or fact.source
+    if isinstance(fact, Members):
+        lines = (
+            line for (owner, _), line in recorder.changes.items() if owner == id(fact.container)
+        )
+        return next(lines, fact.source)
+    return fact.source
+
+
+def _keeps_a_stand_in(fact: Fact) -> bool:
+    found = False
+
+    def look(x: Any) -> None:
+        nonlocal found
+        found |= type(x) is Number or (isinstance(x, Tensor) and x._array is None)
+
+    if isinstance(fact, Holds):
+        trees.mapped(look, fact.place.read())
+    elif isinstance(fact, Members):
+        trees.mapped(look, list(fact.container.values() if fact.is_dict else fact.container))
+    return found
+
+
+def objection(broken: list[Fact], recorder: Recorder) -> CaptureError | None:
+    """The error for these changes, or None if an installed package has only filled its caches."""
+    name = recorder.name
+    for fact in sorted(broken, key=lambda fact: _source(fact, recorder) is None):
+        source = _source(fact, recorder)
+        if isinstance(fact, Probe) and not fact.guards:
+            return refusal(name, RANDOM if fact.label == HOST_RANDOM else ITERATOR, source)
+        if _keeps_a_stand_in(fact):
+            problem = f"{name} keeps a value in {fact.label}, which a replay would not update."
+            return CaptureError.at(problem, _LAZY_ADVICE, source)
+        if isinstance(fact, Stays) or not (source and origin_of(source.file) is Origin.INSTALLED):
+            problem = f"{name} has a side effect that a replay would drop: {fact.change()}."
+            return CaptureError.at(problem, _ADVICE, source)
+    return None

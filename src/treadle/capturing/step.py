@@ -1,0 +1,304 @@
+"""`capture_step`: forward, backward, clipping and the update as one captured call."""
+
+from __future__ import annotations
+
+import functools
+import math
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Protocol, final
+
+import numpy as np
+
+from treadle import autograd
+from treadle.backends.cpu import CPU
+from treadle.capturing import trees
+from treadle.capturing.facts import Attribute, Holds, Item, Place
+from treadle.capturing.function import Captured
+from treadle.capturing.inputs import Signature
+from treadle.capturing.recorder import Recorder
+from treadle.capturing.result import StepResult
+from treadle.core.errors import CaptureError, NonFiniteError
+from treadle.core.mode import mode, using
+from treadle.core.tensor import Tensor, wrap
+from treadle.ir.primitives.control import check
+from treadle.ir.types import Shape, ShapeError
+from treadle.ops.clipping import clip_factor, total_norm
+from treadle.ops.creation import zeros
+
+_NON_FINITE = "The gradient norm is {}, so the update was not applied. The loss was {}."
+
+
+class Optimizer(Protocol):
+    @property
+    def param_groups(self) -> Sequence[Mapping[str, Any]]: ...
+    def step(self, *, grads: Mapping[Tensor, Tensor]) -> Any: ...
+
+
+@final
+class _Accumulator:
+    """The sums of the gradients that `accumulate` has gathered since the last update."""
+
+    def __init__(self) -> None:
+        #: The parameters that have a sum.
+        self.pending: tuple[Tensor, ...] = ()
+        self.count = wrap(np.zeros(()), CPU)
+        self._sums: dict[Tensor, Tensor] = {}
+
+    def _sum(self, p: Tensor) -> Tensor:
+        total, like = self._sums.get(p), (p._shape, p.dtype.compute, p.device)
+        if total is None or (total._shape, total.dtype, total.device) != like:
+            with using(trace=None):
+                total = self._sums[p] = zeros(p._shape, dtype=p.dtype.compute, device=p.device)
+        if isinstance(mode.trace, Recorder):
+            _guard(mode.trace, Item(self._sums, p), "the accumulated gradient")
+        return total
+
+    def add(self, grads: Mapping[Tensor, Tensor]) -> None:
+        for p, grad in grads.items():
+            self._sum(p).add_(grad)
+        self.count.add_(1)
+        _afterwards(functools.partial(self._extend, tuple(grads)))
+
+    def _extend(self, parameters: tuple[Tensor, ...]) -> None:
+        self.pending = tuple(dict.fromkeys(self.pending + parameters))
+
+    def average(self, grads: Mapping[Tensor, Tensor]) -> Mapping[Tensor, Tensor]:
+        """The mean of `grads` and all that was gathered, which is then forgotten."""
+        if isinstance(mode.trace, Recorder):
+            _guard(mode.trace, Attribute(self, "pending"), "whether gradients were accumulated")
+        if not self.pending:
+            return grads
+        sums = {p: self._sum(p) + grads.get(p, 0) for p in self.pending}
+        count = self.count + 1
+        means = {p: (x / count.to(x.dtype)).to(p.dtype) for p, x in {**grads, **sums}.items()}
+        self.clear()
+        return means
+
+    def clear(self) -> None:
+        for p in self.pending:
+            self._sums[p].zero_()
+        self.count.zero_()
+        _afterwards(functools.partial(setattr, self, "pending", ()))
+
+    def free(self) -> None:
+        self._sums = {p: self._sums[p] for p in self.pending}
+
+
+def _guard(recorder: Recorder, place: Place, label: str) -> None:
+    recorder.reach.note(place.identity, lambda: Holds(place, label, None, polled=True))
+
+
+def _afterwards(action: Callable[[], None]) -> None:
+    if isinstance(mode.trace, Recorder):
+        mode.trace.afterwards.append(action)
+    else:
+        action()
+
+
+class _Part(Captured):
+    """One of the two calls of a step, which have the same idea of fixed shapes."""
+
+    #: The shape of each argument by its name, once known; None if shapes are not fixed.
+    _shapes: dict[str, Shape] | None = None
+
+    def _accept(self, signature: Signature) -> None:
+        if self._shapes is None:
+            return
+        for name, shape in signature.shapes.items():
+            if self._shapes.setdefault(name, shape) != shape:
+                raise CaptureError.at(
+                    f"The shapes are fixed for {self.__name__}: expected {name} of shape "
+                    f"{list(self._shapes[name])}, but got {list(shape)}.",
+                    "Drop or pad the odd batch, or make the step without fixed_shapes=True.",
+                )
+
+
+@final
+class CapturedStep(_Part):
+    """A training step. Call it with a batch; see `capture_step`.
+
+    Attributes:
+        accumulate: takes a batch like a call, but only gathers its gradients. The next call
+            averages them with its own, then clips and updates.
+        skipped: how many updates `on_nonfinite="skip"` has left out.
+    """
+
+    _read_when_called = ("__wrapped__", "optimizer")
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        optimizer: Optimizer,
+        max_grad_norm: float | None,
+        on_nonfinite: str,
+        fixed_shapes: bool,
+    ) -> None:
+        if not hasattr(optimizer, "param_groups"):
+            raise TypeError(f"capture_step: expected an optimizer, but got {optimizer!r}.")
+        if on_nonfinite not in ("raise", "skip"):
+            raise ValueError(
+                f"capture_step: expected on_nonfinite 'raise' or 'skip', but got {on_nonfinite!r}."
+            )
+        super().__init__(function, self._update, {"optimizer": optimizer})
+        self.optimizer = optimizer
+        self.skipped = 0
+        self.accumulate = _Part(function, self._gather, {"optimizer": optimizer})
+        self._shapes = self.accumulate._shapes = {} if fixed_shapes else None
+        self._on_failure = self._failed
+        self._skips = on_nonfinite == "skip"
+        self._accumulator = _Accumulator()
+        self._limit = None if max_grad_norm is None else wrap(np.array(_limit(max_grad_norm)), CPU)
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: Any, **kwargs: Any) -> StepResult: ...
+
+    @property
+    def max_grad_norm(self) -> float | None:
+        return None if self._limit is None else self._limit._array.item()
+
+    @max_grad_norm.setter
+    def max_grad_norm(self, limit: float) -> None:
+        if self._limit is None:
+            raise ValueError(
+                "This step was made without max_grad_norm, so it has no clipping to adjust. Pass "
+                "a limit to capture_step."
+            )
+        if mode.trace is not None:
+            raise CaptureError.at(
+                f"max_grad_norm is set while {mode.trace.name} is being recorded.",
+                "Set it outside.",
+            )
+        self._limit._array[...] = _limit(limit)
+
+    def _differentiate(self, args: Any, kwargs: Any) -> tuple[StepResult, dict[Tensor, Tensor]]:
+        with using(grad=True):
+            loss, others = _loss_and_others(self.__name__, self._subject.function(*args, **kwargs))
+        groups = self.optimizer.param_groups
+        parameters = [p for group in groups for p in group["params"] if p.requires_grad]
+        grads = {}
+        if parameters and loss.requires_grad:
+            found = autograd.grad(loss, parameters, allow_unused=True)
+            grads = {p: grad for p, grad in zip(parameters, found, strict=True) if grad is not None}
+        if not grads:
+            raise RuntimeError(
+                f"capture_step: the loss of {self.__name__} reaches no parameter of the optimizer. "
+                "Look for .detach(), no_grad(), frozen parameters, or the wrong optimizer."
+            )
+        return StepResult(_snapshot(loss), None, trees.mapped(_snapshot, others), CPU), grads
+
+    def _gather(self, /, *args: Any, **kwargs: Any) -> StepResult:
+        self._refuse_nesting(self.accumulate, "accumulate()")
+        result, grads = self._differentiate(args, kwargs)
+        with using(grad=False):
+            self._accumulator.add(grads)
+        return result
+
+    def _update(self, /, *args: Any, **kwargs: Any) -> StepResult:
+        if self._skips:
+            self._refuse_nesting(self, 'A step with on_nonfinite="skip"')
+        result, found = self._differentiate(args, kwargs)
+        with using(grad=False):
+            grads = self._accumulator.average(found)
+            result._grad_norm = norm = total_norm(list(grads.values()))
+            try:
+                loss = result.loss.reshape(())
+                check(~norm.isfinite(), norm, loss, error=NonFiniteError, message=_NON_FINITE)
+            except NonFiniteError as error:  # only when it runs eagerly
+                self._failed(error)
+                return result
+            if self._limit is not None:
+                factor = clip_factor(norm, self._limit)
+                grads = {p: (grad * factor).to(grad.dtype) for p, grad in grads.items()}
+            self.optimizer.step(grads=grads)
+        return result
+
+    def _refuse_nesting(self, part: Captured, what: str) -> None:
+        trace = mode.trace
+        if trace is not None and not (
+            isinstance(trace, Recorder) and trace.run == part._subject.run
+        ):
+            raise CaptureError.at(
+                f"{what} cannot be part of another recording, here that of {trace.name}.",
+                "Call it outside the captured function.",
+            )
+
+    def _failed(self, error: Exception) -> None:
+        if not isinstance(error, NonFiniteError):
+            raise error
+        self._accumulator.clear()  # the fault may lie in any of the gathered batches
+        if not self._skips:
+            raise error
+        self.skipped += 1
+
+    def explain(self) -> str:
+        parts = [super().explain()]
+        if self.accumulate._traces:
+            parts.append(f"To accumulate, {self.accumulate.explain()}")
+        return "\n\n".join(parts)
+
+    def free(self) -> None:
+        super().free()
+        self.accumulate.free()
+        self._accumulator.free()
+
+    def __get__(self, instance: object, owner: type | None = None) -> CapturedStep:
+        return self
+
+    def __reduce__(self) -> Any:
+        raise TypeError(
+            "A captured step cannot be copied or pickled. Save the model and the optimizer, and "
+            "call capture_step again."
+        )
+
+
+def _limit(value: Any) -> float:
+    if isinstance(value, Tensor | np.ndarray) and math.prod(value.shape) == 1:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < value < math.inf:
+        raise ValueError(f"max_grad_norm: expected one positive finite number, but got {value!r}.")
+    return float(value)
+
+
+def _loss_and_others(name: str, result: Any) -> tuple[Tensor, dict[str, Any]]:
+    others = dict(result) if isinstance(result, Mapping) else {"loss": result}
+    loss = others.pop("loss", None)
+    if not isinstance(loss, Tensor):
+        got = f"the keys {list(result)}" if isinstance(result, Mapping) and loss is None else None
+        raise TypeError(
+            f'capture_step: expected {name} to return a tensor, or a dict with one under "loss", '
+            f"but got {got or type(loss).__name__}."
+        )
+    if loss.numel() != 1:
+        raise ShapeError(
+            f"capture_step: expected a loss of one element, but got shape {list(loss.shape)}. "
+            "Reduce it with .mean() or .sum()."
+        )
+    if "grad_norm" in others:
+        raise ValueError(f'capture_step: {name} returns "grad_norm", which the step itself gives.')
+    return loss, others
+
+
+def _snapshot(x: Any) -> Any:
+    """A tensor that the update will not change, even if `x` is a parameter."""
+    return x.detach().clone() if isinstance(x, Tensor) else x
+
+
+def capture_step(
+    fn: Callable[..., Any],
+    optimizer: Optimizer,
+    max_grad_norm: float | None = None,
+    on_nonfinite: Literal["raise", "skip"] = "raise",
+    fixed_shapes: bool = False,
+) -> CapturedStep:
+    """Compile one training step: `fn`, its gradients, clipping and `optimizer.step()`.
+
+    Args:
+        fn: takes a batch, and returns the loss or a dict with "loss" and more.
+        max_grad_norm: gradients are multiplied by `min(1, max_grad_norm / (norm + 1e-6))`.
+        on_nonfinite: what a gradient norm of infinity or NaN does, besides changing nothing:
+            raise `NonFiniteError`, or count in `.skipped`.
+        fixed_shapes: raise at a new input shape, and make no recording for it.
+    """
+    return CapturedStep(fn, optimizer, max_grad_norm, on_nonfinite, fixed_shapes)
