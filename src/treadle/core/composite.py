@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, final
 
 from treadle.core.engine import backpropagate
-from treadle.core.fused import Fused
+from treadle.core.fused import Fused, as_argument
 from treadle.core.mode import mode, using
 from treadle.core.tensor import Tensor
 from treadle.ir.op import Joint, Needs, Op, Params, Vjp, positional_names
@@ -34,7 +34,7 @@ class Composite(Op):
         create_graph = mode.grad
         with using(grad=True):
             inputs = [
-                _stand_in(x, create_graph) if need else x
+                _stand_in(x, create_graph) if need else as_argument(x)
                 for x, need in zip(operands, needs, strict=True)
             ]
             results = self.body.function(*inputs, **params)

@@ -2,12 +2,16 @@
 
 The way to a result depends on the operands alone, never on what was called before, so a run that
 is resumed gives the same bits as one that never stopped.
+
+A small operation costs about a microsecond in all, of which each Python call is a twentieth. That
+is why `unary`, `binary` and `view_of` stand beside `apply`, and why loops here are written out.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import asarray, ndarray
@@ -26,7 +30,7 @@ from treadle.ir.interpreter import QUIET, run_reference
 from treadle.ir.op import Op, Params, Primitive
 from treadle.ir.primitives.pointwise import Elementwise
 from treadle.ir.primitives.views import View, pieces, split, subscript
-from treadle.ir.types import Array
+from treadle.ir.types import Array, TensorType
 
 _NO_PARAMS: Params = {}
 _quiet = QUIET.copy
@@ -34,64 +38,67 @@ _quiet = QUIET.copy
 
 def apply(op: Op, operands: Sequence[Any], params: Params, backend: Backend = CPU) -> Any:
     """Call `op`. `backend` is where it runs if no operand says so."""
-    edges = [edge_of(x) for x in operands] if mode.grad and op.differentiable else ()
-    results: Sequence[Tensor]
-    if isinstance(op, View):
-        results = (take_view(op, operands[0], params),)
-    elif isinstance(op, Composite):
+    result: Any
+    if type(op) is Composite:
         result = op.body.call(operands, params)
-        results = result if op.returns_tuple else (result,)
+    elif type(op) is View:
+        return view_of(op, operands[0], params)
     elif op is split:
-        split.infer(*operands, **params)
-        cuts = pieces(operands[0]._shape, params["axis"], params["sizes"])
-        results = [take_view(subscript, operands[0], cut) for cut in cuts]
+        result = _split(operands[0], params)
+    elif mode.trace is None:
+        result = _compute(op, operands, params, backend)
     else:
         assert isinstance(op, Primitive)
-        backend = shared_backend(op.name, operands, backend)
-        if mode.trace is not None:
-            results = mode.trace.apply(op, operands, params, backend)
-        elif _is_small(op, operands):
-            results = _run_directly(op, operands, params, backend)
-        else:
-            operands = _with_tensors_for_numbers(op, operands)
-            results = _compiled.call(operands, {"op": op, "params": tuple(params.items())})
-    for edge in edges:
-        if edge is not None:
-            OpNode(op, edges, operands, params, results)
+        results = mode.trace.apply(op, operands, params, shared_backend(op.name, operands, backend))
+        result = tuple(results) if op.returns_tuple else results[0]
+    for x in operands:
+        if isinstance(x, Tensor) and (x._requires_grad or x._base is not None):
+            _record(op, operands, params, result if op.returns_tuple else (result,))
             break
-    return tuple(results) if op.returns_tuple else results[0]
-
-
-def view_of(view: View, x: Tensor, params: Params) -> Tensor:
-    """`view(x, **params)`, by a short cut."""
-    result = take_view(view, x, params)
-    if (x._requires_grad or x._base is not None) and mode.grad:
-        edge = edge_of(x)
-        if edge is not None:
-            OpNode(view, (edge,), (x,), params, (result,))
     return result
 
 
+def _record(op: Op, operands: Sequence[Any], params: Params, results: Sequence[Tensor]) -> None:
+    if op.differentiable and mode.grad:
+        edges = tuple(map(edge_of, operands))
+        for edge in edges:
+            if edge is not None:
+                OpNode(op, edges, operands, params, results)
+                return
+
+
+def view_of(view: View, x: Tensor, params: Params) -> Tensor:
+    """`view(x, **params)`."""
+    result = take_view(view, x, params)
+    if x._requires_grad or x._base is not None:
+        _record(view, (x,), params, (result,))
+    return result
+
+
+def _split(x: Tensor, params: Params) -> tuple[Tensor, ...]:
+    sizes, axis = params["sizes"], params["axis"]
+    if sum(sizes) != x._shape[axis]:
+        split.infer(x, **params)  # says what is wrong
+    return tuple([take_view(subscript, x, cut) for cut in pieces(x._shape, axis, sizes)])
+
+
+# Elementwise operations on small CPU tensors of one dtype, which NumPy takes as they are.
+
+
 def unary(op: Elementwise, x: Tensor) -> Tensor:
-    """`op(x)`, by a short cut where `x` is small and NumPy can take it as it is."""
+    """`op(x)`."""
     array, dtype = x._array, x.dtype
-    if (
-        type(array) is not ndarray
-        or array.size > op.direct
-        or dtype not in op.native
-        or mode.trace is not None
-    ):
+    plain = type(array) is ndarray and array.size <= op.direct
+    if not plain or dtype not in op.native or mode.trace is not None:
         return apply(op, (x,), _NO_PARAMS)
     result = _adopt(_quiet().run(op.reference, np, array), op.returns or dtype)
-    if (x._requires_grad or x._base is not None) and op.differentiable and mode.grad:
-        edge = edge_of(x)
-        if edge is not None:
-            OpNode(op, (edge,), (x,), _NO_PARAMS, (result,))
+    if x._requires_grad or x._base is not None:
+        _record(op, (x,), _NO_PARAMS, (result,))
     return result
 
 
 def binary(op: Elementwise, x: Any, y: Any) -> Tensor:
-    """`op(x, y)`, by the same short cut. One of them may be a Python number."""
+    """`op(x, y)`. One of them may be a Python number."""
     if not isinstance(y, Tensor):
         a, b, dtype = x._array, y, x.dtype
         plain = type(a) is ndarray and a.size <= op.direct
@@ -104,6 +111,8 @@ def binary(op: Elementwise, x: Any, y: Any) -> Tensor:
         a, b, dtype = x._array, y._array, x.dtype
         plain = type(a) is type(b) is ndarray and a.size <= op.direct >= b.size and y.dtype is dtype
         tracked = x._requires_grad or y._requires_grad or x._base is not None or y._base is not None
+        if plain and a.size * b.size > op.direct and x._shape != y._shape:
+            plain = False  # two small operands may broadcast to a large result
     if not plain or dtype not in op.native or mode.trace is not None:
         return apply(op, (x, y), _NO_PARAMS)
     try:
@@ -111,37 +120,81 @@ def binary(op: Elementwise, x: Any, y: Any) -> Tensor:
     except ValueError:
         op.infer(x, y)  # says what is wrong in our own words
         raise
-    if tracked and op.differentiable and mode.grad:
-        edges = (edge_of(x), edge_of(y))
-        if edges[0] is not None or edges[1] is not None:
-            OpNode(op, edges, (x, y), _NO_PARAMS, (result,))
+    if tracked:
+        _record(op, (x, y), _NO_PARAMS, (result,))
     return result
 
 
 def _adopt(result: Array, dtype: DType) -> Tensor:
-    """A tensor of what NumPy returned, which may be a scalar or lie in another order."""
-    array = asarray(result, dtype.numpy, "C")
+    """A tensor of what NumPy returned, which may be a scalar, wider, or in another order."""
+    array = asarray(result, None, "C")
+    if array.dtype is not dtype.numpy:
+        array = _quiet().run(array.astype, dtype.numpy)
     shape = array.shape
     return make(Storage(array, shape, CPU), array, shape, dtype)
 
 
-def _is_small(op: Primitive, operands: Sequence[Any]) -> bool:
+# Any primitive.
+
+
+class _Route(NamedTuple):
+    """What is decided by the types of the operands, once they have been found valid."""
+
+    backend: Backend
+    types: Sequence[TensorType]
+    #: Whether the reference runs, and not a compiled program.
+    direct: bool
+    #: Whether it also runs on the CPU, has one result and needs no widening.
+    plain: bool
+
+
+_routes: dict[tuple[Hashable, ...], _Route] = {}
+_MOST_ROUTES = 4096
+_LONGEST_KEY = 64
+
+
+def _compute(op: Any, operands: Sequence[Any], params: Params, backend: Backend) -> Any:
+    arrays = []
+    signature = [op, backend]
     for x in operands:
         if isinstance(x, Tensor):
-            if x._array is None:
+            signature += x._shape, x.dtype, x._storage.backend
+            x = x._array
+            if x is None:
                 raise leaked()
-            if x._array.size > op.direct:
-                return False
-    return True
+        else:
+            signature.append(None)
+        arrays.append(x)
+    key = (*signature, *params.items())
+    route = _routes.get(key) if operands else None
+    if route is None:
+        route = _plan(op, operands, params, backend)
+        if operands and len(key) <= _LONGEST_KEY:
+            if len(_routes) >= _MOST_ROUTES:
+                _routes.clear()
+            _routes[key] = route
+    backend, types, direct, plain = route
+    if plain:
+        return _adopt(_quiet().run(op.reference, np, *arrays, **params), types[0].dtype)
+    if not direct:
+        operands = _with_tensors_for_numbers(op, operands)
+        return _compiled.call(operands, {"op": op, "params": tuple(params.items())})
+    results = [wrap(x, backend) for x in run_reference(backend.xp, op, arrays, params, types)]
+    return tuple(results) if op.returns_tuple else results[0]
 
 
-def _run_directly(
-    op: Primitive, operands: Sequence[Any], params: Params, backend: Backend
-) -> list[Tensor]:
+def _plan(op: Primitive, operands: Sequence[Any], params: Params, backend: Backend) -> _Route:
+    backend = shared_backend(op.name, operands, backend)
     types = op.infer(*operands, **params)
-    arrays = [x._array if isinstance(x, Tensor) else x for x in operands]
-    results = run_reference(backend.xp, op, arrays, params, types if op.returns_tuple else (types,))
-    return [wrap(array, backend) for array in results]
+    types = types if op.returns_tuple else (types,)
+    tensors = [x for x in operands if isinstance(x, Tensor)]
+    sizes = [x._array.size for x in tensors]
+    if isinstance(op, Elementwise):
+        sizes.append(math.prod(types[0].shape))
+    direct = max(sizes, default=0) <= op.direct
+    widens = not op.moves_only and any(x.dtype.compute is not x.dtype for x in tensors)
+    plain = direct and backend is CPU and not op.returns_tuple and not widens
+    return _Route(backend, types, direct, plain)
 
 
 def _with_tensors_for_numbers(op: Primitive, operands: Sequence[Any]) -> Sequence[Any]:
@@ -152,8 +205,7 @@ def _with_tensors_for_numbers(op: Primitive, operands: Sequence[Any]) -> Sequenc
 
 @Fused
 def _compiled(*operands: Tensor, op: Primitive, params: Any) -> Any:
-    result = apply(op, operands, dict(params))
-    return result if op.returns_tuple else (result,)
+    return apply(op, operands, dict(params))
 
 
 def _apply(self: Tensor, op: Op, operands: Sequence[Any], params: Params) -> Any:

@@ -11,12 +11,13 @@ import numpy as np
 from treadle.backends.base import Backend, Executable
 from treadle.backends.cpu import CPU
 from treadle.core.mode import mode, using
-from treadle.core.tensor import Tensor, leaked, wrap
+from treadle.core.storage import Storage
+from treadle.core.tensor import Tensor, leaked, make, require_writable, wrap
 from treadle.core.trace import Trace
 from treadle.ir import dtypes
 from treadle.ir.graph import Graph
 from treadle.ir.interpreter import QUIET
-from treadle.ir.op import Params
+from treadle.ir.op import SMALL, Params
 from treadle.ir.primitives.control import region
 from treadle.ir.types import Scalar, TensorType
 
@@ -28,7 +29,13 @@ def number(value: Scalar, dtype: dtypes.DType) -> Tensor:
     """A Python number as a tensor without dimensions, which any device accepts."""
     if mode.trace is not None:
         return mode.trace.tensor(mode.trace.graph.scalar(value, dtype), CPU)
-    return wrap(QUIET.copy().run(np.array, value, dtype.numpy), CPU)
+    array = QUIET.copy().run(np.array, value, dtype.numpy)
+    return make(Storage(array, (), CPU), array, (), dtype)
+
+
+def as_argument(x: Any) -> Tensor | None:
+    """An operand as the function of a `Fused` receives it."""
+    return x if x is None or isinstance(x, Tensor) else number(x, _NUMBER_DTYPES[x.__class__])
 
 
 def shared_backend(name: str, operands: Sequence[Any], default: Backend = CPU) -> Backend:
@@ -52,7 +59,7 @@ class _Recording(NamedTuple):
     graph: Graph
     #: For each result whether it is a tensor and not None; None if there is one and no tuple.
     present: tuple[bool, ...] | None
-    #: The positions, among the operands that are not None, of those that it writes to.
+    #: The positions of the operands that it writes to.
     written: tuple[int, ...]
 
     def arrange(self, tensors: list[Tensor]) -> Any:
@@ -80,63 +87,73 @@ class Fused:
         return self.call(operands, params)
 
     def call(self, operands: Sequence[Any], params: Params) -> Any:
-        trace = mode.trace
-        arguments: list[Tensor | None] = []
-        tensors: list[Tensor] = []
+        if mode.trace is not None:
+            return self._trace(mode.trace, operands, params)
+        arrays = []
         signature: list[Hashable] = []
         for x in operands:
-            if x is None:
+            if isinstance(x, Tensor):
+                array = x._array
+                if array is None:
+                    raise leaked()
+                signature.append((x._shape, x.dtype, x._storage.backend, array.strides))
+                arrays.append(array)
+            elif x is None:
                 signature.append(None)
             else:
-                if not isinstance(x, Tensor):
-                    x = number(x, _NUMBER_DTYPES[x.__class__])
-                if trace is None and x._array is None:
-                    raise leaked()
-                strides = None if trace else x._array.strides
-                signature.append((x._shape, x.dtype, x._storage.backend, strides))
-                tensors.append(x)
-            arguments.append(x)
-        key = (self, tuple(signature), tuple(params.items()))
-
-        if trace is not None:
-            recording = _record(*key)
-            if recording.written:
-                return self._step_by_step(arguments, params)
-            body = {"name": self.name, "body": recording.graph}
-            backend = shared_backend(self.name, tensors)
-            return recording.arrange(trace.apply(region, tensors, body, backend))
-
-        recording, executable, backend = _compile(*key)
-        if recording.written:
-            if not _exclusive(tensors, recording.written):
-                return self._step_by_step(arguments, params)
-            for position in recording.written:
-                if mode.keeper is not None:
-                    mode.keeper.before_write(tensors[position])
-                tensors[position]._storage.version += 1
-        outputs, failure = executable.run(tuple([x._array for x in tensors]))
+                dtype = _NUMBER_DTYPES[x.__class__]
+                signature.append(((), dtype, CPU, ()))
+                arrays.append(np.array(x, dtype.numpy))
+        recording, executable, backend = _compile(self, tuple(signature), tuple(params.items()))
+        if recording.written and not _announce_writes(operands, recording.written):
+            return self._step_by_step(operands, params)
+        outputs, failure = executable.run(tuple(arrays))
         if failure is not None:
             raise failure
+        if recording.present is None and outputs:
+            return wrap(outputs[0], backend)
         return recording.arrange([wrap(array, backend) for array in outputs])
 
-    def _step_by_step(self, arguments: Sequence[Tensor | None], params: Params) -> Any:
+    def _trace(self, trace: Trace, operands: Sequence[Any], params: Params) -> Any:
+        arguments = [as_argument(x) for x in operands]
+        signature = [
+            None if x is None else (x._shape, x.dtype, x._storage.backend, None) for x in arguments
+        ]
+        recording = _record(self, tuple(signature), tuple(params.items()))
+        if recording.written:
+            return self._step_by_step(arguments, params)
+        tensors = [x for x in arguments if x is not None]
+        body = {"name": self.name, "body": recording.graph}
+        backend = shared_backend(self.name, tensors)
+        return recording.arrange(trace.apply(region, tensors, body, backend))
+
+    def if_large(self, size: int) -> Callable[..., Any]:
+        """Itself for work on `size` elements, or its function where NumPy would be as quick."""
+        return self if size > SMALL and mode.trace is None else self.function
+
+    def _step_by_step(self, operands: Sequence[Any], params: Params) -> Any:
         with using(grad=False):
-            return self.function(*arguments, **params)
+            return self.function(*map(as_argument, operands), **params)
 
 
-def _exclusive(tensors: Sequence[Tensor], written: Sequence[int]) -> bool:
-    """Whether a kernel can write the tensors at `written` without changing any of the others."""
-    storages = [x._storage for x in tensors]
-    if len(set(storages)) < len(storages) and any(storages.count(storages[i]) > 1 for i in written):
+def _announce_writes(operands: Sequence[Any], written: Sequence[int]) -> bool:
+    """Count a write to the operands at `written`, unless a kernel could not make it safely."""
+    targets = [operands[i] for i in written]
+    storages = [x._storage for x in operands if isinstance(x, Tensor)]
+    if len(set(storages)) < len(storages) and any(storages.count(x._storage) > 1 for x in targets):
         return False
-    # Only the memory that NumPy lends can be read-only, or overlap that of another storage.
-    lent = [x for x in tensors if x._storage.lent]
-    return not any(
-        not x._array.flags.writeable
-        or (x._chain and x._layout().repeats)
-        or (x._storage.lent and len(lent) > 1)
-        for x in map(tensors.__getitem__, written)
-    )
+    for x in targets:
+        if x._chain or x._storage.lent:
+            require_writable(x)
+            # Only the memory that NumPy lends can overlap that of another storage.
+            if x._storage.lent and sum(storage.lent for storage in storages) > 1:
+                return False
+    keeper = mode.keeper
+    for x in targets:
+        if keeper is not None:
+            keeper.before_write(x)
+        x._storage.version += 1
+    return True
 
 
 @functools.lru_cache(_CACHED_PROGRAMS)
@@ -148,16 +165,16 @@ def _record(fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...]) -
         return trace.placeholder(TensorType(shape, dtype), backend, strides)
 
     arguments = [entry and placeholder(*entry) for entry in signature]
-    declared = len(trace.inputs)
+    given = [i for i, entry in enumerate(signature) if entry]
     with using(trace=trace, grad=False):
         result = fused.function(*arguments, **dict(params))
     results = result if isinstance(result, tuple | list) else (result,)
     graph = trace.finish([x for x in results if x is not None])
-    assert len(graph.inputs) == declared, f"{fused.name} reads a tensor that it was not given"
+    assert len(graph.inputs) == len(given), f"{fused.name} reads a tensor that it was not given"
     return _Recording(
         graph,
         tuple(x is not None for x in results) if results is result else None,
-        tuple(i for i, value in enumerate(graph.inputs) if value in graph.writes),
+        tuple(i for i, value in zip(given, graph.inputs, strict=True) if value in graph.writes),
     )
 
 

@@ -10,19 +10,19 @@ from treadle.core.errors import CaptureError
 from treadle.core.mode import mode, using
 from treadle.core.tape import Node, edge_of
 from treadle.core.tensor import Chain, Tensor, leaked, make
+from treadle.core.tensor import require_writable as require_writable
 from treadle.core.trace import through, write_through
 from treadle.ir.op import Needs, Params
 from treadle.ir.primitives.creation import zeros
 from treadle.ir.primitives.pointwise import copy
-from treadle.ir.primitives.views import View, expand, reshape
+from treadle.ir.primitives.views import View, reshape
 
 
 def take_view(view: View, x: Tensor, params: Params) -> Tensor:
     """`view` of `x`, not yet on the tape. A reshape that strides cannot express views a copy."""
-    if view is reshape and not can_reshape(x, params["shape"]):
-        with using(grad=False):
-            return take_view(view, copy(x), params)
     array = x._array
+    if view is reshape and not can_reshape(x, params["shape"]):
+        return take_view(view, copy(x._alias()), params)._alias()
     if array is None:
         shape = view.infer(x, **params).shape
     else:
@@ -66,9 +66,11 @@ class _Write(Node):
 
     __slots__ = ("chain",)
 
-    def __init__(self, base: Tensor, chain: Chain, new: Tensor) -> None:
+    def __init__(self, base: Tensor, chain: Chain, new: Tensor, derived: bool) -> None:
         self.chain = chain
-        super().__init__((edge_of(base), edge_of(new)), (base,))
+        # What is wholly overwritten is owed only zeros, and none if it gets a gradient anyway.
+        superseded = derived and not chain and new.requires_grad
+        super().__init__((None if superseded else edge_of(base), edge_of(new)), (base,))
 
     def __repr__(self) -> str:
         return "<copy_ backward>"
@@ -79,23 +81,11 @@ class _Write(Node):
         return rest, part
 
 
-def require_writable(target: Tensor) -> None:
-    storage = target._storage
-    if not (target._chain or storage.lent):
-        return
-    if not storage.lent and all(view is not expand for view, _ in target._chain):
-        return
-    if any(target._layout(steps).repeats for steps in range(len(target._chain) + 1)):
-        raise RuntimeError(
-            "An in-place operation cannot write to a tensor in which several elements share one "
-            "place in memory, as after expand(), nor to a view of one. Write to a .clone() of it."
-        )
-    if storage.lent and not storage.array.flags.writeable:
-        raise RuntimeError("An in-place operation cannot write to a read-only NumPy array.")
+def write(target: Tensor, new: Tensor, *, derived: bool = False) -> None:
+    """Give `target` the values of `new`, which has its shape and dtype, and its history too.
 
-
-def write(target: Tensor, new: Tensor) -> None:
-    """Give `target` the values of `new`, which has its shape and dtype, and its history too."""
+    `derived` says that `new` was computed from `target`.
+    """
     trace, storage = mode.trace, target._storage
     base = target
     if target._base is not None and target._base[0]._storage is storage:
@@ -127,6 +117,6 @@ def write(target: Tensor, new: Tensor) -> None:
         if target._array.size:  # an empty broadcast is read-only
             storage.backend.assign(target._array, new._array)
     if tracked:
-        _Write(base, target._chain[len(base._chain) :], new)
+        _Write(base, target._chain[len(base._chain) :], new, derived)
         if storage.watched:
             epoch.bump()

@@ -13,7 +13,7 @@ from treadle.core.mode import mode
 from treadle.core.storage import Storage
 from treadle.ir.dtypes import BY_NUMPY, DType
 from treadle.ir.op import Op, Params
-from treadle.ir.primitives.views import View
+from treadle.ir.primitives.views import View, expand
 from treadle.ir.types import Array, DTypeError, Layout, Shape, ShapeError
 
 if TYPE_CHECKING:
@@ -222,6 +222,21 @@ def wrap(array: Array, backend: Backend) -> Tensor:
     """A tensor that takes `array` as its storage."""
     shape = array.shape
     return make(Storage(array, shape, backend), array, shape, BY_NUMPY[array.dtype])
+
+
+def require_writable(target: Tensor) -> None:
+    storage = target._storage
+    if not (target._chain or storage.lent):
+        return
+    if not storage.lent and all(view is not expand for view, _ in target._chain):
+        return
+    if any(target._layout(steps).repeats for steps in range(len(target._chain) + 1)):
+        raise RuntimeError(
+            "An in-place operation cannot write to a tensor in which several elements share one "
+            "place in memory, as after expand(), nor to a view of one. Write to a .clone() of it."
+        )
+    if storage.lent and not storage.array.flags.writeable:
+        raise RuntimeError("An in-place operation cannot write to a read-only NumPy array.")
 
 
 def leaked() -> CaptureError:

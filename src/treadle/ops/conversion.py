@@ -8,7 +8,7 @@ from typing import Any, final
 
 from treadle.backends.base import Backend, Device
 from treadle.backends.cpu import CPU
-from treadle.core.dispatch import unary
+from treadle.core.dispatch import unary, view_of
 from treadle.core.errors import CaptureError
 from treadle.core.fused import number
 from treadle.core.mode import mode
@@ -21,7 +21,7 @@ from treadle.ir.op import Needs
 from treadle.ir.primitives import pointwise, views
 from treadle.ir.types import DTypeError, Scalar, ShapeError, broadcast_shapes
 from treadle.ops.arguments import DeviceLike, as_backend, as_dtype, as_number, check_tensors
-from treadle.ops.limits import finfo, iinfo
+from treadle.ops.limits import LARGEST
 from treadle.ops.promotion import number_as, to_dtype
 from treadle.ops.registry import attach, method
 
@@ -166,22 +166,16 @@ for _name, _dtype in dtypes.BY_METHOD.items():
 
 # Overwriting.
 
-_LARGEST = {
-    dtype: (finfo if dtype.is_floating_point else iinfo)(dtype).max
-    for dtype in dtypes.BY_NUMPY.values()
-    if dtype is not dtypes.bool_
-}
-
 
 def checked_number(name: str, value: Any, dtype: DType) -> Scalar:
     """`value` as `dtype` stores it. A finite number beyond its range is refused."""
     value = as_number(name, value)
     if dtype.is_floating_point:
-        fits = not _LARGEST[dtype] < abs(value) < math.inf
+        fits = not LARGEST[dtype] < abs(value) < math.inf
     elif dtype is dtypes.bool_:
         fits = True
     else:  # as in PyTorch, unsigned types take negative numbers too, which wrap around
-        fits = -_LARGEST[dtype] - dtype.is_signed <= value <= _LARGEST[dtype]
+        fits = -LARGEST[dtype] - dtype.is_signed <= value <= LARGEST[dtype]
     if not fits:
         raise RuntimeError(f"{name}: {value} cannot be converted to {dtype.name} without overflow.")
     return number_as(value, dtype)
@@ -192,9 +186,9 @@ def _copy_(self: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
     """Take the values of `src`, broadcast and converted."""
     if not isinstance(src, Tensor):
         return _fill_(self, src)
-    if src._shape or src._storage.backend is not CPU:
-        src = converted(src, self.dtype, self._storage.backend)
-    src = to_dtype(src, self.dtype)
+    if not src._shape and src._storage.backend is CPU:
+        return _fill_(self, src)
+    src = converted(src, self.dtype, self._storage.backend)
     if src._shape != self._shape:
         if broadcast_shapes("copy_", self._shape, src._shape) != self._shape:
             raise ShapeError(
@@ -211,7 +205,8 @@ def _fill_(self: Tensor, value: Any) -> Tensor:
         value = number(checked_number("fill_", value, self.dtype), self.dtype)
     elif value._shape:
         raise ShapeError(f"fill_: expected one value, but got shape {list(value._shape)}.")
-    return _copy_(self, value)
+    write(self, view_of(views.expand, to_dtype(value, self.dtype), {"shape": self._shape}))
+    return self
 
 
 @method

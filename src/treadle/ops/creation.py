@@ -12,11 +12,13 @@ import numpy as np
 from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
 from treadle.core.dispatch import apply
+from treadle.core.fused import Fused
 from treadle.core.mode import mode
 from treadle.core.tensor import Size, Tensor, wrap
 from treadle.ir import dtypes
 from treadle.ir.dtypes import DType
 from treadle.ir.interpreter import QUIET
+from treadle.ir.op import SMALL
 from treadle.ir.primitives import creation, pointwise, views
 from treadle.ir.types import Scalar, Shape, ShapeError
 from treadle.ops.arguments import (
@@ -34,7 +36,6 @@ from treadle.ops.promotion import (
     dtype_of_number,
     get_default_dtype,
     promote_types,
-    result_type,
     to_dtype,
 )
 from treadle.ops.registry import attach, export, method
@@ -240,8 +241,27 @@ ones, ones_like = _ones.sized, _ones.like
 # Ranges.
 
 
-def _iota(size: int, backend: Backend) -> Tensor:
-    return apply(creation.iota, (), {"size": size}, backend)
+def _made(fused: Fused, count: int, device: DeviceLike, *numbers: Any, **params: Any) -> Tensor:
+    """Call `fused`, whose first argument only says on which device its `count` elements go."""
+    place = _filled((0,), None, dtypes.bool_, as_backend(device))
+    return fused.if_large(count)(place, *numbers, **params)
+
+
+@Fused
+def _arange(
+    place: Tensor, start: Any, step: Any, *, size: int, whole: bool, dtype: DType
+) -> Tensor:
+    index = creation.iota.beside(place, size=size)
+    return to_dtype((index if whole else index.double()) * step + start, dtype)
+
+
+@Fused
+def _linspace(place: Tensor, start: Any, end: Any, *, size: int, dtype: DType) -> Tensor:
+    index, last = creation.iota.beside(place, size=size).double(), max(size - 1, 1)
+    step = (end - start) / last
+    # Each half counts from its own end, so that both ends are exact.
+    values = pointwise.where(index < last / 2, start + index * step, end - (last - index) * step)
+    return to_dtype(values, dtype)
 
 
 def arange(
@@ -256,21 +276,17 @@ def arange(
     """`start, start + step, ...` up to but without `end`. One argument is `end`."""
     if end is None:
         start, end = 0, start
-    start, end, step = (as_number("arange", x) for x in (start, end, step))
+    start, end, step = [as_number("arange", x) for x in (start, end, step)]
     if not (step and math.isfinite(end - start) and (end - start) * step >= 0):
         raise RuntimeError(f"arange: steps of {step} do not lead from {start} to {end}.")
-    inferred = result_type(0, start, end, step)
-    if inferred.is_floating_point:
-        values = to_dtype(
-            _iota(math.ceil((end - start) / step), as_backend(device)), dtypes.float64
-        )
+    whole = not isinstance(start + end + step, float)
+    size = -int((start - end) // step) if whole else math.ceil((end - start) / step)
+    wanted = as_dtype("arange", dtype, dtypes.int64 if whole else get_default_dtype())
+    if start == 0 and step == 1 and size <= SMALL:
+        values = to_dtype(apply(creation.iota, (), {"size": size}, as_backend(device)), wanted)
     else:
-        values = _iota(len(range(start, end, step)), as_backend(device))
-    if step != 1:
-        values = pointwise.mul(values, step)
-    if start != 0:
-        values = pointwise.add(values, start)
-    return _leaf(to_dtype(values, as_dtype("arange", dtype, inferred)), requires_grad)
+        values = _made(_arange, size, device, start, step, size=size, whole=whole, dtype=wanted)
+    return _leaf(values, requires_grad)
 
 
 def linspace(
@@ -285,15 +301,15 @@ def linspace(
     """`steps` evenly spaced values, of which the first is `start` and the last is `end`."""
     (count,) = as_shape("linspace", (steps,))
     start, end = (
-        to_dtype(x._alias(), dtypes.float64) if isinstance(x, Tensor) else as_number("linspace", x)
+        to_dtype(x._alias(), dtypes.float64)
+        if isinstance(x, Tensor)
+        else 1.0 * as_number("linspace", x)
         for x in (start, end)
     )
-    index = to_dtype(_iota(count, as_backend(device)), dtypes.float64)
-    last = max(count - 1, 1)
-    step = (end - start) / last
-    # Each half counts from its own end, so that both ends are exact.
-    values = pointwise.where(index < last / 2, start + index * step, end - (last - index) * step)
-    return _leaf(to_dtype(values, as_dtype("linspace", dtype, get_default_dtype())), requires_grad)
+    wanted = as_dtype("linspace", dtype, get_default_dtype())
+    return _leaf(
+        _made(_linspace, count, device, start, end, size=count, dtype=wanted), requires_grad
+    )
 
 
 def eye(
@@ -305,9 +321,9 @@ def eye(
     requires_grad: bool = False,
 ) -> Tensor:
     n, m = as_shape("eye", (n, n if m is None else m))
-    backend = as_backend(device)
-    diagonal = pointwise.eq(views.reshape(_iota(n, backend), shape=(n, 1)), _iota(m, backend))
-    return _leaf(to_dtype(diagonal, as_dtype("eye", dtype, get_default_dtype())), requires_grad)
+    result = _filled((n, m), 0, as_dtype("eye", dtype, get_default_dtype()), as_backend(device))
+    result.diagonal().fill_(1)
+    return _leaf(result, requires_grad)
 
 
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:

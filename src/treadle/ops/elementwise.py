@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from treadle.ir.types import DTypeError, ShapeError
 from treadle.ops.arguments import as_int, as_number, check_floating, check_tensors, not_a_tensor
 from treadle.ops.conversion import checked_number
 from treadle.ops.creation import tensor
-from treadle.ops.limits import finfo, iinfo
+from treadle.ops.limits import LARGEST
 from treadle.ops.promotion import (
     TensorOrNumber,
     number_as,
@@ -136,10 +136,10 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
 # Two operands.
 
 
-def _promoted(name: str, *operands: Any, **rules: bool) -> list[Any]:
-    if not any(isinstance(x, Tensor) for x in operands):
-        raise not_a_tensor(name, operands[0])
-    return promote(name, *operands, **rules)
+def _promoted(name: str, x: Any, y: Any, **rules: bool) -> Sequence[Any]:
+    if not isinstance(x, Tensor) and not isinstance(y, Tensor):
+        raise not_a_tensor(name, x)
+    return promote(name, x, y, **rules)
 
 
 def _binary(name: str, op: Elementwise, *, swap: bool = False, **rules: bool) -> _Binary:
@@ -301,8 +301,9 @@ attach(pow, "pow")
 
 
 def _truth(name: str, x: Tensor) -> Tensor:
-    check_tensors(name, x)
-    return to_dtype(x, dtypes.bool_)
+    if not isinstance(x, Tensor):
+        raise not_a_tensor(name, x)
+    return x if x.dtype is dtypes.bool_ else binary(pointwise.ne, x, 0)
 
 
 def _logical(name: str, op: Elementwise) -> _Binary:
@@ -319,7 +320,8 @@ logical_xor = _logical("logical_xor", pointwise.bit_xor)
 
 @_elementwise
 def logical_not(input: Tensor) -> Tensor:
-    return unary(pointwise.bit_not, _truth("logical_not", input))
+    check_tensors("logical_not", input)
+    return binary(pointwise.eq, input, False)
 
 
 # More operands.
@@ -369,19 +371,11 @@ def clamp(
     check_tensors("clamp", input)
     if min is None and max is None:
         raise RuntimeError("clamp: expected at least one of min and max.")
-    x, *bounds = promote("clamp", input, *[bound for bound in (min, max) if bound is not None])
-    if min is None or max is None:
-        limits = _INFINITIES if x.dtype.is_floating_point else _integer_limits(x.dtype)
-        bounds = [limits[0], *bounds] if min is None else [*bounds, limits[1]]
-    return apply(derived.clamp, (x, *bounds), {})
-
-
-_INFINITIES = (-math.inf, math.inf)
-
-
-def _integer_limits(dtype: dtypes.DType) -> tuple[int, int]:
-    limits = iinfo(dtype)
-    return limits.min, limits.max
+    if max is None:
+        return binary(derived.clamp_min, *promote("clamp", input, min))
+    if min is None:
+        return binary(derived.clamp_max, *promote("clamp", input, max))
+    return apply(derived.clamp, promote("clamp", input, min, max), {})
 
 
 @_elementwise
@@ -441,8 +435,7 @@ def nan_to_num(
     """Replace NaN and the infinities, the latter by default with the dtype's finite limits."""
     if not input.dtype.is_floating_point:
         return unary(pointwise.copy, input)
-    limits = finfo(input.dtype)
-    given = ((nan, 0.0), (posinf, limits.max), (neginf, limits.min))
+    given = ((nan, 0.0), (posinf, LARGEST[input.dtype]), (neginf, -LARGEST[input.dtype]))
     values = [usual if x is None else float(as_number("nan_to_num", x)) for x, usual in given]
     return apply(derived.nan_to_num, (input, *values), {})
 

@@ -24,11 +24,12 @@ def _in_one_dtype(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     if not tensors:
         raise ShapeError(f"{name}: expected at least one tensor.")
     check_tensors(name, *tensors)
-    present = {x.dtype for x in tensors}
-    if len(present) == 1:
-        return tensors
-    dtype = functools.reduce(promote_types, present)
-    return [to_dtype(x, dtype) for x in tensors]
+    dtype = tensors[0].dtype
+    for x in tensors:
+        if x.dtype is not dtype:
+            dtype = functools.reduce(promote_types, {x.dtype for x in tensors})
+            return [to_dtype(x, dtype) for x in tensors]
+    return tensors
 
 
 @numpy_keywords
@@ -59,7 +60,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 
 def _with_rank(x: Tensor, rank: int) -> Tensor:
-    return x.reshape((1,) * (rank - len(x._shape)) + x._shape)
+    return x if len(x._shape) >= rank else x.reshape((1,) * (rank - len(x._shape)) + x._shape)
 
 
 def hstack(tensors: Sequence[Tensor]) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ml_dtypes
 import numpy as np
 
+from treadle.ir import dtypes
 from treadle.ir.dtypes import DType
 from treadle.ops.arguments import as_dtype
 from treadle.ops.promotion import get_default_dtype
@@ -45,3 +46,11 @@ class iinfo:
 
     def __repr__(self) -> str:
         return f"iinfo(min={self.min}, max={self.max}, dtype={self.dtype})"
+
+
+#: The largest finite value of each dtype of numbers.
+LARGEST = {
+    dtype: (finfo if dtype.is_floating_point else iinfo)(dtype).max
+    for dtype in dtypes.BY_NUMPY.values()
+    if dtype is not dtypes.bool_
+}

@@ -6,11 +6,13 @@ if they are of a higher category: bool, then integer, then floating.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from treadle.core import epoch
+from treadle.core.dispatch import apply
 from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
 from treadle.ir.dtypes import DType
@@ -76,11 +78,11 @@ def result_type(*operands: TensorOrNumber) -> DType:
 
 
 def to_dtype(x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype is dtype else cast(x, dtype=dtype)
+    return x if x.dtype is dtype else apply(cast, (x,), {"dtype": dtype})
 
 
 def to_floating(x: Tensor) -> Tensor:
-    return x if x.dtype.is_floating_point else cast(x, dtype=_default)
+    return x if x.dtype.is_floating_point else to_dtype(x, _default)
 
 
 def widened(x: Tensor) -> Tensor:
@@ -103,13 +105,28 @@ def number_as(value: Scalar, dtype: DType) -> Scalar:
     return (int(value) - lowest) % span + lowest
 
 
-def promote(name: str, *operands: Any, floating: bool = False, wide: bool = False) -> list[Any]:
+def _are_alike(operands: Sequence[Any]) -> bool:
+    """The usual case: tensors that are all float32 or all float64, and Python numbers."""
+    dtype = None
+    for x in operands:
+        if isinstance(x, Tensor):
+            if dtype is not None and x.dtype is not dtype:
+                return False
+            dtype = x.dtype
+        elif x.__class__ is not float and x.__class__ is not int:
+            return False
+    return dtype is dtypes.float32 or dtype is dtypes.float64
+
+
+def promote(name: str, *operands: Any, floating: bool = False, wide: bool = False) -> Sequence[Any]:
     """`operands` in their common dtype, as elementwise primitives take them. Numbers stay numbers.
 
     Args:
         floating: turn integers into the default dtype.
         wide: beside 16-bit floats, keep numbers and tensors without dimensions in float32.
     """
+    if _are_alike(operands):
+        return operands
     values = [x if isinstance(x, Tensor) else as_number(name, x) for x in operands]
     dtype = result_type(*values)
     if floating and not dtype.is_floating_point:

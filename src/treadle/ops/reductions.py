@@ -10,9 +10,8 @@ from treadle.core.composite import composite
 from treadle.core.dispatch import apply
 from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
-from treadle.ir.op import Primitive
+from treadle.ir.op import Op, Primitive
 from treadle.ir.primitives import pointwise, reductions, views
-from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.pointwise import where
 from treadle.ir.primitives.reductions import kept, reduce_max, reduce_min, reduce_sum, without
 from treadle.ir.types import Shape, ShapeError, TensorType
@@ -139,36 +138,26 @@ class _Extremes(NamedTuple):
     indices: Tensor  # type: ignore[assignment, unused-ignore]
 
 
-def _positions(like: Tensor, shape: Shape, axis: int) -> Tensor:
-    """The position along `axis`, shaped to broadcast against `shape`."""
-    size = shape[axis]
-    return views.reshape(
-        iota.beside(like, size=size), shape=(size,) + (1,) * len(shape[axis + 1 :])
-    )
-
-
 def _extremes_vjp(grad: Tensor, indices: Tensor, types: tuple[TensorType], axis: int) -> Tensor:
     shape = types[0].shape
-    chosen = _positions(grad, shape, axis) == indices.reshape(kept(shape, (axis,)))
+    chosen = reductions.positions(grad, shape, axis) == indices.reshape(kept(shape, (axis,)))
     return where(chosen, grad.reshape(kept(shape, (axis,))), 0)
 
 
 @composite(vjp=_extremes_vjp, results=("values", "indices"))
 def _extremes(x: Tensor, *, axis: int, keepdim: bool, largest: bool) -> tuple[Tensor, Tensor]:
-    best = (reduce_max if largest else reduce_min)(x, axes=(axis,))
-    candidates = where((x == best) | (x != x), _positions(x, x._shape, axis), x._shape[axis])
-    first = reduce_min(candidates, axes=(axis,))
-    return _finish(best, x, (axis,), keepdim), _finish(first, candidates, (axis,), keepdim)
+    extreme = reductions.largest if largest else reductions.smallest
+    indices = reductions.arg_extreme(x, axis=axis, keepdim=keepdim, largest=largest)
+    return extreme(x, axes=(axis,), keepdim=keepdim), indices
 
 
-def _along(name: str, x: Tensor, dim: int, keepdim: bool, largest: bool) -> _Extremes:
+def _search(op: Op, name: str, x: Tensor, dim: int, keepdim: bool, largest: bool) -> Any:
     axis = as_axis(name, dim, len(x._shape))
     if not x._shape:
         x, keepdim = x.reshape(1), False
     if x._shape[axis] == 0:
         raise IndexError(f"{name}: dimension {dim} of shape {list(x._shape)} has no elements.")
-    params = {"axis": axis, "keepdim": keepdim, "largest": largest}
-    return _Extremes(*apply(_extremes, (x,), params))
+    return apply(op, (x,), {"axis": axis, "keepdim": keepdim, "largest": largest})
 
 
 @method
@@ -179,7 +168,9 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = N
     """
     if other is not None or isinstance(dim, Tensor):
         return input.maximum(dim if other is None else other)
-    return amax(input, None, keepdim) if dim is None else _along("max", input, dim, keepdim, True)
+    if dim is None:
+        return _reduce(reductions.largest, input, None, keepdim)
+    return _Extremes(*_search(_extremes, "max", input, dim, keepdim, largest=True))
 
 
 @method
@@ -187,13 +178,15 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = N
     """The smallest value; with `dim`, `(values, indices)`; with another tensor, `minimum`."""
     if other is not None or isinstance(dim, Tensor):
         return input.minimum(dim if other is None else other)
-    return amin(input, None, keepdim) if dim is None else _along("min", input, dim, keepdim, False)
+    if dim is None:
+        return _reduce(reductions.smallest, input, None, keepdim)
+    return _Extremes(*_search(_extremes, "min", input, dim, keepdim, largest=False))
 
 
 def _position(name: str, x: Tensor, dim: int | None, keepdim: bool, largest: bool) -> Tensor:
     if dim is not None:
-        return _along(name, x._alias(), dim, keepdim, largest).indices
-    position = _along(name, x._alias().flatten(), 0, False, largest).indices
+        return _search(reductions.arg_extreme, name, x, dim, keepdim, largest)
+    position = _search(reductions.arg_extreme, name, x.flatten(), 0, False, largest)
     return position.reshape((1,) * len(x._shape)) if keepdim else position
 
 

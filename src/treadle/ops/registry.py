@@ -138,7 +138,7 @@ def store(name: str, target: Tensor, new: Tensor) -> None:
                 f"{target.dtype.name}."
             )
         new = cast(new, dtype=target.dtype)
-    write(target, new)
+    write(target, new, derived=True)
 
 
 @Fused

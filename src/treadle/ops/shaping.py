@@ -348,11 +348,18 @@ def __iter__(self: Tensor) -> Iterator[Tensor]:
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A view, as its last dimension, of the elements at `dim2 == dim1 + offset`."""
     offset = as_int("diagonal", offset)
-    matrices = movedim(input, (dim1, dim2), (-2, -1))
+    rank = len(input._shape)
+    is_last = (as_axis("diagonal", dim1, rank), as_axis("diagonal", dim2, rank)) == (
+        rank - 2,
+        rank - 1,
+    )
+    matrices = input if is_last else movedim(input, (dim1, dim2), (-2, -1))
     *batch, height, width = matrices._shape
-    rows, columns = range(height)[max(-offset, 0) :], range(width)[max(offset, 0) :]
-    key = (*map(range, batch), rows[: len(columns)], columns[: len(rows)])
-    return views.diagonal(views.subscript(matrices, key=key))
+    if offset or height != width:
+        rows, columns = range(height)[max(-offset, 0) :], range(width)[max(offset, 0) :]
+        key = (*map(range, batch), rows[: len(columns)], columns[: len(rows)])
+        matrices = view_of(views.subscript, matrices, {"key": key})
+    return view_of(views.diagonal, matrices, {})
 
 
 export(globals())

@@ -105,6 +105,7 @@ sign = formula(
     "sign",
     lambda xp, x: xp.where(x > 0, xp.ones_like(x), 0) - xp.where(x < 0, xp.ones_like(x), 0),
     _flat,
+    reference=lambda xp, x: xp.subtract(x > 0, x < 0, dtype=x.dtype),
     kinds=NUMBERS,
 )
 isnan = formula("isnan", lambda xp, x: xp.not_equal(x, x), kinds=ANY, returns=bool_)
@@ -206,6 +207,25 @@ logaddexp = formula(
     reference=lambda xp, x, y: xp.logaddexp(x, y),
 )
 
+# Unlike `maximum` and `minimum`, these give `x` the whole gradient on a tie.
+clamp_min = formula(
+    "clamp",
+    lambda xp, x, low: xp.maximum(x, low),
+    (
+        lambda grad, x, low: where(x >= low, grad, 0),
+        lambda grad, x, low: where(x < low, grad, 0),
+    ),
+    kinds=NUMBERS,
+)
+clamp_max = formula(
+    "clamp",
+    lambda xp, x, high: xp.minimum(x, high),
+    (
+        lambda grad, x, high: where(x <= high, grad, 0),
+        lambda grad, x, high: where(x > high, grad, 0),
+    ),
+    kinds=NUMBERS,
+)
 clamp = formula(
     "clamp",
     lambda xp, x, low, high: xp.minimum(xp.maximum(x, low), high),

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from treadle.ir.dtypes import int64
 from treadle.ir.op import Operand, Primitive, Vjp
 from treadle.ir.primitives import pointwise
+from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.pointwise import Elementwise, cast, eq, ne, where
 from treadle.ir.primitives.views import expand, reshape, subscript
 from treadle.ir.types import Array, Shape, ShapeError, TensorType, Typed
@@ -152,12 +154,41 @@ largest = _whole("amax", reduce_max, _max, _extreme_vjp)
 smallest = _whole("amin", reduce_min, _min, _extreme_vjp)
 
 
+def positions(neighbour: Operand, shape: Shape, axis: int) -> Operand:
+    """The position along `axis`, shaped to broadcast against `shape`."""
+    counted = iota.beside(neighbour, size=shape[axis])
+    return reshape(counted, shape=(shape[axis],) + (1,) * len(shape[axis + 1 :]))
+
+
+def _first_extreme(x: Operand, *, axis: int, keepdim: bool, largest: bool) -> Operand:
+    best = (reduce_max if largest else reduce_min)(x, axes=(axis,))
+    candidates = where(eq(x, best) | ne(x, x), positions(x, x.shape, axis), x.shape[axis])
+    return smallest(candidates, axes=(axis,), keepdim=keepdim)
+
+
+#: The position of the first NaN, or else of the first largest or smallest element.
+arg_extreme = Primitive(
+    "arg_extreme",
+    reference=lambda xp, x, *, axis, keepdim, largest: (x.argmax if largest else x.argmin)(
+        axis, keepdims=keepdim
+    ),
+    infer=lambda x, *, axis, keepdim, largest: TensorType(
+        smallest.infer(x, axes=(axis,), keepdim=keepdim).shape, int64
+    ),
+    expand=_first_extreme,
+)
+
+
 def sum_to(x: Operand, shape: Shape) -> Operand:
     """Undo broadcasting: add up the copies that stretching `shape` to that of `x` would make."""
-    padded = (1,) * (len(x.shape) - len(shape)) + shape
-    axes = tuple(i for i, (n, m) in enumerate(zip(padded, x.shape, strict=True)) if n != m)
-    total = reduce_sum(x, axes=axes) if axes else x
-    return total if padded == shape else reshape(total, shape=shape)
+    stretched = x.shape
+    added = len(stretched) - len(shape)
+    if added and stretched[added:] == shape:
+        return total(x, axes=tuple(range(added)), keepdim=False)
+    sizes = enumerate(zip((1,) * added + shape, stretched, strict=True))
+    axes = tuple([axis for axis, (old, new) in sizes if old != new])
+    summed = reduce_sum(x, axes=axes) if axes else x
+    return reshape(summed, shape=shape) if added else summed
 
 
 class Running(Primitive):

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from treadle.ir.op import ALWAYS, Joint, Operand, Params, Primitive, Vjp
 from treadle.ir.primitives.creation import zeros
@@ -94,7 +97,17 @@ def _expand(xp: Any, x: Array, *, shape: Shape) -> Array:
     # NumPy's broadcasts are read-only even where nothing repeats.
     if x.size == math.prod(shape) and shape[len(shape) - x.ndim :] == x.shape:
         return x.reshape(shape)
-    return xp.broadcast_to(x, shape)
+    if type(x) is not np.ndarray or not x.flags.c_contiguous:
+        return xp.broadcast_to(x, shape)
+    # Several times quicker, and every gradient of a sum comes this way.
+    view = np.ndarray(shape, x.dtype, x, 0, _expanded_strides(x.shape, shape, x.itemsize))
+    view.setflags(False)
+    return view
+
+
+@functools.lru_cache(1024)
+def _expanded_strides(old: Shape, new: Shape, itemsize: int) -> Shape:
+    return tuple(step * itemsize for step in _expanded(Layout.contiguous(old), shape=new).strides)
 
 
 expand: View = View(
@@ -162,6 +175,7 @@ overwrite: Primitive = Primitive(
     "overwrite",
     reference=_overwrite,
     infer=_overwritten_type,
+    moves_only=True,
     vjp=(
         lambda grad, types, key: overwrite(grad, zeros(grad, types[1]), key=key),
         lambda grad, key: subscript(grad, key=key),
@@ -199,7 +213,7 @@ diagonal = View(
 
 def pieces(shape: Shape, axis: int, sizes: Sequence[int]) -> list[Params]:
     """The parameters of the subscripts that cut `shape` into `sizes` along `axis`."""
-    before = tuple(range(size) for size in shape[:axis])
+    before = tuple(map(range, shape[:axis]))
     bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     return [{"key": (*before, range(start, stop))} for start, stop in bounds]
 
@@ -257,6 +271,7 @@ concat: Primitive = Primitive(
         lambda grad, types, axis: split(grad, axis=axis, sizes=tuple(t.shape[axis] for t in types))
     ),
     direct=ALWAYS,
+    moves_only=True,
 )
 
 
@@ -288,4 +303,5 @@ stack = Primitive(
     vjp=Joint(_stack_vjp),
     expand=_stack_by_concat,
     direct=ALWAYS,
+    moves_only=True,
 )
