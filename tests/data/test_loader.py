@@ -109,6 +109,12 @@ def test_batches_own_their_memory_and_carry_gradients():
     assert x.grad[:, 0].tolist() == [1, 1, 1, 0]
 
 
+def test_tensors_with_gaps_give_contiguous_batches():
+    x = td.arange(24).view(2, 3, 4).permute(2, 1, 0)
+    ((batch,),) = DataLoader(TensorDataset(x), batch_sampler=[[3, 0]])
+    assert batch.is_contiguous() and batch.tolist() == [x[3].tolist(), x[0].tolist()]
+
+
 def test_an_index_out_of_range_is_an_error():
     with pytest.raises(IndexError, match="10"):
         list(DataLoader(numbered(), sampler=[10]))

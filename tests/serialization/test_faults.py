@@ -115,11 +115,23 @@ def test_headers_that_do_not_describe_tensors_are_refused(path, entry):
     ids=lambda structure: structure[:30],
 )
 def test_a_bad_structure_is_refused_even_with_a_good_checksum(path, structure):
+    write_structure(path, structure)
+    with pytest.raises(LoadError, match="structure is not valid"):
+        td.load(path)
+
+
+def test_tensors_from_a_device_that_is_absent_load_with_map_location(path):
+    write_structure(path, '{"tensor": {"name": "w", "device": "cuda:99"}}')
+    with pytest.raises(LoadError, match=r"saved from cuda:99.*map_location"):
+        td.load(path)
+    for where in ("cpu", {"cuda:99": "cpu"}, lambda tensor, saved: tensor):
+        assert td.load(path, where).tolist() == [1] * 8
+
+
+def write_structure(path, structure):
     arrays = {"w": np.ones(8, np.uint8)}
     metadata = {"version": "1", "structure": structure, "checksum": _checksum(structure, arrays)}
     safetensors.numpy.save_file(arrays, path, {f"treadle.{k}": v for k, v in metadata.items()})
-    with pytest.raises(LoadError, match="structure is not valid"):
-        td.load(path)
 
 
 def save_with_little_room(path, on_overflow):

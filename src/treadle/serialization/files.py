@@ -112,7 +112,9 @@ def _read(file: IO[bytes], place: Place, size: int | None) -> Any:
         raise damaged("its content does not match its checksum")
     try:
         return decoder.decode(json.loads(metadata[_STRUCTURE]))
-    except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+    except LoadError:
+        raise
+    except (ValueError, TypeError, LookupError, OverflowError, RuntimeError) as error:
         raise damaged(f"its structure is not valid ({error})") from error
 
 

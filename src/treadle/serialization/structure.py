@@ -173,10 +173,7 @@ class Decoder:
         parameter: bool = False,
     ) -> Tensor:
         if name not in self._placed:
-            array = self._arrays[name]
-            if array.dtype not in dtypes.BY_NUMPY:
-                raise LoadError(f"has a dtype that Treadle lacks: {name!r} is {array.dtype}.")
-            self._placed[name] = self._place(wrap(array, CPU), device)
+            self._placed[name] = self._on_device(name, device)
         stored = self._placed[name]
         if not parameter:
             tensor: Tensor = (stored.permute(axes) if axes else stored).detach()
@@ -184,3 +181,15 @@ class Decoder:
         if axes:
             return Parameter(stored.permute(axes), requires_grad)  # a copy: it cannot be a view
         return self._parameters.setdefault(name, stored._as(Parameter, requires_grad))
+
+    def _on_device(self, name: str, device: str) -> Tensor:
+        array = self._arrays[name]
+        if array.dtype not in dtypes.BY_NUMPY:
+            raise LoadError(f"has a dtype that Treadle lacks: {name!r} is {array.dtype}.")
+        try:
+            return self._place(wrap(array, CPU), device)
+        except Exception as error:  # it is not the file's fault
+            raise LoadError(
+                f"holds {name!r}, saved from {device}, which could not be put on its device. "
+                f"Try map_location='cpu'. {error}"
+            ) from error

@@ -9,11 +9,8 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-import numpy as np
-
 from treadle.core.tensor import Tensor
 from treadle.ir.types import ShapeError
-from treadle.ops.exchange import from_numpy
 from treadle.ops.generator import Generator
 from treadle.utils.data.sampler import host_generator
 
@@ -119,31 +116,3 @@ def random_split(
     order = host_generator(generator).permutation(total).tolist()
     bounds = itertools.pairwise(itertools.accumulate(map(int, counts), initial=0))
     return [Subset(dataset, order[start:stop]) for start, stop in bounds]
-
-
-def _indexes_like(dataset: Any, kind: type[Dataset[Any]]) -> bool:
-    """Whether `dataset` is a `kind` whose way of getting samples no subclass has changed."""
-    inherited = getattr(type(dataset), "__getitem__", None) is kind.__getitem__
-    return inherited and not hasattr(dataset, "__getitems__")
-
-
-def resolve_subsets(dataset: Any, indices: Any) -> tuple[Any, Any]:
-    """The data set under any number of `Subset`s, and what `indices` are there."""
-    while _indexes_like(dataset, Subset):
-        if isinstance(dataset.indices, Tensor | np.ndarray):
-            indices = dataset.indices[list(indices)].tolist()
-        else:
-            indices = [dataset.indices[i] for i in indices]
-        dataset = dataset.dataset
-    return dataset, indices
-
-
-def gather_rows(dataset: Any, indices: Any) -> list[Tensor] | None:
-    """The collated batch by one gather for each tensor, if `dataset` is a `TensorDataset`."""
-    if not _indexes_like(dataset, TensorDataset):
-        return None
-    rows = np.array(indices)
-    if rows.dtype != np.int64 or rows.ndim != 1:
-        return None
-    index = from_numpy(rows)
-    return [tensor[index] for tensor in dataset.tensors]

@@ -166,15 +166,18 @@ class DataLoader(Generic[T_co]):
         replays = self._is_stream or bool(self.num_workers and self.worker_init_fn)
         if not replays:
             _discard(requests, skipped)
-        fetch = Fetcher(
+        fetcher = Fetcher(
             self.dataset, self.collate_fn, self._batching, self.batch_size, self.drop_last
         )
+        batches: Iterator[Any]
         if self.num_workers:
             seeds = itertools.repeat(None) if replays else itertools.count(seed + skipped)
-            batches = map(unwrap, self._from_workers(fetch, map(Task, requests, seeds), seed))
+            batches = map(unwrap, self._from_workers(fetcher, map(Task, requests, seeds), seed))
         else:
             # No generator function here: the epoch goes on after a batch that raised an error.
-            batches = itertools.takewhile(lambda x: x is not Signal.EXHAUSTED, map(fetch, requests))
+            batches = map(fetcher.fetch, requests)
+            if self._is_stream:
+                batches = itertools.takewhile(lambda x: x is not Signal.EXHAUSTED, batches)
         if replays:
             _discard(batches, skipped)
         return batches
@@ -193,10 +196,10 @@ class DataLoader(Generic[T_co]):
         position.opening = opening
         return itertools.chain(first, requests)
 
-    def _from_workers(self, fetch: Fetcher, tasks: Iterator[Task], seed: int) -> Iterator[Any]:
+    def _from_workers(self, fetcher: Fetcher, tasks: Iterator[Task], seed: int) -> Iterator[Any]:
         context = self.multiprocessing_context or multiprocessing.get_context()
         pool, self._idle_pool = self._idle_pool, None
-        pool = pool or WorkerPool(context, fetch, self.num_workers, self.worker_init_fn)
+        pool = pool or WorkerPool(context, fetcher, self.num_workers, self.worker_init_fn)
         try:
             yield from pool.run(tasks, seed, self.prefetch_factor or 2, self.timeout or None)
             if self.persistent_workers:

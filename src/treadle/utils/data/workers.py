@@ -86,7 +86,7 @@ def _seed_everything(seed: int) -> None:
 def _serve(
     pipe: Connection,
     far_end: Connection,
-    fetch: Fetcher,
+    fetcher: Fetcher,
     number: int,
     count: int,
     init: Callable[[int], None] | None,
@@ -99,9 +99,9 @@ def _serve(
     with ThreadPoolExecutor(1) as sender, suppress(EOFError, ConnectionError):
         while (message := pipe.recv()) is not None:
             if isinstance(message, _Start):
-                _info = WorkerInfo(number, count, message.seed, fetch.dataset)
+                _info = WorkerInfo(number, count, message.seed, fetcher.dataset)
                 _seed_everything(message.seed)
-                fetch.restart()
+                fetcher.restart()
                 continue
             try:
                 if init is not None:
@@ -109,7 +109,7 @@ def _serve(
                     init = None
                 if message.seed is not None:
                     _seed_everything(message.seed)
-                answer = pickle.dumps(fetch(message.request), pickle.HIGHEST_PROTOCOL)
+                answer = pickle.dumps(fetcher.fetch(message.request), pickle.HIGHEST_PROTOCOL)
             except Exception as error:
                 answer = pickle.dumps(_Failure.of(error, number))
             sender.submit(pipe.send_bytes, answer)
@@ -162,14 +162,14 @@ class WorkerPool:
     """`count` processes, which end on `close()` or when the pool is dropped."""
 
     def __init__(
-        self, context: Any, fetch: Fetcher, count: int, init: Callable[[int], None] | None
+        self, context: Any, fetcher: Fetcher, count: int, init: Callable[[int], None] | None
     ) -> None:
         self._workers: list[_Worker] = []
         #: The worker of each unanswered task, oldest first.
         self._busy: deque[_Worker] = deque()
         self.close = weakref.finalize(self, _stop, self._workers, self._busy, os.getpid())
         for number in range(count):
-            self._workers.append(_Worker(context, fetch, number, count, init))
+            self._workers.append(_Worker(context, fetcher, number, count, init))
 
     def run(
         self, tasks: Iterator[Task], seed: int, prefetch: int, timeout: float | None

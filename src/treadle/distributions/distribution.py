@@ -1,0 +1,196 @@
+"""The base class, and helpers for shapes."""
+
+from __future__ import annotations
+
+import copy
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self, final
+
+from treadle.core.mode import using
+from treadle.core.tensor import Size, Tensor
+from treadle.distributions.constraints import Constraint, require
+from treadle.ir.types import ShapeError, broadcast_shapes
+from treadle.ops.creation import full
+from treadle.ops.promotion import get_default_dtype
+from treadle.ops.shaping import broadcast_tensors
+
+
+def broadcast_all(*values: Tensor | float) -> tuple[Tensor, ...]:
+    """Tensors of one shape. Numbers take the device and the floating dtype of the first tensor."""
+    if not all(isinstance(value, Tensor | numbers.Real) for value in values):
+        got = " and ".join(type(value).__name__ for value in values)
+        raise ValueError(f"Distributions expect tensors or numbers as parameters, but got {got}.")
+    like = next((value for value in values if isinstance(value, Tensor)), None)
+    is_floating = like is not None and like.dtype.is_floating_point
+    dtype = like.dtype if like is not None and is_floating else get_default_dtype()
+    device = None if like is None else like.device
+    return broadcast_tensors(
+        *(x if isinstance(x, Tensor) else full((), x, dtype=dtype, device=device) for x in values)
+    )
+
+
+def sum_last(x: Tensor, count: int) -> Tensor:
+    """The sum over the last `count` dimensions, which may be none."""
+    return x.sum(tuple(range(-count, 0))) if count else x
+
+
+def one_of(owner: str, **choices: Any) -> tuple[str, Any]:
+    """The name and the value of the only choice that is not None."""
+    given = [(name, value) for name, value in choices.items() if value is not None]
+    if len(given) != 1:
+        raise ValueError(
+            f"{owner}: expected exactly one of {', '.join(choices)}, but got {len(given)}."
+        )
+    return given[0]
+
+
+@final
+class unless_given:
+    """A property that an attribute of the same name hides: one parameter in terms of another."""
+
+    def __init__(self, compute: Callable[[Any], Tensor]) -> None:
+        self.compute = compute
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Tensor:
+        return self if instance is None else self.compute(instance)  # type: ignore[return-value]
+
+
+class Distribution:
+    """A batch of distributions. A sample has the shape `sample_shape + batch_shape + event_shape`.
+
+    Nothing is computed lazily and kept, so one that was made outside a captured function can be
+    used inside it.
+    """
+
+    has_rsample = False
+    has_enumerate_support = False
+    _validate_args = True
+
+    def __init__(
+        self,
+        batch_shape: Sequence[int] = (),
+        event_shape: Sequence[int] = (),
+        validate_args: bool | None = None,
+    ) -> None:
+        self._batch_shape, self._event_shape = Size(batch_shape), Size(event_shape)
+        if validate_args is not None:
+            self._validate_args = validate_args
+        if self._validate_args:
+            constraints = self.arg_constraints
+            for name, value in self._parameters().items():
+                require(constraints[name], value, type(self).__name__, name)
+
+    @staticmethod
+    def set_default_validate_args(value: bool) -> None:
+        if not isinstance(value, bool):
+            raise ValueError(f"set_default_validate_args: expected a bool, but got {value!r}.")
+        Distribution._validate_args = value
+
+    @property
+    def arg_constraints(self) -> Mapping[str, Constraint]:
+        return {}
+
+    def _parameters(self) -> dict[str, Tensor]:
+        """The parameters that it was given, out of those that `arg_constraints` names."""
+        return {name: vars(self)[name] for name in self.arg_constraints if name in vars(self)}
+
+    @property
+    def batch_shape(self) -> Size:
+        return self._batch_shape
+
+    @property
+    def event_shape(self) -> Size:
+        return self._event_shape
+
+    def _lacks(self, name: str) -> NotImplementedError:
+        return NotImplementedError(f"{type(self).__name__} has no {name}.")
+
+    @property
+    def support(self) -> Constraint:
+        raise self._lacks("support")
+
+    @property
+    def mean(self) -> Tensor:
+        raise self._lacks("mean")
+
+    @property
+    def mode(self) -> Tensor:
+        raise self._lacks("mode")
+
+    @property
+    def variance(self) -> Tensor:
+        raise self._lacks("variance")
+
+    @property
+    def stddev(self) -> Tensor:
+        return self.variance.sqrt()
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """A draw without history."""
+        with using(grad=False):
+            return self.rsample(sample_shape)
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """A draw that is a differentiable function of the parameters."""
+        raise self._lacks("rsample")
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        raise self._lacks("log_prob")
+
+    def cdf(self, value: Tensor) -> Tensor:
+        raise self._lacks("cdf")
+
+    def icdf(self, value: Tensor) -> Tensor:
+        raise self._lacks("icdf")
+
+    def entropy(self) -> Tensor:
+        raise self._lacks("entropy")
+
+    def perplexity(self) -> Tensor:
+        return self.entropy().exp()
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        """Every possible value, along a new first dimension."""
+        raise self._lacks("enumerate_support")
+
+    def expand(self, batch_shape: Sequence[int]) -> Self:
+        """The same distribution over a larger batch, on the same memory."""
+        expanded = copy.copy(self)
+        expanded._batch_shape = Size(batch_shape)
+        for name, value in self._parameters().items():
+            own = value.ndim - self.arg_constraints[name].event_dim
+            vars(expanded)[name] = value.expand(*batch_shape, *value.shape[own:])
+        return expanded
+
+    def _extended_shape(self, sample_shape: Sequence[int] = ()) -> Size:
+        if not isinstance(sample_shape, Sequence):
+            raise TypeError(
+                f"{type(self).__name__}: expected a shape such as (10,), but got {sample_shape!r}."
+            )
+        return Size((*sample_shape, *self._batch_shape, *self._event_shape))
+
+    def _validate_sample(self, value: Tensor) -> None:
+        if not self._validate_args:
+            return
+        owner, event = type(self).__name__, self._event_shape
+        if not isinstance(value, Tensor):
+            raise ValueError(f"{owner}: expected a tensor as value, got {type(value).__name__}.")
+        if event and value.shape[-len(event) :] != event:
+            raise ShapeError(
+                f"{owner}: expected a value whose shape ends in {list(event)}, but got "
+                f"{list(value.shape)}."
+            )
+        broadcast_shapes(owner, value.shape, self._extended_shape())
+        try:
+            support = self.support
+        except NotImplementedError:
+            return
+        require(support, value, owner, "value")
+
+    def __repr__(self) -> str:
+        shown = (
+            f"{name}: {value if value.numel() == 1 else value.shape}"
+            for name, value in self._parameters().items()
+        )
+        return f"{type(self).__name__}({', '.join(shown)})"
