@@ -147,7 +147,7 @@ class MultiheadAttention(Module):
         self, q: Tensor, k: Tensor, pairs: Tensor | None, padding: Tensor | None, batched: bool
     ) -> Tensor | None:
         """What both masks add to the scores (batch, heads, L, S)."""
-        batch, heads, queries, keys = *q.shape[:3], k.shape[2]
+        (batch, heads, queries, _), keys = q._shape, k._shape[2]
         if pairs is not None:
             shapes = (queries, keys), (batch * heads, queries, keys)
             pairs = _additive("attn_mask", pairs, q.dtype, *shapes)

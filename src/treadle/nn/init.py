@@ -8,8 +8,8 @@ from typing import Any
 from treadle.core.fused import Fused
 from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
-from treadle.ir.primitives.linalg import qr
 from treadle.ir.types import ShapeError
+from treadle.linalg import qr
 from treadle.ops.creation import eye
 
 _LINEAR = ("linear", "sigmoid", *(f"conv{t}{n}d" for t in ("", "_transpose") for n in (1, 2, 3)))
@@ -154,7 +154,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tenso
     _require_matrix(tensor)
     rows, columns = tensor.shape[0], math.prod(tensor.shape[1:])
     tall = tensor.new_empty((max(rows, columns), min(rows, columns)), dtype=tensor.dtype.compute)
-    q, r = qr(normal_(tall, generator=generator), complete=False)
+    q, r = qr(normal_(tall, generator=generator))
     # QR leaves the signs of the columns to the algorithm, which would bias the draw.
     q = q * r.diag().sign() * gain
     tensor.detach().copy_((q.T if rows < columns else q).reshape(tensor.shape))

@@ -220,19 +220,19 @@ class Transformer(Module):
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
-        sizes = d_model, nhead, dim_feedforward, dropout
-        form = activation, layer_norm_eps, batch_first, norm_first, bias, device, dtype
+        settings: list[Any] = [d_model, nhead, dim_feedforward, dropout, activation, layer_norm_eps]
+        settings += [batch_first, norm_first, bias, device, dtype]
 
         def norm() -> Module:
             return LayerNorm(d_model, layer_norm_eps, True, bias, device, dtype)
 
         self.encoder: Any = custom_encoder
         if custom_encoder is None:
-            layer: Module = TransformerEncoderLayer(*sizes, *form)
+            layer: Module = TransformerEncoderLayer(*settings)
             self.encoder = TransformerEncoder(layer, num_encoder_layers, norm())
         self.decoder: Any = custom_decoder
         if custom_decoder is None:
-            layer = TransformerDecoderLayer(*sizes, *form)
+            layer = TransformerDecoderLayer(*settings)
             self.decoder = TransformerDecoder(layer, num_decoder_layers, norm())
         self.d_model = d_model
         self.nhead = nhead

@@ -1,9 +1,12 @@
 """Optimizers, and schedules for their learning rates."""
 
+from treadle.optim import lr_scheduler as lr_scheduler
+from treadle.optim import swa_utils as swa_utils
 from treadle.optim.adam import Adam as Adam
 from treadle.optim.adam import AdamW as AdamW
 from treadle.optim.adaptive import Adadelta as Adadelta
 from treadle.optim.adaptive import Adagrad as Adagrad
 from treadle.optim.adaptive import RMSprop as RMSprop
+from treadle.optim.lbfgs import LBFGS as LBFGS
 from treadle.optim.optimizer import Optimizer as Optimizer
 from treadle.optim.sgd import SGD as SGD

@@ -14,7 +14,7 @@ from treadle.ir.primitives.products import matmul
 from treadle.ir.primitives.reductions import sum_to
 from treadle.ir.types import DTypeError, ShapeError, broadcast_shapes
 from treadle.nn.functional.affine import batch_labels
-from treadle.nn.functional.common import require_dtype_of, require_floating
+from treadle.nn.functional.common import operand, require_dtype_of, require_floating
 from treadle.nn.functional.dropouts import dropped, next_state, require_probability
 from treadle.ops.elementwise import where
 from treadle.ops.promotion import widened
@@ -49,8 +49,8 @@ def _softmax(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return powers * (1 / total), peak, total
 
 
-def _thinned(weights: Tensor, state: Tensor | None, p: Tensor) -> Tensor:
-    return weights if state is None else dropped(weights, state, p, weights._shape)
+def _thinned(weights: Tensor, state: Tensor | None, p: Tensor | None) -> Tensor:
+    return weights if state is None or p is None else dropped(weights, state, p, weights._shape)
 
 
 def _attention_vjp(
@@ -170,5 +170,5 @@ def scaled_dot_product_attention(
                 f"{list(shape)}."
             )
     scale = 1 / math.sqrt(query.shape[-1]) if scale is None else float(scale)
-    noise = (next_state(query), float(dropout_p)) if dropout_p else (None, None)
+    noise = (next_state(query), operand(dropout_p)) if dropout_p else (None, None)
     return _attention(query, key, value, attn_mask, *noise, causal=bool(is_causal), scale=scale)[0]

@@ -13,6 +13,7 @@ from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.selection import Sites, check_range
 from treadle.ir.types import DTypeError, ShapeError
 from treadle.nn.functional.common import (
+    operand,
     require_choice,
     require_floating,
     require_shape,
@@ -196,7 +197,7 @@ def cross_entropy(
     require_tensors("cross_entropy", input=input, target=target)
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"cross_entropy: expected {label_smoothing=} to be between 0 and 1.")
-    operands = input, target, weight, float(label_smoothing) or None
+    operands = input, target, weight, operand(label_smoothing) if label_smoothing else None
     reduction = reduction_from(size_average, reduce, reduction)
     if target._shape != input._shape:
         _require_constant("cross_entropy", weight)

@@ -7,7 +7,7 @@ from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import float32
 from treadle.ir.primitives.random import uniform
 from treadle.ir.types import Shape
-from treadle.nn.functional.common import require_floating, require_rank
+from treadle.nn.functional.common import operand, require_floating, require_rank
 from treadle.ops.elementwise import where
 from treadle.ops.generator import Draw
 from treadle.ops.promotion import widened
@@ -29,7 +29,11 @@ def dropped(x: Tensor, state: Tensor, p: Tensor, shape: Shape) -> Tensor:
     return x * where(uniform(state, shape, float32) < p.to(float32), 0, scale)
 
 
-@composite(lambda grad, state, p, shape: _dropout(grad, state, p, shape=shape))
+def _dropout_vjp(grad: Tensor, state: Tensor, p: Tensor, shape: Shape) -> Tensor:
+    return _dropout(grad, state, p, shape=shape)
+
+
+@composite(_dropout_vjp)
 def _dropout(x: Tensor, state: Tensor, p: Tensor, *, shape: Shape) -> Tensor:
     return dropped(widened(x), state, p, shape).to(x.dtype)
 
@@ -46,7 +50,7 @@ def _drop(name: str, x: Tensor, p: float, training: bool, inplace: bool, spatial
         return x
     require_floating(name, input=x)
     shape = (*x.shape[: x.ndim - spatial], *[1] * spatial)
-    out = _dropout(x, next_state(x), float(p), shape=shape)
+    out = _dropout(x, next_state(x), operand(p), shape=shape)
     return x.copy_(out) if inplace else out
 
 

@@ -1,0 +1,75 @@
+"""Modules as functions of their parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from treadle.core.tensor import Tensor
+from treadle.nn.module import Module
+
+
+def functional_call(
+    module: Module,
+    parameter_and_buffer_dicts: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]],
+    args: Any = None,
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    tie_weights: bool = True,
+    strict: bool = False,
+) -> Any:
+    """Call `module` with the given tensors in place of its own, which it has back afterwards.
+
+    Args:
+        tie_weights: a tensor given for one name of a tied weight stands in under all its names.
+        strict: raise unless exactly the module's parameters and buffers are given.
+    """
+    given = _merged(parameter_and_buffer_dicts)
+    places = {
+        f"{path}.{name}" if path else name: (registry, name, tensor)
+        for path, owner in module.named_modules(remove_duplicate=False)
+        for registry in (owner._parameters, owner._buffers)
+        for name, tensor in registry.items()
+    }
+    own = {key: tensor for key, (_, _, tensor) in places.items() if tensor is not None}
+    if tie_weights:
+        given = _with_ties(given, own)
+    missing, unexpected = own.keys() - given.keys(), given.keys() - places.keys()
+    if strict and (missing or unexpected):
+        raise RuntimeError(
+            f"functional_call: keys {sorted(missing)} are missing, {sorted(unexpected)} unexpected."
+        )
+
+    args = () if args is None else args if isinstance(args, tuple) else (args,)
+    swaps = [(*places[key], tensor) for key, tensor in given.items() if key in places]
+    try:
+        for registry, name, _, tensor in swaps:
+            registry[name] = tensor
+        return module(*args, **(kwargs or {}))
+    finally:
+        for registry, name, original, _ in swaps:
+            registry[name] = original
+
+
+def _merged(dicts: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    merged: dict[str, Tensor] = {}
+    for part in [dicts] if isinstance(dicts, Mapping) else dicts:
+        for key, tensor in part.items():
+            if key in merged:
+                raise ValueError(f"functional_call: {key!r} is in more than one of the dicts.")
+            if tensor is not None and not isinstance(tensor, Tensor):
+                got = type(tensor).__name__
+                raise TypeError(f"functional_call: expected a tensor for {key!r}, but got {got}.")
+            merged[key] = tensor
+    return merged
+
+
+def _with_ties(given: dict[str, Tensor], own: dict[str, Tensor]) -> dict[str, Tensor]:
+    stand_ins: dict[Tensor, Tensor] = {}
+    for key, tensor in given.items():
+        if key in own and stand_ins.setdefault(own[key], tensor) is not tensor:
+            raise ValueError(
+                f"functional_call: {key!r} is tied to a weight that is given another tensor. Pass "
+                "tie_weights=False to untie them."
+            )
+    return given | {key: stand_ins[tensor] for key, tensor in own.items() if tensor in stand_ins}
