@@ -39,7 +39,7 @@ def backward(
         create_graph: record this pass, so that the gradients can be differentiated.
     """
     wanted = None if inputs is None else _tracked("backward", "input", inputs)
-    found = _differentiate(
+    found = differentiate(
         "backward", tensors, grad_tensors, wanted, retain_graph, create_graph, retained=True
     )
     before = mode.grad
@@ -73,7 +73,7 @@ def grad(
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True contradicts allow_unused=False.")
     wanted = _tracked("grad", "input", inputs)
-    found = _differentiate("grad", outputs, grad_outputs, wanted, retain_graph, create_graph)
+    found = differentiate("grad", outputs, grad_outputs, wanted, retain_graph, create_graph)
     for i, x in enumerate(wanted):
         if x in found:
             continue
@@ -138,7 +138,7 @@ def gradients(
     No `.grad` is touched, and each gradient has memory of its own.
     """
     wanted = None if inputs is None else _tracked("gradients", "input", inputs)
-    found = _differentiate("gradients", loss, gradient, wanted, retain_graph, create_graph)
+    found = differentiate("gradients", loss, gradient, wanted, retain_graph, create_graph)
     before = mode.grad
     try:
         mode.grad = create_graph
@@ -147,15 +147,16 @@ def gradients(
         mode.grad = before
 
 
-def _differentiate(
+def differentiate(
     name: str,
     outputs: Tensors,
     seeds: Seeds,
     inputs: Sequence[Tensor] | None,
     retain_graph: bool | None,
     create_graph: bool,
-    retained: bool = False,
+    **options: Any,
 ) -> dict[Tensor, Tensor]:
+    """`backpropagate`, for the function `name`, which takes its arguments from the user."""
     outputs = _tracked(name, "output", outputs)
     if seeds is None:
         seeds = [None] * len(outputs)
@@ -167,7 +168,7 @@ def _differentiate(
         inputs,
         retain_graph=create_graph if retain_graph is None else retain_graph,
         create_graph=create_graph,
-        retained=retained,
+        **options,
     )
     if create_graph:
         return {x: g if g.requires_grad else _constant(g, x) for x, g in found.items()}

@@ -28,6 +28,7 @@ def backpropagate(
     create_graph: bool = False,
     retained: bool = False,
     stopped: Sequence[Tensor] = (),
+    leaf_hooks: bool = True,
 ) -> dict[Tensor, Tensor]:
     """The gradients of `inputs`, or of all leaves, given pairs of an output and its gradient.
 
@@ -37,6 +38,7 @@ def backpropagate(
     Args:
         retained: also give the gradients of the tensors that called `retain_grad`.
         stopped: tensors to treat as constants.
+        leaf_hooks: False for a pass inside another, which will run the hooks of leaves itself.
     """
     roots = [edge_of(output) for output, _ in seeds]
     wanted = _Wanted(inputs, roots, stopped) if inputs is not None or stopped else None
@@ -47,7 +49,11 @@ def backpropagate(
         for root, (_, seed) in zip(roots, seeds, strict=True):
             if wanted is None or wanted.through(root):
                 walk.send(root, seed)
-        return walk.finish()
+        found = walk.finish()
+        for x in found if leaf_hooks else ():
+            if x._hooks is not None and x._edge is None:
+                found[x] = _run_hooks(x._hooks, found[x])
+        return found
     finally:
         mode.grad = before
 
@@ -85,17 +91,14 @@ class _Walk:
             self.found[edge] = grad if total is None else add(total, grad)
 
     def finish(self) -> dict[Tensor, Tensor]:
-        youngest, found = self.youngest, self.found
+        youngest = self.youngest
         while youngest:
             node = heappop(youngest)[1]
             if node.source is None:
                 self._visit(node)
             else:
                 self._visit_at_source(node)
-        for x in found:
-            if x._hooks is not None and x._edge is None:
-                found[x] = _run_hooks(x._hooks, found[x])
-        return found
+        return self.found
 
     def _visit(self, node: Node) -> None:
         grads, edges, wanted = self.pending.pop(node), node.edges, self.wanted

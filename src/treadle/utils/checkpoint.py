@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar, final
 
+from treadle.capturing.trees import mapped
 from treadle.core.mode import Mode, mode, using
 from treadle.core.mutation import write
 from treadle.core.storage import Storage
-from treadle.core.tape import Edge, Keeper, Saved, edge_of, next_number, with_history
+from treadle.core.tape import Keeper, Saved, edge_of, next_number, with_history
 from treadle.core.tensor import Tensor, make
 from treadle.core.trace import through
 from treadle.ir.dtypes import DType
@@ -71,9 +73,10 @@ def checkpoint_sequential(
     return run(last, None, input)
 
 
-class _Argument(NamedTuple):
-    saved: Saved
-    edge: Edge
+@final
+class _Argument:
+    def __init__(self, x: Tensor) -> None:
+        self.saved, self.edge = Saved(x), edge_of(x)
 
 
 class _Evicted(NamedTuple):
@@ -107,14 +110,16 @@ class _Segment(Keeper):
         del self.settings["trace"], self.settings["keeper"]
         self.first_node = next_number()
         self.kept: dict[Tensor, _Argument] = {}
-        self.arguments = _map(Tensor, self._keep, (args, kwargs))
+        self.arguments = mapped(self._keep, (args, kwargs))
         self.evicted: list[_Evicted] = []
         #: What the function writes to, with the values that it had before.
         self.before = weakref.WeakKeyDictionary[Storage, Tensor]()
 
-    def _keep(self, x: Tensor) -> _Argument:
+    def _keep(self, x: Any) -> Any:
+        if not isinstance(x, Tensor):
+            return x
         if x not in self.kept:
-            self.kept[x] = _Argument(Saved(x), edge_of(x))
+            self.kept[x] = _Argument(x)
         return self.kept[x]
 
     def on_save(self, saved: Saved) -> None:
@@ -157,24 +162,19 @@ class _Segment(Keeper):
                 saved.hold(new.tensor, saved.version if from_outside else new.version)
 
     def _run_again(self) -> list[Saved]:
-        with using(keeper=None):
+        @functools.cache
+        def stand_in(argument: _Argument) -> Tensor:
+            x = with_history(argument.saved.unpack(self.name), argument.edge)
+            return x if mode.trace is None else opaque(x)
+
+        with using(keeper=None, grad=True):
+            args, kwargs = mapped(
+                lambda x: stand_in(x) if type(x) is _Argument else x, self.arguments
+            )
             collector = _Collector()
-            stand_ins: dict[Saved, Tensor] = {}
-
-            def stand_in(argument: _Argument) -> Tensor:
-                if argument.saved not in stand_ins:
-                    stand_ins[argument.saved] = self._stand_in(argument)
-                return stand_ins[argument.saved]
-
-            with using(grad=True):
-                args, kwargs = _map(_Argument, stand_in, self.arguments)
             with _rewound(dict(self.before)), using(**self.settings, keeper=collector):
                 self.function(*args, **kwargs)
         return collector.saved
-
-    def _stand_in(self, argument: _Argument) -> Tensor:
-        x = with_history(argument.saved.unpack(self.name), argument.edge)
-        return x if mode.trace is None else opaque(x)
 
 
 @contextmanager
@@ -196,19 +196,8 @@ def _rewound(before: dict[Storage, Tensor]) -> Iterator[None]:
             if trace is None:
                 storage.version = versions[storage]
             else:
-                trace.writes[storage] = versions[storage] - storage.version
+                trace.writes[storage] += versions[storage] - trace.version_of(storage)
 
 
 def _whole(storage: Storage, dtype: DType) -> Tensor:
     return make(storage, storage.array, storage.shape, dtype)
-
-
-def _map(kind: type, function: Callable[[Any], Any], value: Any) -> Any:
-    """`value` with `function` applied to each `kind` in its tuples, lists and dicts."""
-    if isinstance(value, kind):
-        return function(value)
-    if type(value) in (tuple, list):
-        return type(value)([_map(kind, function, item) for item in value])
-    if type(value) is dict:
-        return {key: _map(kind, function, item) for key, item in value.items()}
-    return value

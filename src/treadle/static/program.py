@@ -1,0 +1,175 @@
+"""Programs, the guard that records into them, and the names of their tensors."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias, final
+
+import numpy as np
+
+from treadle.core.mode import mode, using
+from treadle.core.tensor import Tensor
+from treadle.ir import dtypes
+from treadle.ir.types import ShapeError, TensorType
+from treadle.ops.arguments import DeviceLike, as_backend, as_dtype, as_int
+from treadle.ops.registry import attach
+from treadle.static.listing import listing
+from treadle.static.phases import PhasedTrace
+
+#: Tensors of a program, or their names.
+Variables: TypeAlias = Tensor | str | Iterable[Tensor | str] | None
+
+#: By age, so that a tensor in several programs gets the name that it has in the newest.
+_programs = weakref.WeakValueDictionary[int, "Program"]()
+_numbers = itertools.count()
+
+
+@final
+class Program:
+    """What was computed under `program_guard`, ready for an `Executor`. It prints as a listing."""
+
+    def __init__(self) -> None:
+        self.trace = PhasedTrace()
+        self.feeds: dict[str, Tensor] = {}
+        self.tensors: dict[str, Tensor] = {}
+        self.names: dict[Tensor, str] = {}
+        #: The programs that this one is the startup program of.
+        self.initialises: list[Program] = []
+        self.has_startup = False
+        #: Real tensors that the startup program sets, each with its first values.
+        self.resets: list[tuple[Tensor, Tensor]] = []
+        #: Each raises if something that the program has built in has since been replaced.
+        self.guards: list[Callable[[], None]] = []
+        #: The epoch at which they last found nothing.
+        self.checked_at = -1
+        _programs[next(_numbers)] = self
+
+    def __contains__(self, tensor: Tensor) -> bool:
+        return tensor._storage in self.trace.values
+
+    def __str__(self) -> str:
+        names = {x: self.name_of(x) for x in self.trace.state.values()} | self.names
+        lines = [line for main in self.initialises for line in main._startup_lines()]
+        lines += listing(self.trace, names, startup=False)
+        return "\n  ".join(["program:", *lines])
+
+    def _startup_lines(self) -> list[str]:
+        names = {x: self.name_of(x) for x in self.trace.state.values()}
+        return listing(self.trace, names, startup=True)
+
+    def all_parameters(self) -> list[Tensor]:
+        """The lasting tensors that need gradients, in the order that they were made or met."""
+        return [x for x in self.trace.state.values() if x.requires_grad]
+
+    def var(self, name: str) -> Tensor:
+        """The tensor that is called `name`."""
+        if name not in self.tensors:
+            for x in self.trace.state.values():
+                self.name_of(x)
+        if name not in self.tensors:
+            raise ValueError(f"The program has no tensor {name!r}. It has {list(self.tensors)}.")
+        return self.tensors[name]
+
+    def find(self, caller: str, variables: Variables) -> list[Tensor]:
+        items = [variables] if isinstance(variables, Tensor | str) else list(variables or ())
+        tensors = [self.var(x) if isinstance(x, str) else x for x in items]
+        for x in tensors:
+            if not isinstance(x, Tensor):
+                raise TypeError(f"{caller}: expected tensors or their names, but got {x!r}.")
+            if x._storage.array is None and x not in self:
+                raise ValueError(f"{caller}: got a tensor of another program.")
+        return tensors
+
+    def name_of(self, tensor: Tensor) -> str:
+        """Its name, which is made up when it is first asked for."""
+        if tensor not in self.names:
+            if tensor._storage in self.trace.state:
+                for number, x in enumerate(self.trace.state.values()):
+                    stem = "buffer" if type(x) is Tensor and not x.requires_grad else "param"
+                    if x not in self.names:
+                        self.suggest_name(x, vars(x).get("name") or f"{stem}_{number}")
+            if tensor not in self.names:
+                self.suggest_name(tensor, vars(tensor).get("name") or f"tmp_{len(self.names)}")
+        return self.names[tensor]
+
+    def suggest_name(self, tensor: Tensor, name: str) -> None:
+        """Call it `name`, or `name@RENAME@1` and so on if that is taken."""
+        variants = itertools.chain([name], (f"{name}@RENAME@{n}" for n in itertools.count(1)))
+        self.give_name(tensor, next(x for x in variants if x not in self.tensors))
+
+    def give_name(self, tensor: Tensor, name: str) -> None:
+        if not isinstance(name, str) or not name:
+            raise TypeError(f"Expected the name of a tensor to be a string, but got {name!r}.")
+        if self.tensors.setdefault(name, tensor) is not tensor:
+            raise ValueError(f"The program already has a tensor {name!r}.")
+        self.names[tensor] = name
+
+
+def active_program() -> Program | None:
+    return next((p for p in _programs.values() if p.trace is mode.trace), None)
+
+
+def program_of(tensor: Tensor) -> Program | None:
+    candidates = [active_program(), *reversed(list(_programs.values()))]
+    return next((p for p in candidates if p is not None and tensor in p), None)
+
+
+def _name(self: Tensor) -> str | None:
+    program = program_of(self)
+    return vars(self).get("name") if program is None else program.name_of(self)
+
+
+def _set_name(self: Tensor, name: str) -> None:
+    if (program := program_of(self)) is not None:
+        program.give_name(self, name)
+    vars(self)["name"] = name
+
+
+attach(property(_name, _set_name, doc="Its name in a static program."), "name")
+
+
+@contextmanager
+def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
+    """Record the operations of a block into `main_program`, in place of running them.
+
+    Parameters that are made in the block get their values when `startup_program` runs or, if there
+    is none, when `main_program` first does.
+    """
+    for program in (main_program, startup_program or main_program):
+        if not isinstance(program, Program):
+            raise TypeError(f"program_guard: expected a Program, not {type(program).__name__}.")
+    if startup_program is main_program:
+        raise ValueError("program_guard: expected two programs, but got the same one twice.")
+    if startup_program is not None and main_program not in startup_program.initialises:
+        startup_program.initialises.append(main_program)
+        main_program.has_startup = True
+    with using(trace=main_program.trace):
+        yield
+
+
+def data(
+    name: str, shape: Sequence[int], dtype: Any = "float32", *, device: DeviceLike = None
+) -> Tensor:
+    """An input that each run must be fed. For its gradient, set `stop_gradient = False` at once."""
+    program = active_program()
+    if program is None:
+        raise RuntimeError(f"data: {name!r} must be declared under program_guard(main, startup).")
+    if any(size is None or as_int("data", size) < 0 for size in shape):
+        raise ShapeError(f"data: expected concrete sizes for {name!r}, but got {list(shape)}.")
+    like = TensorType(tuple(map(int, shape)), _dtype(name, dtype))
+    tensor = program.trace.feed(like, as_backend(device))
+    program.give_name(tensor, name)
+    program.feeds[name] = tensor
+    return tensor
+
+
+def _dtype(name: str, dtype: Any) -> dtypes.DType:
+    if isinstance(dtype, dtypes.DType) or dtype is None or dtype in (bool, int, float):
+        return as_dtype("data", dtype, dtypes.float32)
+    try:
+        return dtypes.BY_NUMPY[np.dtype(dtype)]
+    except (KeyError, TypeError):
+        raise TypeError(f"data: expected a dtype for {name!r}, but got {dtype!r}.") from None
