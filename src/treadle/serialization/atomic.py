@@ -14,8 +14,8 @@ from typing import IO
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path`, durably, if the block ends without an error."""
+def replacing(path: str | os.PathLike[str], size: int) -> Iterator[IO[bytes]]:
+    """A file for exactly `size` bytes that durably replaces `path`, unless the block raises."""
     if os.path.exists(path) and not os.path.isfile(path):
         with open(path, "wb") as stream:  # a pipe or a device must not be renamed over
             yield stream
@@ -30,6 +30,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     with _locked(partial) as file:
         try:
             file.truncate(0)
+            _reserve(file, size)
             if target.exists():
                 shutil.copymode(target, partial)
             yield file
@@ -51,6 +52,13 @@ def _locked(path: Path) -> Iterator[IO[bytes]]:
             if _is_at(descriptor, path):  # the writer that we waited for may have renamed it
                 yield file
                 return
+
+
+def _reserve(file: IO[bytes], size: int) -> None:
+    """Writing into reserved space is much quicker. It is only a hint: the writes report faults."""
+    if hasattr(os, "posix_fallocate"):
+        with suppress(OSError):
+            os.posix_fallocate(file.fileno(), 0, size)
 
 
 def _is_at(descriptor: int, path: Path) -> bool:

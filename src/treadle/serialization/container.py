@@ -63,7 +63,8 @@ def bytes_of(array: Array) -> Array:
     return array.ravel().view(np.uint8)
 
 
-def write(file: IO[bytes], arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> None:
+def lay_out(arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> list[Array]:
+    """The parts of a file, in order: the header as an array of bytes, and then `arrays`."""
     # With the widest elements first, every array is aligned for readers that map the file.
     names = sorted(arrays, key=lambda name: -arrays[name].itemsize)
     entries: dict[str, Any] = {METADATA: metadata}
@@ -79,16 +80,16 @@ def write(file: IO[bytes], arrays: Mapping[str, Array], metadata: Mapping[str, s
             f"save: names and plain values may take {MAX_HEADER_BYTES:,} bytes, but these take "
             f"{len(header):,}. Stack long lists into tensors or arrays."
         )
-    _write_all(file, len(header).to_bytes(8, "little") + header)
-    for name in names:
-        _write_all(file, bytes_of(arrays[name]))
+    front = np.frombuffer(len(header).to_bytes(8, "little") + header, np.uint8)
+    return [front, *(arrays[name] for name in names)]
 
 
-def _write_all(file: IO[bytes], data: Any) -> None:
-    """An unbuffered file may take only a part, and a home-made one may not say how much."""
-    rest = memoryview(data)
-    while rest and (count := file.write(rest)) is not None:
-        rest = rest[count:]
+def write(file: IO[bytes], parts: list[Array]) -> None:
+    for part in parts:
+        rest = memoryview(bytes_of(part))
+        # An unbuffered file may take only some of it, and a home-made one may not say how much.
+        while rest and (count := file.write(rest)) is not None:
+            rest = rest[count:]
 
 
 def _fill(file: Any, buffer: Any) -> int:

@@ -38,12 +38,13 @@ def save(obj: Any, f: File) -> None:
         _STRUCTURE: structure,
         _CHECKSUM: _checksum(structure, encoder.arrays),
     }
+    parts = container.lay_out(encoder.arrays, metadata)
     if isinstance(f, str | os.PathLike):
-        with replacing(f) as file:
-            container.write(file, encoder.arrays, metadata)
+        with replacing(f, sum(part.nbytes for part in parts)) as file:
+            container.write(file, parts)
     else:
         _require_binary("save", f, "write")
-        container.write(f, encoder.arrays, metadata)
+        container.write(f, parts)
 
 
 def load(f: File, map_location: MapLocation = None, *, weights_only: bool | None = None) -> Any:
