@@ -10,10 +10,15 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple, final
 
-from treadle.backends.base import Counters, KernelTime, timelines, totals
+from treadle.backends.base import KernelTime, timelines, totals
+from treadle.capturing import Captured
 from treadle.ir.graph import Source
 
 __all__ = ["Counts", "KernelTotal", "Profile", "counters", "profile"]
+
+
+def _totals() -> dict[str, int]:
+    return {**dataclasses.asdict(totals), "audits": Captured.all_audits}
 
 
 class _Count:
@@ -23,7 +28,7 @@ class _Count:
         self.name = name
 
     def __get__(self, counts: Counts, owner: type | None = None) -> int:
-        return getattr(counts._end, self.name) - getattr(counts._start, self.name)
+        return (counts._end or _totals())[self.name] - counts._start[self.name]
 
 
 @final
@@ -43,12 +48,11 @@ class Counts:
     audits = _Count()
 
     def __init__(self) -> None:
-        self._start = dataclasses.replace(totals)
-        self._end = totals
+        self._start = _totals()
+        self._end: dict[str, int] | None = None
 
     def __repr__(self) -> str:
-        names = (field.name for field in dataclasses.fields(Counters))
-        return f"Counts({', '.join(f'{name}={getattr(self, name)}' for name in names)})"
+        return f"Counts({', '.join(f'{name}={getattr(self, name)}' for name in self._start)})"
 
 
 @contextlib.contextmanager
@@ -57,7 +61,7 @@ def counters() -> Iterator[Counts]:
     try:
         yield counts
     finally:
-        counts._end = dataclasses.replace(totals)
+        counts._end = _totals()
 
 
 class KernelTotal(NamedTuple):
