@@ -51,6 +51,7 @@ from treadle.ops.sorting import *
 
 device = _Device
 dtype = _dtypes.DType
+newaxis = None
 
 bool = _dtypes.bool_
 uint8 = _dtypes.uint8
