@@ -43,6 +43,7 @@ class Counters:
     downloads: int = 0
     traces: int = 0
     compiles: int = 0
+    audits: int = 0
 
 
 totals = Counters()

@@ -1,0 +1,250 @@
+"""The native loops that run a list of kernels: one for the caller and one for each worker.
+
+The tasks of a kernel are dealt out in equal ranges, one to each thread, so that a thread meets the
+same data step after step. A thread that has finished its own range takes from the others. The
+caller waits for finished tasks, never for threads: a worker that is asleep or has lost its core
+holds nobody up.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+
+from treadle.backends.cpu.builder import Carried, Function
+from treadle.backends.cpu.isa import Isa
+from treadle.backends.cpu.target import GRID_RANK
+from treadle.backends.cpu.values import Int, Pointer, Vec
+from treadle.ir.dtypes import bool_, int32, int64, uint8
+
+#: Words in two cache lines. Words that different threads write are this far apart.
+LINE = 16
+#: Spin for about 100 microseconds before sleeping; waking up takes half as long.
+_SPINS = 4000
+_SPINS_WITHIN_A_PROGRAM = 40000
+_SPINS_BEFORE_YIELDING = 2000
+
+
+class Record(IntEnum):
+    """The words that describe one kernel. A record with no tasks ends the list."""
+
+    TASKS = 0
+    GRID = 1
+    STAGE_COUNT = GRID + GRID_RANK
+    #: The address of pairs of words: a routine and its arguments.
+    STAGES = STAGE_COUNT + 1
+    #: Where in the arena the scratch memory of the threads starts, and how much each has.
+    SCRATCH = STAGES + 1
+    SCRATCH_BYTES = SCRATCH + 1
+    #: -1 for a kernel. Else the offset in the arena of a flag that, if set, stops the program here.
+    GATE = SCRATCH_BYTES + 1
+    WORDS = GATE + 1
+
+
+class Shared(IntEnum):
+    """The words of a pool."""
+
+    THREADS = 0
+    #: The addresses of `PyThread_acquire_lock` and `PyThread_release_lock`.
+    ACQUIRE = 1
+    RELEASE = 2
+    GENERATION = LINE
+    RECORD = LINE + 1
+    TABLE = LINE + 2
+    STOPPING = LINE + 3
+    IN_USE = 2 * LINE
+    FINISHED = 3 * LINE
+    #: A `Seat` for each thread, the caller first.
+    SEATS = 4 * LINE
+
+
+class Seat(IntEnum):
+    #: The tasks still to be taken: the end in the upper half, the next in the lower.
+    RANGE = 0
+    ASLEEP = LINE // 2
+    LOCK = ASLEEP + 1
+
+
+def run_kernels(isa: Isa) -> str:
+    """`(pool, records, arrays)`: 1 if a gate stopped it. `arrays` is a tuple, the arena first."""
+    code = Function()
+    pool, records, arrays = (code.pointer_parameter(int64) for _ in range(3))
+    table = _addresses(code, arrays)
+    team = _Team(code, isa, pool)
+    record, owns_pool = Carried(records), Carried(code.const(0, bool_))
+    stopped = Carried(code.const(0, bool_))
+
+    def go_on() -> Vec:
+        return (record.value[Record.TASKS] > 0) & ~stopped.value
+
+    with _while(code, go_on, [record, owns_pool, stopped]):
+        tasks, gate = record.value[Record.TASKS], record.value[Record.GATE]
+        with code.when(gate >= 0, [stopped]):
+            stopped.value = table.follow(0, bool_)[gate]
+        with code.when(gate < 0, [owns_pool]):
+            parallel = (tasks > 1) & (team.size > 1)
+            # If another Python thread has the pool, this one works alone.
+            with code.when(parallel & ~owns_pool.value, [owns_pool]):
+                owns_pool.value = _swap(pool + Shared.IN_USE, 1).eq(0)
+            together = parallel & owns_pool.value
+            with code.when(together):
+                team.share(record.value, table)
+            with code.when(~together), code.loop(tasks) as task:
+                team.run_task(record.value, table, task, 0)
+        record.value += Record.WORDS
+    with code.when(owns_pool.value):
+        _publish(pool + Shared.IN_USE, 0)
+    return code.finish(stopped.value.select(1, 0))
+
+
+def work(isa: Isa) -> str:
+    """`(pool, thread)`: take tasks until the pool stops."""
+    code = Function()
+    pool, thread = code.pointer_parameter(int64), code.integer_parameter()
+    team = _Team(code, isa, pool)
+    with code.repeat(lambda: code.const(1, bool_)):
+        seen = _read(pool + Shared.GENERATION)
+        with code.when(_read(pool + Shared.STOPPING).ne(0)):
+            code.leave()
+        team.take_tasks(thread)
+        team.wait_for_news(thread, seen)
+    return code.finish()
+
+
+def stop(isa: Isa) -> str:
+    """`(pool)`: make the workers return."""
+    code = Function()
+    pool = code.pointer_parameter(int64)
+    _swap(pool + Shared.STOPPING, 1)
+    _Team(code, isa, pool).announce()
+    return code.finish()
+
+
+def _addresses(code: Function, arrays: Pointer) -> Pointer:
+    """The data pointers of a tuple of NumPy arrays, which Python would take 0.8 µs each to read."""
+    header = object.__basicsize__ // 8  # a tuple's length and an array's data both follow it
+    count = arrays[header]
+    table = code.words_on_stack(count)
+    with code.loop(count) as i:
+        table[i] = arrays.follow(i + tuple.__basicsize__ // 8, int64)[header]
+    return table
+
+
+class _Team:
+    def __init__(self, code: Function, isa: Isa, pool: Pointer) -> None:
+        self.code, self.isa, self.pool = code, isa, pool
+        self.size = pool[Shared.THREADS]
+        self.task = code.words_on_stack(1 + GRID_RANK)
+
+    def seat(self, thread: Vec) -> Pointer:
+        return self.pool + (thread * LINE + Shared.SEATS)
+
+    def run_task(self, record: Pointer, table: Pointer, number: Vec, thread: Int) -> None:
+        code = self.code
+        self.task[0] = table[0] + record[Record.SCRATCH] + record[Record.SCRATCH_BYTES] * thread
+        with code.when(record[Record.TASKS] > 1):
+            for axis in reversed(range(GRID_RANK)):
+                size = record[Record.GRID + axis]
+                self.task[1 + axis], number = number % size, number // size
+        stages = record.follow(Record.STAGES, int64)
+        with code.loop(record[Record.STAGE_COUNT] * 2, 2) as i:
+            code.call(stages.follow(i, uint8), stages.follow(i + 1, int64), table, self.task)
+
+    def share(self, record: Pointer, table: Pointer) -> None:
+        code, pool, tasks = self.code, self.pool, record[Record.TASKS]
+        _publish(pool + Shared.FINISHED, 0)
+        for word, pointer in ((Shared.RECORD, record), (Shared.TABLE, table)):
+            _publish(pool + word, code.value(int64, 1, f"ptrtoint {pointer} to i64"))
+        with code.loop(self.size) as thread:
+            start, end = ((tasks * n + self.size - 1) // self.size for n in (thread, thread + 1))
+            _publish(self.seat(thread) + Seat.RANGE, end << 32 | start)
+        self.announce()
+        self.take_tasks(code.const(0, int64))
+        spins = Carried(code.const(0, int64))
+        with _while(code, lambda: _read(pool + Shared.FINISHED) < tasks, [spins]):
+            self._pause()
+            spins.value += 1
+            with code.when(spins.value > _SPINS_BEFORE_YIELDING):  # its worker may want this core
+                code.value(int32, 1, code.declared("sched_yield", "i32", []))
+
+    def announce(self) -> None:
+        code, pool = self.code, self.pool
+        _add(pool + Shared.GENERATION, 1)
+        with code.loop(self.size) as thread:
+            seat = self.seat(thread)
+            with code.when(_read(seat + Seat.ASLEEP).ne(0)):  # noqa: SIM117
+                with code.when(_swap(seat + Seat.ASLEEP, 0).ne(0)):
+                    code.call(pool.follow(Shared.RELEASE, uint8), seat[Seat.LOCK])
+
+    def take_tasks(self, thread: Vec) -> None:
+        """A task that is taken keeps its kernel from ending, so only then is the record safe to read."""
+        code, pool = self.code, self.pool
+        with code.loop(self.size) as turn:
+            word = self.seat((thread + turn) % self.size) + Seat.RANGE
+            seen = Carried(_read(word))
+            with _while(code, lambda: (seen.value & 0xFFFFFFFF) < (seen.value >> 32), [seen]):
+                # The owner takes from the front and others from the back, so each keeps its data.
+                first, last, own = seen.value & 0xFFFFFFFF, (seen.value >> 32) - 1, turn.eq(0)
+                rest = seen.value + own.select(1, -1 << 32)
+                with code.when(_replace(word, seen.value, rest)):
+                    record, table = (pool.follow(w, int64) for w in (Shared.RECORD, Shared.TABLE))
+                    self.run_task(record, table, own.select(first, last), thread)
+                    _add(pool + Shared.FINISHED, 1)
+                seen.value = _read(word)
+
+    def wait_for_news(self, thread: Vec, seen: Vec) -> None:
+        code, pool, seat = self.code, self.pool, self.seat(thread)
+        spins = Carried(code.const(0, int64))
+        with _while(code, lambda: _read(pool + Shared.GENERATION).eq(seen), [spins]):
+            self._pause()
+            spins.value += 1
+            with code.when(spins.value > _SPINS):
+                idle = _read(pool + Shared.IN_USE).eq(0) | (spins.value > _SPINS_WITHIN_A_PROGRAM)
+                with code.when(idle):
+                    self._sleep(seat, seen)
+
+    def _sleep(self, seat: Pointer, seen: Vec) -> None:
+        """Whoever clears the flag decides: if it is the caller, the lock is released exactly once."""
+        code, pool = self.code, self.pool
+        _swap(seat + Seat.ASLEEP, 1)
+        must_wait = Carried(_read(pool + Shared.GENERATION).eq(seen))
+        with code.when(~must_wait.value, [must_wait]):
+            must_wait.value = _swap(seat + Seat.ASLEEP, 0).eq(0)
+        with code.when(must_wait.value):
+            code.call(pool.follow(Shared.ACQUIRE, uint8), seat[Seat.LOCK], 1)
+
+    def _pause(self) -> None:
+        code = self.code
+        if self.isa.triple.startswith("x86_64"):
+            code.emit(code.declared("llvm.x86.sse2.pause", "void", []))
+        else:
+            code.emit(code.declared("llvm.aarch64.isb", "void", [code.const(15, int32)]))
+
+
+@contextmanager
+def _while(code: Function, condition: Callable[[], Vec], carrying: list[Carried]) -> Iterator[None]:
+    with code.when(condition(), carrying), code.repeat(condition, carrying):
+        yield
+
+
+def _read(word: Pointer) -> Vec:
+    return word.code.value(int64, 1, f"load atomic i64, {word} seq_cst, align 8")
+
+
+def _publish(word: Pointer, value: Int) -> None:
+    word.code.emit(f"store atomic {word.code.const(value, int64)}, {word} release, align 8")
+
+
+def _swap(word: Pointer, value: int) -> Vec:
+    return word.code.value(int64, 1, f"atomicrmw xchg {word}, i64 {value} seq_cst")
+
+
+def _add(word: Pointer, value: int) -> Vec:
+    return word.code.value(int64, 1, f"atomicrmw add {word}, i64 {value} seq_cst")
+
+
+def _replace(word: Pointer, old: Vec, new: Vec) -> Vec:
+    """Whether `word` still held `old`, and so now holds `new`."""
+    outcome = word.code.assign(f"cmpxchg {word}, {old}, {new} seq_cst seq_cst")
+    return word.code.value(bool_, 1, f"extractvalue {{i64, i1}} {outcome}, 1")

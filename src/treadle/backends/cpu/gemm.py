@@ -1,0 +1,265 @@
+"""Emit a contraction: loops over cache blocks, around shared microkernels and its own epilogue.
+
+for each batch, block of columns and block of depth:
+    pack the right factor into panels
+    for each strip of rows:                pack the left factor
+        for each tile of rows:
+            for each panel:                sums in scratch (+)= left @ panel
+            after the last block of depth: run the epilogue on the sums
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+from treadle.backends.cpu import microkernels
+from treadle.backends.cpu.builder import Carried
+from treadle.backends.cpu.isa import Isa
+from treadle.backends.cpu.nest import Nest, NestEmitter, block_ends
+from treadle.backends.cpu.routine import Argument, Cursors, Lifter, Place, Routine, Walker
+from treadle.backends.cpu.tiling import Roles, round_up, tiling_of
+from treadle.backends.cpu.values import Int, Pointer, Vec, smaller, times
+from treadle.compiler.kernel import Instr, Stage
+from treadle.compiler.memory import aligned
+from treadle.ir.dtypes import bool_, int64
+
+
+class Packing(NamedTuple):
+    function: Argument
+    #: Where in scratch memory the packed factor goes, and the elements from one line to the next.
+    offset: Argument
+    pitch: Argument
+
+
+class Gemm(NamedTuple):
+    """A lifted and scheduled contraction: everything that its machine code depends on."""
+
+    epilogue: Nest
+    left: Place
+    right: Place
+    sums: Place
+    batch: tuple[int, ...]
+    outer_rows: tuple[int, ...]
+    #: Each reduced axis, with its block if it has several.
+    depth: tuple[tuple[int, Argument | None], ...]
+    block_columns: Argument
+    panel_columns: Argument
+    strip_rows: Argument
+    tile_rows: Argument
+    tile: Argument
+    #: The tile for a last panel that is not full.
+    edge_tile: Argument
+    pack_left: Packing | None
+    pack_right: Packing | None
+
+
+def schedule_gemm(
+    stage: Stage,
+    roles: Roles,
+    isa: Isa,
+    lifter: Lifter,
+    address: Callable[..., int],
+    scratch: int,
+) -> tuple[Gemm, int]:
+    """The schedule, and where the scratch memory ends that it uses from byte `scratch` on.
+
+    `address(emitter, *arguments)` gives the address of the function that the emitter builds.
+    """
+    tiling, block, lift = tiling_of(stage, roles, isa), stage.block, lifter.lift
+    dtype, lanes = roles.left.buffer.dtype, tiling.lanes
+    panel = tiling.tile_vectors * lanes
+    assert block[roles.column] % panel == 0 or block[roles.column] == stage.extents[roles.column]
+
+    def take(elements: int) -> Argument:
+        nonlocal scratch
+        start, scratch = scratch, scratch + aligned(elements * dtype.compute.itemsize)
+        return lift(start)
+
+    def packing(grain: microkernels.Grain | None, width: int, pitch: int) -> Packing | None:
+        elements = math.prod(tiling.depth_blocks) * width + lanes * pitch
+        function = grain and address(microkernels.pack, dtype, lanes, grain)
+        return Packing(lift(function), take(elements), lift(pitch)) if function else None
+
+    def tile(columns: int) -> Argument:
+        vectors = -(-columns // lanes)
+        return lift(address(microkernels.tile, dtype.compute, lanes, tiling.tile_rows, vectors))
+
+    depth = tuple(
+        (axis, lift(size) if size < block[axis] else None)
+        for axis, size in zip(roles.depth, tiling.depth_blocks, strict=True)
+    )
+    rows_kept = tiling.tile_rows
+    if any(size for _, size in depth):
+        others = math.prod(block[axis] for axis in roles.outer_rows)
+        rows_kept = others * round_up(block[roles.row], tiling.tile_rows)
+    block_columns = lift(tiling.block_columns)
+    strides = {roles.row: block_columns, roles.column: 1}
+    sums = Place(
+        dtype.compute,
+        None,
+        take(rows_kept * tiling.block_columns),
+        tuple(strides.get(axis, 0) for axis in range(len(block))),  # type: ignore[misc]
+    )
+    body = (Instr("load", i.dtype, (), sums) if i.op == "product" else i for i in lifter.body())
+    epilogue = Nest(
+        lifter.extents(),
+        tuple(body),
+        lifter.stores(),
+        (roles.row, roles.column),
+        (),
+        roles.column,
+        lanes,
+        *block_ends(stage, roles.column, lanes),
+    )
+    strip_pitch = round_up(tiling.strip_rows, lanes)
+    gemm = Gemm(
+        epilogue,
+        lifter.access(roles.left),
+        lifter.access(roles.right),
+        sums,
+        roles.batch,
+        roles.outer_rows,
+        depth,
+        block_columns,
+        lift(panel),
+        lift(tiling.strip_rows),
+        lift(tiling.tile_rows),
+        tile(min(panel, stage.extents[roles.column])),
+        tile(stage.extents[roles.column] % panel or panel),
+        packing(tiling.pack_left, strip_pitch, strip_pitch),
+        packing(tiling.pack_right, tiling.block_columns, panel),
+    )
+    return gemm, scratch
+
+
+def gemm_routine(gemm: Gemm) -> str:
+    emitter = _GemmEmitter(gemm)
+    emitter.emit()
+    return emitter.code.finish()
+
+
+class _Factor(NamedTuple):
+    """A factor as a tile reads it: strides along its own side, the depth and the sweeps."""
+
+    start: Pointer
+    side: Int
+    k: Int
+    sweep: Int
+
+
+class _GemmEmitter:
+    def __init__(self, gemm: Gemm) -> None:
+        self.gemm = gemm
+        self.code = code = Routine()
+        self.row, self.column = gemm.epilogue.order
+        self.walker = Walker(code, [gemm.left, gemm.right, *gemm.epilogue.places])
+        #: These follow the loops that are open: where the block starts, and how far it reaches.
+        self.cursors: Cursors = dict(self.walker.corners)
+        self.extents = {a: code.extent(extent) for a, extent in enumerate(gemm.epilogue.extents)}
+        self.sums = Carried(self.cursors.pop(gemm.sums))
+        self.inner = gemm.depth[-1][0]
+        self.swept = gemm.depth[-2][0] if len(gemm.depth) > 1 else None
+        self.in_passes = any(block for _, block in gemm.depth)
+
+    @contextmanager
+    def blocks(self, axis: int, size: Int = 1, carrying: Sequence[Carried] = ()) -> Iterator[Vec]:
+        cursors, extent = self.cursors, self.extents[axis]
+        with self.code.loop(extent, size, carrying) as start:
+            self.cursors = self.walker.advance(cursors, axis, start)
+            self.extents[axis] = smaller(size, extent - start) if isinstance(size, Vec) else size
+            yield start
+        self.cursors, self.extents[axis] = cursors, extent
+
+    def emit(self) -> None:
+        gemm, code = self.gemm, self.code
+        with ExitStack() as loops:
+            for axis in gemm.batch:
+                loops.enter_context(self.blocks(axis))
+            loops.enter_context(self.blocks(self.column, code.number(gemm.block_columns)))
+            first = last = code.const(1, bool_)
+            for axis, block in gemm.depth:
+                if block:
+                    extent = self.extents[axis]
+                    start = loops.enter_context(self.blocks(axis, code.number(block)))
+                    first, last = (
+                        first & start.eq(0),
+                        last & (start + self.extents[axis]).eq(extent),
+                    )
+            right = self._right_factor()
+            # In several passes, the sums of every row have to be kept from one to the next.
+            kept = [self.sums] if self.in_passes else []
+            for axis in gemm.outer_rows:
+                loops.enter_context(self.blocks(axis, 1, kept))
+            if gemm.pack_left:
+                loops.enter_context(self.blocks(self.row, code.number(gemm.strip_rows), kept))
+            left = self._pack(gemm.left, self.row, gemm.pack_left, self.cursors[gemm.left])
+            tile_rows = code.number(gemm.tile_rows)
+            start = loops.enter_context(self.blocks(self.row, tile_rows, kept))
+            self._tiles(left._replace(start=left.start + times(start, left.side)), right, first)
+            with code.when(last):
+                self._epilogue()
+            if self.in_passes:
+                self.sums.value += times(tile_rows, code.number(gemm.block_columns))
+
+    @property
+    def sweeps(self) -> Int:
+        return 1 if self.swept is None else self.extents[self.swept]
+
+    def _right_factor(self) -> _Factor:
+        """Its `side` is the distance between panels, divided by the width of one."""
+        gemm, code = self.gemm, self.code
+        if gemm.pack_right is None:
+            return self._pack(gemm.right, self.column, None, self.cursors[gemm.right])
+        depth = times(self.sweeps, self.extents[self.inner])
+        packed = self._packed(gemm.pack_right, depth)
+        with self.blocks(self.column, code.number(gemm.panel_columns)) as start:
+            self._pack(
+                gemm.right, self.column, gemm.pack_right, self.cursors[gemm.right], start * depth
+            )
+        return packed
+
+    def _packed(self, packing: Packing, side: Int) -> _Factor:
+        pitch = self.code.number(packing.pitch)
+        start = self.code.scratch(packing.offset, self.sums.value.dtype)
+        return _Factor(start, side, pitch, times(pitch, self.extents[self.inner]))
+
+    def _pack(
+        self, place: Place, side: int, packing: Packing | None, start: Pointer, offset: Int = 0
+    ) -> _Factor:
+        """The current block of a factor, copied `offset` elements into its scratch if it is packed."""
+        stride = self.walker.stride
+        sweep = 0 if self.swept is None else stride(place, self.swept)
+        source = _Factor(start, stride(place, side), stride(place, self.inner), sweep)
+        if packing is None:
+            return source
+        packed = self._packed(packing, 1)
+        with self.code.loop(self.sweeps) as index:
+            self.code.call(
+                self.code.function(packing.function),
+                source.start + times(index, source.sweep),
+                packed.start + (index * packed.sweep + offset),
+                *(self.extents[self.inner], self.extents[side], source.k, source.side, packed.k),
+            )
+        return packed
+
+    def _tiles(self, left: _Factor, right: _Factor, first: Vec) -> None:
+        gemm, code = self.gemm, self.code
+        columns, panel = self.extents[self.column], code.number(gemm.panel_columns)
+        with code.loop(columns, panel) as start:
+            slot: Any = (start + panel <= columns).select(gemm.tile.slot, gemm.edge_tile.slot)
+            code.call(
+                code.function(Argument(slot)),
+                *(left.start, right.start + times(start, right.side), self.sums.value + start),
+                *(self.extents[self.row], first.select(0, 1, int64)),
+                *(self.extents[self.inner], self.sweeps, code.number(gemm.block_columns)),
+                *(left.side, left.k, left.sweep, right.k, right.sweep),
+            )
+
+    def _epilogue(self) -> None:
+        nest = self.gemm.epilogue
+        cursors = {**self.cursors, self.gemm.sums: self.sums.value}
+        own = {place: cursors[place] for place in nest.places}
+        NestEmitter(self.code, nest, self.walker, self.extents).emit(own)

@@ -1,0 +1,38 @@
+"""Instruction sets, as far as the emitters need to know them."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+from treadle.ir.dtypes import DType
+
+
+class Isa(NamedTuple):
+    name: str
+    vector_bytes: int
+    registers: int
+    triple: str
+    cpu: str
+    features: str = ""
+
+    def lanes(self, dtype: DType) -> int:
+        return self.vector_bytes // dtype.itemsize
+
+
+AVX2 = Isa("AVX2", 32, 16, "x86_64-unknown-linux-gnu", "x86-64-v3")
+NEON = Isa("NEON", 16, 32, "aarch64-unknown-linux-gnu", "generic", "+neon")
+
+
+@functools.cache
+def host() -> Isa:
+    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    if not triple.startswith("x86_64"):
+        shape = NEON[:3]
+    elif features["avx512bw"] and features["avx512vl"]:
+        shape = ("AVX-512", 64, 32)
+    else:
+        shape = AVX2[:3] if features["avx2"] else ("SSE", 16, 16)
+    return Isa(*shape, triple, llvm.get_host_cpu_name(), features.flatten())

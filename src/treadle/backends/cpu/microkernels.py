@@ -1,0 +1,97 @@
+"""The inner parts of every matrix product: the register tile and the packing of its operands."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from treadle.backends.cpu.builder import Carried, Function, VectorLoop
+from treadle.backends.cpu.operations import cast
+from treadle.backends.cpu.values import Int, Vec, smaller
+from treadle.ir.dtypes import DType, int64
+
+#: Along which of its axes a panel's elements are neighbours in memory.
+Grain = Literal["across", "along", "neither"]
+
+
+def tile(dtype: DType, lanes: int, rows: int, vectors: int) -> str:
+    """`c[i, j] (+)= sum over s, k of a[i, s, k] * b[s, k, j]`, with the sums held in registers.
+
+    All of `rows` by `vectors * lanes` is written, but only `valid` rows of `a` are read: the rows
+    beyond repeat the last. So one tile serves ragged edges too.
+    """
+    code = Function()
+    a, b, c = (code.pointer_parameter(dtype) for _ in range(3))
+    valid, accumulate, depth, sweeps, c_row, a_row, a_k, a_sweep, b_k, b_sweep = (
+        code.integer_parameter() for _ in range(10)
+    )
+    starts = [a + smaller(i, valid - 1) * a_row if i else a for i in range(rows)]
+    zero = code.const(0, dtype).splat(lanes)
+    sums = {(i, j): Carried(zero) for i in range(rows) for j in range(vectors)}
+
+    with code.loop(sweeps, 1, list(sums.values())) as sweep:
+        offset, line = Carried(sweep * a_sweep), Carried(b + sweep * b_sweep)
+        with code.loop(depth, 1, [offset, line, *sums.values()]):
+            right = [(line.value + j * lanes).load(lanes) for j in range(vectors)]
+            for i, start in enumerate(starts):
+                left = start[offset.value].splat(lanes)
+                for j in range(vectors):
+                    sums[i, j].value = left.fma(right[j], sums[i, j].value)
+            offset.value += a_k
+            line.value += b_k
+
+    lines = [c + c_row * i for i in range(rows)]
+    with code.when(accumulate.ne(0), list(sums.values())):
+        for (i, j), total in sums.items():
+            total.value += (lines[i] + j * lanes).load(lanes)
+    for (i, j), total in sums.items():
+        (lines[i] + j * lanes).store(total.value)
+    return code.finish()
+
+
+def pack(dtype: DType, lanes: int, grain: Grain) -> str:
+    """`panel[k * pitch + j] = source[k * k_stride + j * j_stride]`, in the dtype for computing.
+
+    It writes whole vectors, and up to `lanes` lines beyond `depth`, with values of no meaning.
+    """
+    code = Function()
+    source, panel = code.pointer_parameter(dtype), code.pointer_parameter(dtype.compute)
+    depth, width, k_stride, j_stride, pitch = (code.integer_parameter() for _ in range(5))
+
+    if grain == "along":
+        along = VectorLoop(code, depth, lanes)
+        with code.loop(width, lanes) as j:
+            lines = [source + smaller(j + i, width - 1) * j_stride for i in range(lanes)]
+
+            def turn(k: Int, mask: Vec | None) -> None:
+                square = [cast((line + k).load(lanes, mask), dtype.compute) for line in lines]
+                target = panel + (pitch * k + j)
+                for line in _transposed(square):
+                    target.store(line)
+                    target += pitch
+
+            along.run(turn)
+        return code.finish()
+
+    across = VectorLoop(code, width, lanes)
+    offsets = None if grain == "across" else code.vector(range(lanes), int64) * j_stride
+    with code.loop(depth) as k:
+        line, target = source + k * k_stride, panel + k * pitch
+
+        def move(j: Int, mask: Vec | None) -> None:
+            values = (line + (j if offsets is None else j_stride * j)).load(lanes, mask, offsets)
+            (target + j).store(cast(values, dtype.compute))
+
+        across.run(move)
+    return code.finish()
+
+
+def _transposed(square: list[Vec]) -> list[Vec]:
+    """Swap the off-diagonal blocks of size 1, then of size 2, 4, and so on."""
+    size, lines = len(square), list(square)
+    for block in (1 << level for level in range(size.bit_length() - 1)):
+        upper = [size + j - block if j & block else j for j in range(size)]
+        lower = [size + j if j & block else j + block for j in range(size)]
+        for i in (i for i in range(size) if not i & block):
+            x, y = lines[i], lines[i + block]
+            lines[i], lines[i + block] = x.shuffle(y, upper), x.shuffle(y, lower)
+    return lines

@@ -1,0 +1,244 @@
+"""Emit a map or a reduction as a nest of loops, one of which runs over vectors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from treadle.backends.cpu.builder import Carried, VectorLoop
+from treadle.backends.cpu.isa import Isa
+from treadle.backends.cpu.operations import cast, operate
+from treadle.backends.cpu.routine import Cursors, Extent, Lifter, Place, Routine, Walker
+from treadle.backends.cpu.values import Int, Pointer, Vec
+from treadle.compiler.kernel import Instr, Stage, Store, identity
+from treadle.ir.dtypes import DType, float32, float64, int64
+
+#: A float32 sum of more terms than this in one lane is carried in float64.
+_LONGEST_FLOAT32_SUM = 1024
+#: Reductions use several vectors at once to hide latency, if the body stays under this size.
+_UNROLLED_INSTRUCTIONS = 48
+
+
+class Nest(NamedTuple):
+    """A lifted and scheduled stage: everything that its machine code depends on."""
+
+    extents: tuple[Extent, ...]
+    body: tuple[Instr, ...]
+    stores: tuple[tuple[Place, Store], ...]
+    #: The loops, from the outside in. Those in `reduced` come last.
+    order: tuple[int, ...]
+    reduced: tuple[int, ...]
+    vector_axis: int
+    lanes: int
+    has_whole_vectors: bool
+    has_ragged_end: bool
+    sums_in_float64: bool = False
+
+    @property
+    def places(self) -> list[Place]:
+        loads = (instr.attr for instr in self.body if isinstance(instr.attr, Place))
+        return [*loads, *(place for place, _ in self.stores)]
+
+
+def lanes_of(stage: Stage, isa: Isa) -> int:
+    """How many elements of the last axis one pass of the body takes."""
+    if not stage.extents:
+        return 1
+    last = len(stage.extents) - 1
+    for store in stage.stores:
+        collides = store.mode == "scatter" and not store.access.at.strides[last]
+        if collides or (store.mode == "running" and last in stage.reduced):
+            return 1
+    doubles = any(
+        access.buffer.dtype.itemsize == 8 for access in stage.accesses if access.at.strides[last]
+    )
+    lanes, count = isa.lanes(float64 if doubles else float32), stage.block[last]
+    for copies in (4, 2):
+        fills = count % (copies * lanes) == 0 or count >= 8 * copies * lanes
+        if stage.reduced and fills and copies * len(stage.body) <= _UNROLLED_INSTRUCTIONS:
+            return copies * lanes
+    return lanes
+
+
+def block_ends(stage: Stage, axis: int, lanes: int) -> tuple[bool, bool]:
+    """Whether some task has whole vectors along `axis`, and whether some task has a rest."""
+    block = stage.block[axis]
+    return block >= lanes, bool(block % lanes or stage.extents[axis] % block % lanes)
+
+
+def schedule_nest(stage: Stage, isa: Isa, lifter: Lifter) -> Nest:
+    axis, lanes = lifter.vector_axis, lanes_of(stage, isa)
+    terms = math.prod(stage.block[a] for a in stage.reduced) // (
+        lanes if axis in stage.reduced else 1
+    )
+    return Nest(
+        lifter.extents(),
+        lifter.body(),
+        lifter.stores(),
+        (*stage.kept, *stage.reduced),
+        stage.reduced,
+        axis,
+        lanes,
+        *(block_ends(stage, axis, lanes) if stage.extents else (True, False)),
+        sums_in_float64=terms > _LONGEST_FLOAT32_SUM,
+    )
+
+
+def nest_routine(nest: Nest) -> str:
+    code = Routine()
+    walker = Walker(code, nest.places)
+    extents = {axis: code.extent(extent) for axis, extent in enumerate(nest.extents)}
+    NestEmitter(code, nest, walker, extents).emit(walker.corners)
+    return code.finish()
+
+
+class _Scope(NamedTuple):
+    """The inside of some loops."""
+
+    depth: int
+    cursors: Cursors
+    values: dict[int, Vec]
+    mask: Vec | None
+
+
+class NestEmitter:
+    """Each instruction is emitted in the outermost loop that has all the axes it depends on."""
+
+    def __init__(self, code: Routine, nest: Nest, walker: Walker, extents: dict[int, Int]) -> None:
+        self.code, self.nest, self.walker, self.extents = code, nest, walker, extents
+        self.depths: list[int] = []
+        for instr in nest.body:
+            depths = [self.depths[arg] for arg in instr.args]
+            if isinstance(instr.attr, Place):
+                depths += [d + 1 for d, a in enumerate(nest.order) if instr.attr.strides[a] != 0]
+            self.depths.append(max(depths, default=0))
+        self.totals: dict[Place, Carried] = {}
+        if nest.order:
+            self.vectors = VectorLoop(
+                code,
+                extents[nest.vector_axis],
+                nest.lanes,
+                whole=nest.has_whole_vectors,
+                ragged=nest.has_ragged_end,
+            )
+
+    def emit(self, cursors: Cursors) -> None:
+        self._inside(_Scope(0, cursors, {}, None))
+
+    def _inside(self, scope: _Scope) -> None:
+        nest = self.nest
+        for position, instr in enumerate(nest.body):
+            if self.depths[position] == scope.depth:
+                scope.values[position] = self._instruction(instr, scope)
+        if scope.depth == len(nest.order):
+            for place, store in nest.stores:
+                self._store(place, store, scope)
+        elif nest.reduced and scope.depth == len(nest.order) - len(nest.reduced):
+            self._reduce(scope)
+        else:
+            self._loop(scope)
+
+    def _loop(self, scope: _Scope) -> None:
+        axis, carrying = self.nest.order[scope.depth], list(self.totals.values())
+
+        def body(start: Int, mask: Vec | None) -> None:
+            cursors = self.walker.advance(scope.cursors, axis, start)
+            self._inside(_Scope(scope.depth + 1, cursors, dict(scope.values), mask))
+
+        if axis == self.nest.vector_axis:
+            self.vectors.run(body, carrying)
+        else:
+            with self.code.loop(self.extents[axis], 1, carrying) as index:
+                body(index, scope.mask)
+
+    def _instruction(self, instr: Instr, scope: _Scope) -> Vec:
+        operands = [scope.values[arg] for arg in instr.args]
+        if instr.op == "const":
+            is_half = instr.dtype.compute is not instr.dtype
+            return self.code.const(instr.attr if is_half else instr.number, instr.dtype)
+        if instr.op == "index":
+            across = self._across_lanes(instr.attr)
+            return scope.cursors[instr.attr] + (0 if across is None else across)
+        if instr.op == "load":
+            return self._load(instr.attr, scope, *operands)
+        if instr.op == "cast":
+            return cast(operands[0], instr.dtype)
+        return operate(instr.op, *operands)
+
+    # Memory
+
+    def _across_lanes(self, place: Place) -> Vec | None:
+        """How far each lane is from the first; None if all are in one place."""
+        nest = self.nest
+        if nest.lanes == 1 or place.strides[nest.vector_axis] == 0:
+            return None
+        return self.code.vector(range(nest.lanes), int64) * self.walker.stride(
+            place, nest.vector_axis
+        )
+
+    def _address(
+        self, place: Place, scope: _Scope, offset: Vec | None
+    ) -> tuple[Pointer, int, Vec | None]:
+        """The pointer, the number of lanes, and their offsets unless they lie in a row."""
+        pointer, lanes = scope.cursors[place], self.nest.lanes
+        if offset is not None and offset.lanes > 1:
+            across = self._across_lanes(place)
+            return pointer, lanes, offset if across is None else offset + across
+        if offset is not None:
+            pointer += offset
+        if lanes > 1 and place.strides[self.nest.vector_axis] == 1:
+            return pointer, lanes, None
+        across = self._across_lanes(place)
+        return pointer, 1 if across is None else lanes, across
+
+    def _load(self, place: Place, scope: _Scope, offset: Vec | None = None) -> Vec:
+        pointer, lanes, offsets = self._address(place, scope, offset)
+        return pointer.load(lanes, scope.mask if lanes > 1 else None, offsets)
+
+    def _put(self, place: Place, value: Vec, scope: _Scope, offset: Vec | None = None) -> None:
+        pointer, lanes, offsets = self._address(place, scope, offset)
+        value = cast(value, pointer.dtype).splat(lanes)
+        pointer.store(value, scope.mask if lanes > 1 else None, offsets)
+
+    def _store(self, place: Place, store: Store, scope: _Scope) -> None:
+        value = scope.values[store.value]
+        offset = None if store.offset is None else scope.values[store.offset]
+        if store.combine and store.mode == "scatter":
+            value = operate(store.combine, self._load(place, scope, offset), value)
+        elif store.combine:
+            total = self.totals[place]
+            value = operate(store.combine, total.value, cast(value, total.value.dtype))
+            if scope.mask is not None and self.nest.vector_axis in self.nest.reduced:
+                value = scope.mask.select(value, total.value)
+            total.value = value
+        if store.mode != "reduce":
+            self._put(place, value, scope, offset)
+
+    # Reductions
+
+    def _reduce(self, scope: _Scope) -> None:
+        folds = [(place, store) for place, store in self.nest.stores if store.combine]
+        for place, store in folds:
+            assert store.combine
+            dtype = self._total_dtype(store)
+            start = self.code.const(identity(store.combine, dtype), dtype)
+            self.totals[place] = Carried(start.splat(self.nest.lanes))
+        self._loop(scope)
+        for place, store in folds:
+            total = self.totals.pop(place).value
+            if store.combine and store.mode == "reduce":
+                across = self.nest.vector_axis in self.nest.reduced
+                self._put(place, _fold_lanes(store.combine, total) if across else total, scope)
+
+    def _total_dtype(self, store: Store) -> DType:
+        dtype = self.nest.body[store.value].dtype
+        drifts = dtype is float32 and store.combine == "add" and self.nest.sums_in_float64
+        return float64 if drifts else dtype
+
+
+def _fold_lanes(combine: str, x: Vec) -> Vec:
+    while x.lanes > 1:
+        halves: Sequence[range] = (range(x.lanes // 2), range(x.lanes // 2, x.lanes))
+        x = operate(combine, *(x.shuffle(x, half) for half in halves))
+    return x

@@ -1,0 +1,155 @@
+"""A compiled graph on the CPU: usually one foreign call."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import math
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from treadle.backends.base import Executable, KernelTime, timelines, totals
+from treadle.backends.cpu import driver, pool
+from treadle.backends.cpu.arrays import aligned_empty
+from treadle.backends.cpu.driver import Record
+from treadle.backends.cpu.isa import Isa
+from treadle.backends.cpu.linker import Linker
+from treadle.backends.cpu.target import CpuTarget
+from treadle.compiler import make_plan
+from treadle.compiler.kernel import Kernel
+from treadle.compiler.plan import Gate, Home, HostCall
+from treadle.ir.graph import Graph
+from treadle.ir.interpreter import run_reference
+from treadle.ir.types import Array, TensorType
+
+#: Arenas that no call is using. Programs share them, so memory follows the largest and not the sum.
+_spare_arenas: list[Array] = []
+_NO_ARENA = np.empty(0, np.uint8)
+#: An arena this large is given back when the program that needed it goes.
+_LARGE_ARENA = 16 << 20
+#: Aligning an output takes a microsecond, which smaller ones do not repay.
+_ALIGNED_OUTPUT = 16 << 10
+#: A shorter program keeps the interpreter's lock: to get it back can take a thread milliseconds.
+_BRIEF_NANOSECONDS = 20_000
+_SIGNATURE = (ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object)
+
+
+class Program(Executable):
+    def __init__(self, graph: Graph, isa: Isa) -> None:
+        target = CpuTarget(isa)
+        self.plan = plan = make_plan(graph, target)
+        self._linker = linker = Linker(plan, len(graph.inputs), isa)
+        self._constants = tuple(plan.constants)
+        self._allocators = [_allocator(like) for like in plan.outputs]
+        self._gate = next((step for step in plan.steps if isinstance(step, Gate)), None)
+
+        #: Host calls, and between them the steps of native segments with their records.
+        self._segments: list[HostCall | tuple[Sequence[Kernel | Gate], Array]] = []
+        for on_host, run in itertools.groupby(plan.steps, lambda step: isinstance(step, HostCall)):
+            steps: Any = list(run)
+            self._segments += steps if on_host else [(steps, linker.records(steps))]
+        for segment in self._segments:
+            if isinstance(segment, tuple):
+                segment[1][:, Record.SCRATCH_BYTES] = linker.scratch_bytes
+        only = self._segments[0] if len(self._segments) == 1 else None
+        self._records = ctypes.c_void_p(only[1].ctypes.data) if isinstance(only, tuple) else None
+
+        kernels = [step for step in plan.steps if isinstance(step, Kernel)]
+        self._parallel = any(kernel.grid for kernel in kernels)
+        duration = sum(target.time(stage) for kernel in kernels for stage in kernel.stages)
+        prototype = ctypes.PYFUNCTYPE if duration < _BRIEF_NANOSECONDS else ctypes.CFUNCTYPE
+        self._launch = pool.native(driver.run_kernels, prototype(*_SIGNATURE))
+        self._arena_bytes, self._scratch_bytes = plan.arena_bytes, linker.scratch_bytes
+        if plan.arena_bytes > _LARGE_ARENA:
+            weakref.finalize(self, _spare_arenas.clear)
+
+    def describe(self) -> str:
+        return self.plan.summary()
+
+    def run(self, inputs: tuple[Array, ...]) -> tuple[list[Array], Exception | None]:
+        team = pool.team() if self._parallel else pool.ALONE
+        outputs = [allocate() for allocate in self._allocators]
+        try:
+            arena = _spare_arenas.pop()
+        except IndexError:
+            arena = _NO_ARENA
+        if len(arena) < (needed := self._arena_bytes + team.size * self._scratch_bytes):
+            del arena
+            arena = aligned_empty((needed,), _NO_ARENA.dtype)
+        arrays = (arena, *inputs, *outputs, *self._constants)
+        if self._records and not timelines:
+            totals.launches += 1
+            stopped = self._launch(team.address, self._records, arrays)
+        else:
+            stopped = self._run_in_segments(team, arrays)
+        failure = self._first_failure(arrays) if stopped else None
+        _spare_arenas.append(arena)
+        return outputs, failure
+
+    def _run_in_segments(self, team: pool.Pool, arrays: tuple[Array, ...]) -> bool:
+        for segment in self._segments:
+            if isinstance(segment, HostCall):
+                self._call_host(segment, arrays)
+                continue
+            totals.launches += 1
+            steps, records = segment
+            if timelines and self._time_each(steps, records, team, arrays):
+                return True
+            if not timelines and self._launch(team.address, records.ctypes.data, arrays):
+                return True
+        return False
+
+    def _time_each(
+        self, steps: Sequence[Kernel | Gate], records: Array, team: pool.Pool, arrays: Any
+    ) -> bool:
+        """Launch the kernels one by one. The writes go in one launch, to stay all or none."""
+        gate = steps.index(self._gate) if self._gate in steps else None
+        writing = (i for i, s in enumerate(steps) if any(b.space == "input" for b in s.writes))
+        commit = next(writing, len(steps))
+        for start, stop in itertools.pairwise(sorted({*range(commit + 1), len(steps)})):
+            part = records[[*range(start, stop), -1]]
+            address, began = part.ctypes.data, time.perf_counter()
+            if self._launch(team.address, address, arrays):
+                return True
+            duration = time.perf_counter() - began
+            if start != gate:
+                kernels = cast(list[Kernel], steps[start:stop])
+                whole = Kernel((), [stage for kernel in kernels for stage in kernel.stages])
+                for timeline in timelines:
+                    timeline.append(KernelTime(whole.title, whole.sources, began, duration))
+        return False
+
+    def _call_host(self, call: HostCall, arrays: tuple[Array, ...]) -> None:
+        node, operands = call.node, [self._view(home, arrays) for home in call.operands]
+        results = run_reference(np, node.op, operands, node.params, node.outputs)
+        for home, result in zip(call.results, results, strict=True):
+            self._view(home, arrays)[...] = result
+
+    def _view(self, home: Home, arrays: tuple[Array, ...]) -> Array:
+        dtype, (shape, strides, offset) = home.buffer.dtype.numpy, home.layout
+        if not math.prod(shape):
+            return np.empty(shape, dtype)
+        entry, start = self._linker.locate(home.buffer)
+        assert entry is not None
+        address = arrays[entry].ctypes.data + start + offset * dtype.itemsize
+        first = np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(address), dtype)
+        return np.lib.stride_tricks.as_strided(first, shape, [n * dtype.itemsize for n in strides])
+
+    def _first_failure(self, arrays: tuple[Array, ...]) -> Exception:
+        assert self._gate is not None
+        for call in self._gate.checks:
+            try:
+                self._call_host(call, arrays)
+            except Exception as error:
+                return error.with_traceback(None)
+        raise AssertionError("the gate closed, but no check failed")
+
+
+def _allocator(like: TensorType) -> Callable[[], Array]:
+    large = math.prod(like.shape) * like.dtype.itemsize >= _ALIGNED_OUTPUT
+    return functools.partial(aligned_empty if large else np.empty, like.shape, like.dtype.numpy)

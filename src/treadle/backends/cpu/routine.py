@@ -1,0 +1,160 @@
+"""Lift the sizes out of a stage, so that its machine code serves stages of other sizes too.
+
+A routine is `(arguments, table, task)`, three arrays of words. `arguments` has the numbers that
+were lifted, `table` the address of each array of the program, and `task` the address of the
+thread's scratch memory followed by the task's place in the grid.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeAlias
+
+from treadle.backends.cpu.builder import Function
+from treadle.backends.cpu.values import Int, Pointer, Vec, smaller, times
+from treadle.compiler.kernel import Access, Buffer, Index, Instr, Stage, Store
+from treadle.ir.dtypes import DType, int64, uint8
+
+
+class Argument(NamedTuple):
+    slot: int
+
+
+Lifted: TypeAlias = int | Argument
+
+
+class Place(NamedTuple):
+    """A lifted `Access`, or a lifted `Index` if it has no `dtype`."""
+
+    dtype: DType | None
+    #: The entry of the table; None for scratch memory.
+    array: Argument | None
+    #: In bytes, for an access.
+    offset: Lifted
+    strides: tuple[Lifted, ...]
+    steps: tuple[Lifted, ...] = ()
+
+
+class Extent(NamedTuple):
+    whole: Lifted
+    #: If tasks divide it: the axis of the grid, and the size of a block.
+    cut: tuple[int, Lifted] | None
+
+
+#: For a buffer: its entry in the table (None in scratch memory), and its offset in bytes.
+Locate: TypeAlias = Callable[[Buffer], tuple[int | None, int]]
+
+
+class Lifter:
+    """Collects the arguments of one stage. Strides of one along `vector_axis` stay constants."""
+
+    def __init__(self, stage: Stage, vector_axis: int, locate: Locate) -> None:
+        self.stage, self.vector_axis, self.locate = stage, vector_axis, locate
+        self.arguments: list[int] = []
+        self._shared: dict[Hashable, Any] = {}
+
+    def lift(self, number: int) -> Argument:
+        self.arguments.append(number)
+        return Argument(len(self.arguments) - 1)
+
+    def _once(self, role: Hashable, number: int) -> Argument:
+        """Equal numbers in one role share an argument, and so a register."""
+        if (role, number) not in self._shared:
+            self._shared[role, number] = self.lift(number)
+        return self._shared[role, number]
+
+    def extents(self) -> tuple[Extent, ...]:
+        cuts = {axis: (g, self.lift(block)) for g, (axis, block) in enumerate(self.stage.cuts)}
+        return tuple(Extent(self.lift(n), cuts.get(a)) for a, n in enumerate(self.stage.extents))
+
+    def index(self, index: Index) -> Place:
+        return Place(None, None, self.lift(index.offset), *self._motion(index))
+
+    def access(self, access: Access) -> Place:
+        if access not in self._shared:
+            dtype, (array, offset) = access.buffer.dtype, self.locate(access.buffer)
+            self._shared[access] = Place(
+                dtype,
+                None if array is None else self.lift(array),
+                self.lift(offset + access.at.offset * dtype.itemsize),
+                *self._motion(access.at),
+            )
+        return self._shared[access]
+
+    def _motion(self, index: Index) -> tuple[tuple[Lifted, ...], tuple[Lifted, ...]]:
+        strides = tuple(
+            n if n == 0 or (n == 1 and axis == self.vector_axis) else self._once(axis, n)
+            for axis, n in enumerate(index.strides)
+        )
+        return strides, tuple(n and self._once(("task", g), n) for g, n in enumerate(index.steps))
+
+    def body(self) -> tuple[Instr, ...]:
+        lifts: dict[str, Any] = {"load": self.access, "index": self.index}
+        return tuple(
+            instr._replace(attr=lifts[instr.op](instr.attr)) if instr.op in lifts else instr
+            for instr in self.stage.body
+        )
+
+    def stores(self) -> tuple[tuple[Place, Store], ...]:
+        blank: Any = None
+        return tuple((self.access(s.access), s._replace(access=blank)) for s in self.stage.stores)
+
+
+#: Where each place points, at the indices of the loops that are open.
+Cursors: TypeAlias = dict[Place, Any]
+
+
+class Routine(Function):
+    def __init__(self) -> None:
+        super().__init__()
+        self._arguments, self._table, self._task = (self.pointer_parameter(int64) for _ in range(3))
+        self._scratch = self._task.follow(0, uint8)
+
+    def number(self, lifted: Lifted) -> Int:
+        """Load it where it will dominate its uses: LLVM does not move loads."""
+        return lifted if isinstance(lifted, int) else self._arguments[lifted.slot]
+
+    def function(self, argument: Argument) -> Pointer:
+        return self._arguments.follow(argument.slot, uint8)
+
+    def scratch(self, offset: Lifted, dtype: DType) -> Pointer:
+        return (self._scratch + self.number(offset)).to(dtype)
+
+    def extent(self, extent: Extent) -> Int:
+        whole = self.number(extent.whole)
+        if extent.cut is None:
+            return whole
+        block = self.number(extent.cut[1])
+        return smaller(block, whole - self._task[1 + extent.cut[0]] * block)
+
+    def corner(self, place: Place) -> Pointer | Vec:
+        """Where `place` points at the corner of this task."""
+        start: Pointer | Vec
+        if place.dtype is None:
+            start = self.const(self.number(place.offset), int64)
+        elif place.array is None:
+            start = self.scratch(place.offset, place.dtype)
+        else:
+            array = self._table.follow(self.number(place.array), uint8)
+            start = (array + self.number(place.offset)).to(place.dtype)
+        for axis, step in enumerate(place.steps):
+            if step != 0:
+                start += self._task[1 + axis] * self.number(step)
+        return start
+
+
+class Walker:
+    """Moves the cursors of some places along the axes."""
+
+    def __init__(self, code: Routine, places: list[Place]) -> None:
+        self.corners: Cursors = {place: code.corner(place) for place in dict.fromkeys(places)}
+        strides = dict.fromkeys(stride for place in places for stride in place.strides)
+        self._strides = {stride: code.number(stride) for stride in strides}
+
+    def stride(self, place: Place, axis: int) -> Int:
+        return self._strides[place.strides[axis]]
+
+    def advance(self, cursors: Cursors, axis: int, count: Int) -> Cursors:
+        moving = dict.fromkeys(place.strides[axis] for place in cursors)
+        distances = {stride: times(count, self._strides[stride]) for stride in moving}
+        return {place: at + distances[place.strides[axis]] for place, at in cursors.items()}

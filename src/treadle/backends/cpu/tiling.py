@@ -1,0 +1,127 @@
+"""Choose how a contraction is laid over registers and caches."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from treadle.backends.cpu.isa import Isa
+from treadle.backends.cpu.microkernels import Grain
+from treadle.compiler.kernel import Access, Stage
+
+#: Each row of a tile takes a general register for its address.
+_MOST_ROWS = 12
+#: The packed block of the right factor stays in the second-level cache while rows pass it.
+_BLOCK_BYTES = 256 * 1024
+_FIRST_LEVEL_BYTES = 32 * 1024
+_DEEPEST_BLOCK = 1024
+_WIDEST_BLOCK = 512
+#: How many rows of the left factor are packed at a time: a few whole cache lines.
+_STRIP_ROWS = 48
+
+
+class Roles(NamedTuple):
+    """The axes of a contraction as those of `out[row, column] = Σ left[row, k] * right[k, column]`."""
+
+    left: Access
+    right: Access
+    column: int
+    row: int
+    #: More axes that only the left factor moves along: they share the packed right factor.
+    outer_rows: tuple[int, ...]
+    batch: tuple[int, ...]
+    #: The reduced axes, from the outside in.
+    depth: tuple[int, ...]
+
+
+def roles_of(stage: Stage) -> Roles:
+    """Columns, which become vectors, are the axis that lies closest in the result."""
+    result = stage.stores[0].access.at.strides
+
+    def own_axes(factor: Access, other: Access) -> list[int]:
+        return [a for a in stage.kept if factor.at.strides[a] and not other.at.strides[a]]
+
+    left, right = stage.factors
+    column = min(own_axes(left, right) + own_axes(right, left), key=lambda a: abs(result[a]))
+    if left.at.strides[column]:
+        left, right = right, left
+    rows = own_axes(left, right)
+    row = max(reversed(rows), key=lambda axis: min(stage.block[axis], _STRIP_ROWS))
+    return Roles(
+        left,
+        right,
+        column,
+        row,
+        tuple(axis for axis in rows if axis != row),
+        tuple(axis for axis in stage.kept if axis != column and axis not in rows),
+        tuple(sorted(stage.reduced, key=lambda axis: -abs(left.at.strides[axis]))),
+    )
+
+
+def even_block(count: int, most: int, multiple: int = 1) -> int:
+    """The size of the fewest equal blocks of about `most` that cover `count`."""
+    return round_up(-(-count // -(-count // most)), multiple)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def panel_vectors(columns: int, lanes: int, isa: Isa) -> int:
+    return even_block(-(-columns // lanes), isa.registers // 8)
+
+
+class Tiling(NamedTuple):
+    lanes: int
+    tile_rows: int
+    tile_vectors: int
+    #: How many of the indices of each of `Roles.depth` one pass over the rows takes.
+    depth_blocks: tuple[int, ...]
+    block_columns: int
+    strip_rows: int
+    #: How each factor is packed; None where the tile reads it where it lies.
+    pack_left: Grain | None
+    pack_right: Grain | None
+
+
+def tiling_of(stage: Stage, roles: Roles, isa: Isa) -> Tiling:
+    dtype, block = roles.left.buffer.dtype, stage.block
+    size, lanes = dtype.compute.itemsize, isa.lanes(dtype.compute)
+    vectors = panel_vectors(stage.extents[roles.column], lanes, isa)
+    tile_rows = even_block(block[roles.row], min(_MOST_ROWS, (isa.registers - 1) // vectors - 1))
+    panel, inner = vectors * lanes, roles.depth[-1]
+    rows = math.prod(block[axis] for axis in (roles.row, *roles.outer_rows))
+
+    def grain(factor: Access, across: int) -> Grain:
+        strides = factor.at.strides
+        return "across" if strides[across] == 1 else "along" if strides[inner] == 1 else "neither"
+
+    def reach(factor: Access) -> int:
+        return abs(factor.at.strides[inner]) * block[inner] * size
+
+    # A left factor that is read across its grain wastes most of each cache line that it loads.
+    scattered = abs(roles.left.at.strides[inner]) > 1 and reach(roles.left) > 2 * _FIRST_LEVEL_BYTES
+    pack_left = dtype.compute is not dtype or (scattered and block[roles.column] > panel)
+    readable = (
+        dtype.compute is dtype
+        and grain(roles.right, roles.column) == "across"
+        and block[roles.column] % lanes == stage.extents[roles.column] % lanes == 0
+    )
+    pack_right = not readable or (rows > 2 * tile_rows and reach(roles.right) > _FIRST_LEVEL_BYTES)
+
+    deepest = _DEEPEST_BLOCK * 4 // size // (4 if pack_left else 1)
+    depth_blocks = [1] * len(roles.depth)
+    depth_blocks[-1] = min(block[inner], even_block(block[inner], deepest, lanes))
+    if len(roles.depth) > 1:
+        depth_blocks[-2] = even_block(block[roles.depth[-2]], max(1, deepest // depth_blocks[-1]))
+    widest = min(_WIDEST_BLOCK, _BLOCK_BYTES // (math.prod(depth_blocks) * size))
+    return Tiling(
+        lanes,
+        tile_rows,
+        vectors,
+        tuple(depth_blocks),
+        even_block(block[roles.column], max(1, widest // panel) * panel, panel),
+        _STRIP_ROWS // tile_rows * tile_rows,
+        grain(roles.left, roles.row) if pack_left else None,
+        grain(roles.right, roles.column) if pack_right else None,
+    )
