@@ -4,6 +4,8 @@ import io
 import multiprocessing
 import os
 import random
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -222,6 +224,19 @@ def test_workers_last_as_long_as_they_are_wanted():
     assert rows(loader) == rows(loader)
     del loader
     assert not multiprocessing.active_children()
+
+
+def test_workers_end_when_the_main_process_dies():
+    script = """
+import os
+from treadle.utils.data import DataLoader
+batches = iter(DataLoader(range(10**6), 10**5, num_workers=2))
+print(len(next(batches)), flush=True)
+os._exit(0)
+"""
+    # The workers inherit the pipe of standard output, so this returns only once they have ended.
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
+    assert (done.stdout, done.stderr) == (b"100000\n", b"")
 
 
 # Resuming.

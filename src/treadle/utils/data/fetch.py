@@ -45,7 +45,7 @@ def _as_rows(request: Any) -> Array | None:
 
 
 def _gather(tensor: Tensor, rows: Array) -> Tensor:
-    """`tensor[rows]`. For plain data, dispatch would cost several times as much as a small batch."""
+    """`tensor[rows]`. For plain data, dispatch would cost far more than a small batch."""
     array = tensor._array
     if tensor._storage.backend is not CPU or tensor.requires_grad or mode.trace is not None:
         return tensor[from_numpy(rows)]

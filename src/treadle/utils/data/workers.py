@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from treadle.backends.cpu.threads import set_num_threads
 from treadle.ops.generator import manual_seed
 from treadle.utils.data.fetch import Fetcher, Signal
 
@@ -95,6 +96,7 @@ def _serve(
     global _info
     far_end.close()  # or the death of the parent would not close the pipe
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    set_num_threads(1)
     # Sending waits for the parent to read, and the next batch is to be made in the meantime.
     with ThreadPoolExecutor(1) as sender, suppress(EOFError, ConnectionError):
         while (message := pipe.recv()) is not None:
