@@ -63,7 +63,7 @@ READ_ONLY_VIEWS = ("{x}.expand(2, *{x}.shape)", "{x}.chunk(2, {d})[-1]", "{x}.un
 WRITES = (
     *("{x}.add_({y}.clone())", "{x}.sub_({y}.clone(), alpha={n})", "{x}.mul_({c})", "{x}.neg_()"),
     *("{x}.copy_({y}.clone())", "{x}.fill_({n})", "{x}[{s}].zero_()", "{x}[{s}] = {y}.clone()"),
-    *("{x}[{s}] += {n}", "{x}.masked_fill_({y}.clone(), {n})"),
+    *("{x}[{s}] += {n}", "{x}.masked_fill_({y}.clone(), {n})", "{x}.unsqueeze_({d})"),
 )
 ROUNDING_WRITES = ("{x}.mul_({y}.clone())", "{x}.tanh_()")
 FAMILIES = (ROUNDING, EXACT, JUMPING, VIEWS, READ_ONLY_VIEWS, WRITES, ROUNDING_WRITES)

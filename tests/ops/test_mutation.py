@@ -125,6 +125,17 @@ def test_editing_a_tensor_that_was_saved_for_backward_is_an_error(n, run, part):
         run(program)
 
 
+def test_views_and_gradients_survive_a_change_of_shape_in_place():
+    x = td.ones(2, 3, requires_grad=True)
+    y = x * 2
+    older = y.select(1, 0)
+    assert y.t_().unsqueeze_(0) is y
+    y.mul_(td.tensor([1.0, 10.0]))
+    assert (y.shape, older.tolist()) == ((1, 3, 2), [2, 20])
+    older.sum().backward()
+    assert x.grad.tolist() == [[2, 0, 0], [20, 0, 0]]
+
+
 def test_assigning_data_changes_the_memory_and_keeps_the_leaf():
     x, other = td.zeros(2, requires_grad=True), td.ones(3, dtype=td.float64)
     x.data = other

@@ -28,13 +28,19 @@ class Composite(Op):
         super().__init__(name, positional_names(body), vjp or Joint(self._differentiate), results)
         self.body = Fused(body, name)
 
+    def pullback(
+        self, grads: Sequence[Any], operands: Sequence[Any], *rest: Any, **named: Any
+    ) -> Sequence[Any]:
+        """Like the body, its rules get Python numbers as tensors."""
+        return super().pullback(grads, [as_argument(x) for x in operands], *rest, **named)
+
     def _differentiate(
         self, grads: Sequence[Tensor | None], operands: Sequence[Any], needs: Needs, params: Params
     ) -> list[Tensor | None]:
         create_graph = mode.grad
         with using(grad=True):
             inputs = [
-                _stand_in(x, create_graph) if need else as_argument(x)
+                _stand_in(x, create_graph) if need else x
                 for x, need in zip(operands, needs, strict=True)
             ]
             results = self.body.function(*inputs, **params)

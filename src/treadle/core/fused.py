@@ -105,8 +105,11 @@ class Fused:
                 signature.append(((), dtype, CPU, ()))
                 arrays.append(np.array(x, dtype.numpy))
         recording, executable, backend = _compile(self, tuple(signature), tuple(params.items()))
-        if recording.written and not _announce_writes(operands, recording.written):
-            return self._step_by_step(operands, params)
+        if recording.written:
+            if not _prepare_writes(operands, recording.written):
+                return self._step_by_step(operands, params)
+            for position in recording.written:
+                operands[position]._storage.version += 1
         outputs, failure = executable.run(tuple(arrays))
         if failure is not None:
             raise failure
@@ -119,13 +122,15 @@ class Fused:
         signature = [
             None if x is None else (x._shape, x.dtype, x._storage.backend, None) for x in arguments
         ]
-        recording = _record(self, tuple(signature), tuple(params.items()))
-        if recording.written:
+        recording = _region(self, tuple(signature), tuple(params.items()))
+        if recording.written and not _prepare_writes(arguments, recording.written):
             return self._step_by_step(arguments, params)
         tensors = [x for x in arguments if x is not None]
         body = {"name": self.name, "body": recording.graph}
-        backend = shared_backend(self.name, tensors)
-        return recording.arrange(trace.apply(region, tensors, body, backend))
+        results = trace.apply(region, tensors, body, shared_backend(self.name, tensors))
+        for position in reversed(recording.written):
+            trace.write(operands[position], results.pop())
+        return recording.arrange(results)
 
     def if_large(self, size: int) -> Callable[..., Any]:
         """Itself for work on `size` elements, or its function where NumPy would be as quick."""
@@ -136,8 +141,8 @@ class Fused:
             return self.function(*map(as_argument, operands), **params)
 
 
-def _announce_writes(operands: Sequence[Any], written: Sequence[int]) -> bool:
-    """Count a write to the operands at `written`, unless a kernel could not make it safely."""
+def _prepare_writes(operands: Sequence[Any], written: Sequence[int]) -> bool:
+    """Announce writes to the operands at `written`, unless they might change other operands."""
     targets = [operands[i] for i in written]
     storages = [x._storage for x in operands if isinstance(x, Tensor)]
     if len(set(storages)) < len(storages) and any(storages.count(x._storage) > 1 for x in targets):
@@ -148,15 +153,12 @@ def _announce_writes(operands: Sequence[Any], written: Sequence[int]) -> bool:
             # Only the memory that NumPy lends can overlap that of another storage.
             if x._storage.lent and sum(storage.lent for storage in storages) > 1:
                 return False
-    keeper = mode.keeper
-    for x in targets:
-        if keeper is not None:
-            keeper.before_write(x)
-        x._storage.version += 1
+    if mode.keeper is not None:
+        for x in targets:
+            mode.keeper.before_write(x)
     return True
 
 
-@functools.lru_cache(_CACHED_PROGRAMS)
 def _record(fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...]) -> _Recording:
     trace = Trace(fused.name)
 
@@ -179,9 +181,18 @@ def _record(fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...]) -
 
 
 @functools.lru_cache(_CACHED_PROGRAMS)
+def _region(fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...]) -> _Recording:
+    """The recording as a region's body, which returns what it would write after its results."""
+    recording = _record(fused, signature, params)
+    graph = recording.graph
+    graph.outputs += [graph.writes.pop(value) for value in graph.inputs if value in graph.writes]
+    return recording
+
+
+@functools.lru_cache(_CACHED_PROGRAMS)
 def _compile(
     fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...]
 ) -> tuple[_Recording, Executable, Backend]:
-    recording = _record.__wrapped__(fused, signature, params)
+    recording = _record(fused, signature, params)
     backend = next((entry[2] for entry in signature if entry and entry[2] is not CPU), CPU)
     return recording, backend.compile(recording.graph), backend

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import final
 
 from treadle.core import epoch
@@ -34,7 +34,7 @@ def take_view(view: View, x: Tensor, params: Params) -> Tensor:
         shape = array.shape
     result = make(x._storage, array, shape, x.dtype, (*x._chain, (view, params)))
     if mode.grad:
-        base = x if x._base is None else x._base[0]
+        base = x if x._base is None else _root(x)
         result._base = (base, base._edge)
     return result
 
@@ -46,10 +46,38 @@ def can_reshape(x: Tensor, shape: tuple[int, ...]) -> bool:
     return reshape.layout(x._layout(), shape=shape) is not None
 
 
+def become_view(x: Tensor, view: Callable[[Tensor], Tensor]) -> None:
+    """Turn `x` itself into `view(x)`, as `unsqueeze_` does."""
+    trace, storage = mode.trace, x._storage
+    if x.requires_grad and x.is_leaf:
+        raise RuntimeError("A leaf tensor that needs a gradient cannot change its shape in place.")
+    if trace is not None and (storage.array is not None or storage in trace.inputs):
+        raise CaptureError.at(
+            f"A tensor from outside {trace.name} changes its shape in place, which a replay would "
+            "not do again.",
+            "Use the method without the final underscore.",
+        )
+    former = x._alias()
+    former._become(x)
+    with using(grad=True):
+        x._become(view(former))
+    if storage.watched:
+        epoch.bump()
+
+
+def _root(base: Tensor) -> Tensor:
+    """`base`, or its former self if it has since become a view."""
+    while base._base is not None:
+        base = base._base[0]
+    return base
+
+
 def _rejoin(view: Tensor) -> None:
     """Renew the history of a view whose base has got a new one."""
     assert view._base is not None
     base, seen = view._base
+    if base._base is not None:
+        base = _root(base)
     if base._edge is not seen and base._storage is view._storage:
         with using(grad=True):
             renewed = through(view._chain[len(base._chain) :], base)
@@ -89,7 +117,7 @@ def write(target: Tensor, new: Tensor, *, derived: bool = False) -> None:
     trace, storage = mode.trace, target._storage
     base = target
     if target._base is not None and target._base[0]._storage is storage:
-        base = target._base[0]
+        base = _root(target._base[0])
     tracked = (
         mode.grad and target.dtype.is_floating_point and (base.requires_grad or new.requires_grad)
     )

@@ -32,6 +32,9 @@ class Size(tuple[int, ...]):
         part = tuple.__getitem__(self, key)
         return Size(part) if type(key) is slice else part
 
+    def __add__(self, other: Any) -> Size:
+        return Size(tuple.__add__(self, other))
+
     def numel(self) -> int:
         return math.prod(self)
 

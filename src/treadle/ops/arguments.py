@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,7 +20,6 @@ Dims: TypeAlias = int | Sequence[int] | None
 DeviceLike: TypeAlias = Device | str | int | None
 DTypeLike: TypeAlias = DType | type | None
 
-_Default = TypeVar("_Default", bound=DType | None)
 _PYTHON_DTYPES: dict[type, DType] = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64}
 
 
@@ -106,7 +105,7 @@ def as_shape(name: str, sizes: Sequence[Any]) -> Shape:
     return shape
 
 
-def as_dtype(name: str, dtype: Any, default: _Default) -> DType | _Default:
+def as_dtype(name: str, dtype: Any, default: DType) -> DType:
     """`dtype`, which may be Python's `bool`, `int` or `float`; `default` for None."""
     if dtype is None:
         return default

@@ -63,15 +63,29 @@ def tensor(
         wanted = as_dtype("tensor", dtype, data.dtype)
         backend = as_backend(device, data._storage.backend)
         return _leaf(converted(data._alias(), wanted, backend, copy=True), requires_grad)
-    if data.__class__ is float:
+    if data.__class__ is float and mode.trace is not None:  # it may be an input of the recording
         return full((), data, dtype=dtype, device=device, requires_grad=requires_grad)
     leaves = list(_representatives(data))
-    wanted = as_dtype("tensor", dtype, None) or _common_dtype(leaves)
+    wanted = (
+        _common_dtype(leaves) if dtype is None else as_dtype("tensor", dtype, get_default_dtype())
+    )
     if any(isinstance(leaf, Tensor) for leaf in leaves):
-        rows = [tensor(row, dtype=wanted, device=as_backend(device).device) for row in data]
+        rows = [tensor(_as_leaf(x), dtype=wanted, device=as_backend(device).device) for x in data]
         rows = [views.subscript(row, key=(None,)) for row in rows]
         return _leaf(views.concat(*rows, axis=0), requires_grad)
     return _leaf(_from_host(data, wanted, as_backend(device)), requires_grad)
+
+
+def _as_leaf(item: Any) -> Any:
+    """In a sequence, a tensor stands for one number."""
+    if not isinstance(item, Tensor):
+        return item
+    if math.prod(item._shape) != 1:
+        raise ShapeError(
+            f"tensor: a tensor in a sequence must have one element, but got shape "
+            f"{list(item._shape)}. Use treadle.stack."
+        )
+    return views.reshape(item._alias(), shape=())
 
 
 def _representatives(data: Any) -> Iterator[Any]:

@@ -139,6 +139,8 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
 def _promoted(name: str, x: Any, y: Any, **rules: bool) -> Sequence[Any]:
     if not isinstance(x, Tensor) and not isinstance(y, Tensor):
         raise not_a_tensor(name, x)
+    if name == "sub" and any(isinstance(v, Tensor) and v.dtype is dtypes.bool_ for v in (x, y)):
+        raise DTypeError("sub: expected numbers, but got bool. Invert a mask with ~.")
     return promote(name, x, y, **rules)
 
 
@@ -371,6 +373,10 @@ def clamp(
     check_tensors("clamp", input)
     if min is None and max is None:
         raise RuntimeError("clamp: expected at least one of min and max.")
+    if input.dtype.kind in pointwise.INTEGERS:
+        for bound in (min, max):
+            if isinstance(bound, int) and number_as(bound, input.dtype) != bound:
+                raise RuntimeError(f"clamp: {bound} lies outside the range of {input.dtype.name}.")
     if max is None:
         return binary(derived.clamp_min, *promote("clamp", input, min))
     if min is None:
@@ -452,6 +458,12 @@ def isclose(
     distance = abs(x - y)
     close = eq(input, other) | (isfinite(distance) & (distance <= atol + rtol * abs(y)))
     return close | (isnan(x) & isnan(y)) if equal_nan else close
+
+
+# NumPy's names.
+
+absolute, negative, arcsin, arccos, arctan, arctan2 = abs, neg, asin, acos, atan, atan2
+subtract, multiply, divide, true_divide = sub, mul, div, div
 
 
 # Python's operators.

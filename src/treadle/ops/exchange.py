@@ -158,6 +158,12 @@ def __dlpack_device__(self: Tensor) -> tuple[int, int]:
     return (_DLPACK_CPU, 0) if device.type == "cpu" else (_DLPACK_CUDA, device.index or 0)
 
 
+@method
+def _data_ptr(self: Tensor) -> int:
+    array = self._values(".data_ptr()")
+    return array.ctypes.data if self._storage.backend is CPU else array.data.ptr
+
+
 # Makes `array * tensor` a call of the tensor's operator.
 attach(1000, "__array_priority__")
 

@@ -97,8 +97,20 @@ def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:
     """`beta * input + alpha * mat1 @ mat2`. With `beta` zero, `input` is not read."""
-    product = mm(mat1, mat2) if alpha == 1 else mm(mat1, mat2) * alpha
-    return product if beta == 0 else product.add(input.expand(product._shape), alpha=beta)
+    return _plus_product(input, mm(mat1, mat2), beta, alpha)
+
+
+@method
+def baddbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1
+) -> Tensor:
+    """As `addmm`, for batches of matrices."""
+    return _plus_product(input, bmm(batch1, batch2), beta, alpha)
+
+
+def _plus_product(x: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
+    scaled = product if alpha == 1 else product * alpha
+    return scaled if beta == 0 else scaled.add(x.expand(product._shape), alpha=beta)
 
 
 def _operator(self: Tensor, other: Any) -> Any:

@@ -21,6 +21,7 @@ from treadle.ops.arguments import (
     as_axes,
     as_axis,
     as_dtype,
+    as_int,
     as_number,
     check_floating,
     check_tensors,
@@ -91,6 +92,8 @@ def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 
 def _truth(op: Primitive, x: Tensor, dim: Dims, keepdim: bool, if_empty: bool) -> Tensor:
     dtype = x.dtype if x.dtype is dtypes.uint8 else dtypes.bool_
+    if isinstance(dim, (tuple, list)) and not dim:  # here alone, no dimensions does not mean all
+        return to_dtype(x != 0, dtype)
     if 0 in x._shape:
         return x.new_full(sum(x, dim, keepdim)._shape, if_empty, dtype=dtype)
     return to_dtype(_reduce(op, to_dtype(x, dtypes.bool_), dim, keepdim), dtype)
@@ -135,7 +138,10 @@ def __contains__(self: Tensor, element: Any) -> bool:
 
 class _Extremes(NamedTuple):
     values: Tensor
-    indices: Tensor  # type: ignore[assignment, unused-ignore]
+    indices: Tensor
+
+    def __repr__(self) -> str:
+        return f"(values={self.values!r}, indices={self.indices!r})"
 
 
 def _extremes_vjp(grad: Tensor, indices: Tensor, types: tuple[TensorType], axis: int) -> Tensor:
@@ -376,6 +382,19 @@ def cumsum(input: Tensor, dim: int, *, dtype: DTypeLike = None) -> Tensor:
 @method
 def cumprod(input: Tensor, dim: int, *, dtype: DTypeLike = None) -> Tensor:
     return _running(reductions.cumprod, input, dim, dtype)
+
+
+@method
+def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
+    """Each element minus the one before it along `dim`, `n` times over."""
+    if as_int("diff", n) < 0:
+        raise RuntimeError(f"diff: expected an order of at least zero, but got {n}.")
+    result = input if n else input.clone()
+    for _ in range(builtins.min(n, input.size(dim))):
+        length = result.size(dim) - 1
+        later, earlier = result.narrow(dim, 1, length), result.narrow(dim, 0, length)
+        result = later ^ earlier if input.dtype is dtypes.bool_ else later - earlier
+    return result
 
 
 @method

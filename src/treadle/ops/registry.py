@@ -101,7 +101,7 @@ def _renamed(function: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, 
 def in_place(function: Function, *aliases: str, fuse: bool = False) -> Function:
     """Derive the method `name_`, which stores the result of `function` in its first argument.
 
-    With `fuse`, a large tensor is updated in one pass. The function must then accept a tensor
+    With `fuse`, a large floating tensor is updated in one pass. The function must then accept a tensor
     without dimensions wherever it accepts a number.
     """
     name = name_of(function) + "_"
@@ -112,7 +112,7 @@ def in_place(function: Function, *aliases: str, fuse: bool = False) -> Function:
             # The write would spoil whatever the derivative rule saves of this tensor.
             old = copy(self)
             args = tuple([old if x is self else x for x in args])
-        elif fuse and _is_large(self) and all(map(_is_fusible, (*args, *kwargs.values()))):
+        elif fuse and _is_large_float(self) and all(map(_is_fusible, (*args, *kwargs.values()))):
             _update(self, *args, *kwargs.values(), function=function, keywords=tuple(kwargs))
             return self
         store(name, self, function(old, *args, **kwargs))
@@ -155,8 +155,10 @@ def _any_needs_grad(*arguments: Any) -> bool:
     return False
 
 
-def _is_large(x: Tensor) -> bool:
-    return x._array is not None and x._array.size > SMALL and mode.trace is None
+def _is_large_float(x: Tensor) -> bool:
+    """Integers are left out, because what is checked of a number is not checked of a tensor."""
+    is_large = x._array is not None and x._array.size > SMALL
+    return is_large and x.dtype.is_floating_point and mode.trace is None
 
 
 def _is_fusible(x: Any) -> bool:

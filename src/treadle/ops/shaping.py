@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from treadle.core.dispatch import apply, unary, view_of
-from treadle.core.mutation import can_reshape
+from treadle.core.mutation import become_view, can_reshape
 from treadle.core.tensor import Size, Tensor
 from treadle.ir import types
 from treadle.ir.primitives import pointwise, views
@@ -72,6 +72,8 @@ def __len__(self: Tensor) -> int:
 
 attach(property(lambda self: len(self._shape)), "ndim")
 attach(property(lambda self: self.device.type == "cuda"), "is_cuda")
+attach(property(lambda self: self.device.type == "cpu"), "is_cpu")
+attach(property(lambda self: self.numel() * self.dtype.itemsize), "nbytes")
 attach(False, "is_sparse")
 
 
@@ -232,6 +234,18 @@ attach(property(_reversed), "T")
 attach(property(_transposed_matrices), "mT")
 
 
+def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def change(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        become_view(self, lambda x: function(x, *args, **kwargs))
+        return self
+
+    return change
+
+
+for _function in (squeeze, unsqueeze, transpose, t):
+    attach(_in_place(_function), f"{_function.__name__}_")
+
+
 # Stretching.
 
 
@@ -301,9 +315,9 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     return _part(input, axis, index % size)
 
 
-@method
 def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of the given sizes along `dim`; or all of one size, but for a shorter last one."""
+    check_tensors("split", tensor)
     axis = _existing_axis("split", tensor, dim)
     total = tensor._shape[axis]
     if isinstance(split_size_or_sections, (tuple, list)):
@@ -315,6 +329,11 @@ def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Te
         count, rest = divmod(total, size or 1)
         sizes = (size,) * count + ((rest,) if rest or not total else ())
     return apply(views.split, (tensor,), {"axis": axis, "sizes": sizes})
+
+
+@method
+def _split(self: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    return split(self, split_size, dim)
 
 
 @method

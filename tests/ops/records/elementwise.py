@@ -61,7 +61,9 @@ CASES = [
     unary("nan_to_num", more=[Sample(X(values=[1.0, nan, inf, -inf]), 2.0, 3.0, -4.0)]),
     OpCase("bitwise_not", [Sample(X(3, 4))], dtypes=BITS, order=0),
     binary("add", more=[Sample(X(3, 4), X(4), alpha=-0.5), ALL_PAIRS]),
-    binary("sub", more=[Sample(X(3, 4), X(4), alpha=3)]),
+    binary(
+        "sub", more=[Sample(X(3, 4), X(4), alpha=3)], bad=[Bad(Sample(1, MASK), RuntimeError, "~")]
+    ),
     binary("mul", number=0.1),
     binary(
         "div",
@@ -139,7 +141,10 @@ CASES = [
             Sample(X(3, 4), X(4), X(3, 1)),
             Sample(EXTREMES, -1, 1),
         ],
-        bad=[Bad(Sample(X(3)), RuntimeError, "at least one of min and max")],
+        bad=[
+            Bad(Sample(X(3)), RuntimeError, "at least one of min and max"),
+            Bad(Sample(X(3), 0, 256), RuntimeError, "outside the range of uint8", "uint8"),
+        ],
     ),
     OpCase("clip", [Sample(X(3, 4), None, 1)]),
     OpCase("clamp_min", [Sample(X(3, 4), 0.5)]),

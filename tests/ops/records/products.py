@@ -30,6 +30,11 @@ CASES = [
         sized=lambda n: Sample(X(4, n // 2, n // 2), X(4, n // 2, n // 2)),
         bad=[Bad(Sample(X(1, 3, 4), X(2, 4, 5)), RuntimeError, "1 does not match 2")],
     ),
+    OpCase(
+        "baddbmm",
+        [Sample(X(5), X(2, 3, 4), X(2, 4, 5), alpha=2)],
+        sized=lambda n: Sample(X(n // 2), X(4, n // 2, n // 2), X(4, n // 2, n // 2)),
+    ),
     OpCase("mv", [Sample(X(3, 4), X(4))]),
     OpCase("dot", [Sample(X(4), X(4))], sized=lambda n: Sample(X(n * n, low=0), X(n * n, low=0))),
     OpCase("outer", [Sample(X(3), X(4))]),

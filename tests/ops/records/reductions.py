@@ -46,7 +46,10 @@ CASES = [
         OpCase(name, [*ONE_DIM, WHOLE, TIES, WITH_NAN], order=0, bad=[BAD_DIM, NO_ELEMENTS])
         for name in ("argmax", "argmin")
     ),
-    *(OpCase(name, [*MANY_DIMS, ZEROS, Sample(X(0, 2))], order=0) for name in ("all", "any")),
+    *(
+        OpCase(name, [*MANY_DIMS, ZEROS, Sample(X(0, 2)), Sample(X(3), ())], order=0)
+        for name in ("all", "any")
+    ),
     OpCase("count_nonzero", [Sample(X(3, 4), 1), ZEROS], order=0),
     *(
         OpCase(
@@ -78,6 +81,7 @@ CASES = [
     ),
     OpCase("cumsum", ONE_DIM, bad=[BAD_DIM]),
     OpCase("cumprod", [*ONE_DIM, ZEROS], sized=near_one, bad=[BAD_DIM]),
+    OpCase("diff", [WHOLE, Sample(X(3, 4), 2, 0), Sample(X(2), 3)]),
     OpCase("trace", [WHOLE]),
     *(down_columns(name) for name in ("sum", "max", "cumsum")),
     *(down_columns(name, dtypes=FLOATS) for name in ("var", "softmax")),

@@ -101,7 +101,7 @@ def _expand(xp: Any, x: Array, *, shape: Shape) -> Array:
         return xp.broadcast_to(x, shape)
     # Several times quicker, and every gradient of a sum comes this way.
     view = np.ndarray(shape, x.dtype, x, 0, _expanded_strides(x.shape, shape, x.itemsize))
-    view.setflags(False)
+    view.setflags(write=False)
     return view
 
 
