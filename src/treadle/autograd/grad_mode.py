@@ -22,7 +22,7 @@ class _GradMode:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and callable(args[0]) and cls is not set_grad_enabled:
-            return cls()(args[0])
+            return cast(Any, cls)()(args[0])
         return super().__new__(cls)
 
     def __init__(self, enabled: bool) -> None:

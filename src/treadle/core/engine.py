@@ -105,7 +105,7 @@ class _Walk:
         if node.hooks is not None:
             self._announce(node.hooks, grads)
         if wanted is None:
-            needs = tuple([edge is not None for edge in edges])
+            needs = node.needs
         else:
             for x, index in wanted.results.get(node, ()):
                 if (grad := grads[index]) is not None:
@@ -126,7 +126,7 @@ class _Walk:
     def _visit_at_source(self, node: Node) -> None:
         """Put what the node adds to a trace, or raises, down to the line of its forward call."""
         trace = mode.trace
-        before = trace and trace.source
+        before = None if trace is None else trace.source
         try:
             if trace is not None:
                 trace.source = node.source

@@ -6,6 +6,7 @@ counts alone free a graph.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
 from abc import ABC, abstractmethod
@@ -17,10 +18,10 @@ from treadle.core.errors import user_source
 from treadle.core.fused import Fused
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor, make
+from treadle.ir.dtypes import DType
 from treadle.ir.graph import Source
 from treadle.ir.op import SMALL, Needs, Op, Params, Primitive
-from treadle.ir.primitives.views import View, split
-from treadle.ir.types import TensorType, type_of
+from treadle.ir.types import Shape, TensorType, type_of
 
 #: Where a gradient goes: to one result of a node, to a leaf, or nowhere.
 Edge: TypeAlias = "tuple[Node, int] | Tensor | None"
@@ -60,22 +61,31 @@ class Hooks:
 class Node(ABC):
     """One step on the tape, from the gradients of its results to those of its operands."""
 
-    __slots__ = ("__weakref__", "edges", "hooks", "number", "result_types", "source")
+    __slots__ = ("__weakref__", "edges", "hooks", "needs", "number", "result_types", "source")
 
     def __init__(self, edges: Sequence[Edge], results: Sequence[Tensor]) -> None:
         """Become the history of the floating tensors among `results`."""
         self.edges = edges
+        # Comprehensions cost a call each, which here would be a tenth of a small operation.
+        if len(edges) == 1:
+            self.needs: Needs = (edges[0] is not None,)
+        elif len(edges) == 2:
+            self.needs = (edges[0] is not None, edges[1] is not None)
+        else:
+            self.needs = tuple([edge is not None for edge in edges])
         self.number = next_number()
         self.hooks: dict[int, Hooks] | None = None
         self.source: Source | None = user_source() if mode.trace or anomaly.enabled else None
-        self.result_types: list[tuple[tuple[int, ...], Any]] = []
-        for index, result in enumerate(results):
+        self.result_types: list[tuple[Shape, DType]] = []
+        index = 0
+        for result in results:
             self.result_types.append((result._shape, result.dtype))
             if result.dtype.is_floating_point:
                 if result._edge is not None:
                     self._take_over(result._edge, index)
                 result._edge = (self, index)
                 result._requires_grad = True
+            index += 1  # noqa: SIM113
 
     def _take_over(self, old: tuple[Node, int], index: int) -> None:
         """After a write, `retain_grad` follows the tensor, while hooks stay with its old values."""
@@ -160,7 +170,8 @@ class Saved:
             self.restore(self)
         tensor = self.tensor
         assert tensor is not None
-        if tensor._version != self.version:
+        trace, storage = mode.trace, tensor._storage
+        if self.version != (storage.version if trace is None else trace.version_of(storage)):
             raise RuntimeError(
                 f"{saver} saved a tensor of {type_of(tensor)} to compute its gradient, and that "
                 "tensor has since been modified by an inplace operation. Modify a .clone() of it, "
@@ -179,6 +190,10 @@ def with_history(values: Tensor, edge: Edge) -> Tensor:
     return tensor
 
 
+#: `TensorType(*pair)`, without the Python frame of a named tuple's constructor.
+_type = functools.partial(tuple.__new__, TensorType)
+
+
 @final
 class OpNode(Node):
     """A call of a primitive or a composite."""
@@ -193,26 +208,26 @@ class OpNode(Node):
         params: Params,
         results: Sequence[Tensor],
     ) -> None:
-        saves = op.saves(tuple([edge is not None for edge in edges]))
+        Node.__init__(self, edges, results)
+        saved_operands, saved_results, saves_types = op.saves(self.needs)
         self.op = op
         self.params = params
         #: By position among the operands and then the results; None once it is released.
         self.saved: dict[int, Any] | None
         self.saved = saved = {}
-        for i in saves.operands:
+        for i in saved_operands:
             x = operands[i]
             saved[i] = Saved(x) if isinstance(x, Tensor) else x
         keeper = mode.keeper
         if keeper is not None and keeper.trace is mode.trace:
             keeper.on_result(op, operands, params, results)
-        for i in saves.results:
+        for i in saved_results:
             saved[len(edges) + i] = Saved(results[i])
         self.types: tuple[TensorType | None, ...] = ()
-        if saves.types:
+        if saves_types:
             self.types = tuple(
-                [TensorType(x._shape, x.dtype) if isinstance(x, Tensor) else None for x in operands]
+                [_type((x._shape, x.dtype)) if isinstance(x, Tensor) else None for x in operands]
             )
-        Node.__init__(self, edges, results)
 
     def __repr__(self) -> str:
         return f"<{self.op.name} backward>"
@@ -226,11 +241,15 @@ class OpNode(Node):
         if self.saved is None:
             raise freed(op)
         values: list[Any] = [None] * (count + len(grads))
+        recording = mode.grad
         for i, saved in self.saved.items():
-            if type(saved) is Saved:
-                saved = saved.unpack(op, self.edges[i] if i < count else (self, i - count))
-            values[i] = saved
-        if mode.grad or not self._worth_fusing(grads):
+            if type(saved) is not Saved:
+                values[i] = saved
+            elif recording:
+                values[i] = saved.unpack(op, self.edges[i] if i < count else (self, i - count))
+            else:
+                values[i] = saved.unpack(op)
+        if recording or not self._worth_fusing(grads):
             return op.pullback(
                 grads, values[:count], values[count:], self.types, self.params, needs
             )
@@ -239,11 +258,10 @@ class OpNode(Node):
         return _pullback.call((*values, *grads), constants)
 
     def _worth_fusing(self, grads: Sequence[Tensor | None]) -> bool:
-        op = self.op
-        if not isinstance(op, Primitive):
+        if not isinstance(self.op, Primitive):
             return True
         # A rule that saves nothing only passes its gradient on or rearranges it.
-        if not self.saved or mode.trace is not None or isinstance(op, View) or op is split:
+        if not self.saved or mode.trace is not None:
             return False
         for grad in grads:  # noqa: SIM110, a generator costs more than a small rule
             if grad is not None and grad._array.size > SMALL:
