@@ -110,6 +110,12 @@ def test_a_state_dict_that_does_not_fit_changes_nothing(damage, message):
     assert snapshot(model) == before
 
 
+def test_weights_from_before_batch_norms_counted_their_batches_load():
+    state = nn.BatchNorm1d(2).state_dict()
+    del state["num_batches_tracked"]
+    assert nn.BatchNorm1d(2).load_state_dict(state) == ([], [])
+
+
 def test_loading_copies_into_the_same_parameters_unless_it_assigns():
     model, weight = nn.Linear(1, 1), td.tensor([[7.0]], dtype=td.float64)
     original = model.weight
@@ -235,3 +241,9 @@ def test_a_model_is_freed_by_reference_counts_alone():
         assert weight() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("module", [nn, nn.functional, nn.utils, td.optim])
+def test_a_missing_name_says_that_treadle_lacks_it(module):
+    with pytest.raises(AttributeError, match=f"Treadle lacks 'Nothing'.*{module.__name__}"):
+        _ = module.Nothing

@@ -17,11 +17,15 @@ class Valley:
         self.parts = [library.tensor(x, dtype=library.float64, requires_grad=True) for x in start]
         self.optimizer = library.optim.LBFGS(self.parts, **options)
 
-    def closure(self):
+    def loss_and_gradients(self):
         self.optimizer.zero_grad()
         x = self.library.cat(self.parts)
         loss = (100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
         loss.backward()
+        return loss.detach()
+
+    def closure(self):
+        loss = self.loss_and_gradients()
         self.losses.append(loss.item())
         return loss
 

@@ -1,5 +1,7 @@
 """Layers, losses and the modules that hold them."""
 
+from typing import TYPE_CHECKING
+
 from treadle.nn import functional as functional
 from treadle.nn import init as init
 from treadle.nn import utils as utils
@@ -42,6 +44,7 @@ from treadle.nn.losses import L1Loss as L1Loss
 from treadle.nn.losses import MSELoss as MSELoss
 from treadle.nn.losses import NLLLoss as NLLLoss
 from treadle.nn.losses import SmoothL1Loss as SmoothL1Loss
+from treadle.nn.missing import lacking as _lacking
 from treadle.nn.module import Module as Module
 from treadle.nn.normalization import BatchNorm1d as BatchNorm1d
 from treadle.nn.normalization import BatchNorm2d as BatchNorm2d
@@ -59,3 +62,6 @@ from treadle.nn.transformer import TransformerDecoder as TransformerDecoder
 from treadle.nn.transformer import TransformerDecoderLayer as TransformerDecoderLayer
 from treadle.nn.transformer import TransformerEncoder as TransformerEncoder
 from treadle.nn.transformer import TransformerEncoderLayer as TransformerEncoderLayer
+
+if not TYPE_CHECKING:
+    __getattr__ = _lacking(__name__)

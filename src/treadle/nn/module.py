@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from treadle.core.mode import mode, using
 from treadle.core.tensor import Tensor
@@ -34,6 +34,9 @@ class Module(Watched):
 
     Parameters and modules that are assigned as attributes are registered, in that order.
     """
+
+    #: Entries of its own that a state dict may lack.
+    _optional_state: ClassVar[tuple[str, ...]] = ()
 
     training: bool
     _parameters: WatchedDict[str, Any]
@@ -356,6 +359,7 @@ class Module(Watched):
             _joined(path, name): (registry, name)
             for path, module in self.named_modules(remove_duplicate=False)
             for registry, name in module._saved_here()
+            if name not in module._optional_state or _joined(path, name) in state_dict
         }
         keys = IncompatibleKeys(
             [key for key in places if key not in state_dict],

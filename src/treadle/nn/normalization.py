@@ -124,6 +124,8 @@ class _RunningNorm(_Norm):
 
     #: The numbers of dimensions that an input may have.
     _ranks: ClassVar[tuple[int, ...]]
+    # Many published weights are older than this counter.
+    _optional_state = ("num_batches_tracked",)
 
     running_mean: Tensor | None
     running_var: Tensor | None

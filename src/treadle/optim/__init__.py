@@ -1,5 +1,8 @@
 """Optimizers, and schedules for their learning rates."""
 
+from typing import TYPE_CHECKING
+
+from treadle.nn.missing import lacking as _lacking
 from treadle.optim import lr_scheduler as lr_scheduler
 from treadle.optim import swa_utils as swa_utils
 from treadle.optim.adam import Adam as Adam
@@ -10,3 +13,6 @@ from treadle.optim.adaptive import RMSprop as RMSprop
 from treadle.optim.lbfgs import LBFGS as LBFGS
 from treadle.optim.optimizer import Optimizer as Optimizer
 from treadle.optim.sgd import SGD as SGD
+
+if not TYPE_CHECKING:
+    __getattr__ = _lacking(__name__)

@@ -26,6 +26,8 @@ class Number(NamedTuple):
     switches: bool = False
 
     def floats(self, value: Any) -> list[float]:
+        if type(value) is float and self.size == 1:
+            return [value]
         parts = list(value) if isinstance(value, tuple | list) else [value]
         if len(parts) != self.size or not all(isinstance(x, Real) for x in parts):
             expected = "a number" if self.size == 1 else f"{self.size} numbers"
@@ -47,27 +49,29 @@ class ParamGroup(WatchedDict[str, Any]):
     def __init__(self, items: Mapping[str, Any], live: tuple[Number, ...] = ()) -> None:
         super().__init__(items, params=WatchedList(items["params"]))
         self.live = {number.key: number for number in live}
-        self.numbers: Tensor = wrap(np.array(self._floats(), np.float64), CPU)
-
-    def _floats(self) -> list[float]:
-        return [x for key, number in self.live.items() for x in number.floats(self[key])]
+        floats: list[float] = []
+        self._starts: dict[str, int] = {}
+        for number in live:
+            self._starts[number.key] = len(floats)
+            floats += number.floats(self[number.key])
+        self.numbers: Tensor = wrap(np.array(floats, np.float64), CPU)
 
     def __setitem__(self, key: str, value: Any) -> None:
         number = self.live.get(key)
         if number is None:
-            wanted = key == "params" and not isinstance(value, WatchedList)
-            super().__setitem__(key, WatchedList(value) if wanted else value)
+            plain_list = key == "params" and not isinstance(value, WatchedList)
+            super().__setitem__(key, WatchedList(value) if plain_list else value)
             return
-        number.floats(value)
+        floats = number.floats(value)
         if number.switches and bool(value) != bool(self[key]):
             super().__setitem__(key, value)
         else:
             watched.changing(self, key)
             dict.__setitem__(self, key, value)
-        if mode.trace is None:
-            self.numbers._array[:] = self._floats()
-        else:
-            for position, x in enumerate(self._floats()):
+        for position, x in enumerate(floats, self._starts[key]):
+            if mode.trace is None:
+                self.numbers._array[position] = x
+            else:
                 self.numbers[position].fill_(x)
 
     def __reduce__(self) -> tuple[Any, ...]:

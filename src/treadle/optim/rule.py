@@ -54,7 +54,7 @@ class RuleOptimizer(Optimizer, ABC):
         state = self.state.get(p, {})
         needed = self._first_state(group, state)
         for name, fill in needed.items():
-            if name not in state:
+            if state.get(name) is None:
                 with using(trace=None):
                     state = self.state[p]
                     state[name] = _new_state(p, name).fill_(fill)

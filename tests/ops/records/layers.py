@@ -213,6 +213,7 @@ CASES = [
             Sample(*QKV, is_causal=True),
             Sample(*QKV, ALLOWED, scale=0.3),
             Sample(*QKV, ADDED),
+            Sample(unit(3, 4), unit(0, 4), unit(0, 3)),
             Sample(unit(2, 4, 3, 4), unit(1, 2, 5, 4), unit(1, 2, 5, 3), enable_gqa=True),
         ],
         oracle=attention_by_pytorch,

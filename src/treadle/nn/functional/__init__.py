@@ -1,5 +1,7 @@
 """What layers compute, as functions without state."""
 
+from typing import TYPE_CHECKING
+
 from treadle.nn.functional.activations import elu as elu
 from treadle.nn.functional.activations import gelu as gelu
 from treadle.nn.functional.activations import hardtanh as hardtanh
@@ -46,3 +48,7 @@ from treadle.nn.functional.normalization import normalize as normalize
 from treadle.nn.functional.normalization import rms_norm as rms_norm
 from treadle.nn.functional.resizing import interpolate as interpolate
 from treadle.nn.functional.resizing import pad as pad
+from treadle.nn.missing import lacking as _lacking
+
+if not TYPE_CHECKING:
+    __getattr__ = _lacking(__name__)

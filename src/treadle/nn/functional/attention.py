@@ -169,6 +169,8 @@ def scaled_dot_product_attention(
                 f"{name}: a mask of shape {list(attn_mask.shape)} does not fit scores of shape "
                 f"{list(shape)}."
             )
+    if not key._shape[-2]:
+        return query @ key.mT @ value
     scale = 1 / math.sqrt(query.shape[-1]) if scale is None else float(scale)
     noise = (next_state(query), operand(dropout_p)) if dropout_p else (None, None)
     return _attention(query, key, value, attn_mask, *noise, causal=bool(is_causal), scale=scale)[0]

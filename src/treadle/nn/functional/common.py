@@ -5,18 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from typing import Any
 
-from treadle.core.fused import number
 from treadle.core.tensor import Tensor
-from treadle.ir.dtypes import float64
 from treadle.ir.types import DTypeError, Shape, ShapeError
 
 
-def operand(setting: float | Tensor) -> Tensor:
+def operand(setting: float | Tensor) -> float | Tensor:
     """A setting as a composite takes it at run time, so that a new value is no new program."""
-    if isinstance(setting, Tensor):
-        return setting
     # A float goes through as it is, because a trace may be following it as a run-time input.
-    return number(setting if isinstance(setting, float) else float(setting), float64)
+    return setting if isinstance(setting, Tensor | float) else float(setting)
 
 
 def applied(function: Callable[[Tensor], Tensor], x: Tensor, inplace: bool) -> Tensor:

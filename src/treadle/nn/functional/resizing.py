@@ -141,7 +141,7 @@ def _interpolate(
     for axis, (new, step) in enumerate(zip(sizes, steps, strict=True), 2):
         if mode.startswith("nearest"):
             y = _nearest(y, axis, new, step, exact=mode != "nearest")
-        else:
+        elif new != y.shape[axis] or (mode == "bicubic" and step != 1):
             first, *others = (
                 _take(y, axis, positions) * _along(y, axis, weights.astype(y.dtype.numpy))
                 for positions, weights in _taps(y.shape[axis], new, step, mode, corners)

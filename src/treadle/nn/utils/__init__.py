@@ -1,7 +1,13 @@
 """Helpers for gradients, parameters and batches of sequences."""
 
+from typing import TYPE_CHECKING
+
+from treadle.nn.missing import lacking as _lacking
 from treadle.nn.utils import rnn as rnn
 from treadle.nn.utils.clipping import clip_grad_norm_ as clip_grad_norm_
 from treadle.nn.utils.clipping import clip_grad_value_ as clip_grad_value_
 from treadle.nn.utils.vectors import parameters_to_vector as parameters_to_vector
 from treadle.nn.utils.vectors import vector_to_parameters as vector_to_parameters
+
+if not TYPE_CHECKING:
+    __getattr__ = _lacking(__name__)
