@@ -6,6 +6,8 @@ import tempfile
 
 import pytest
 
+import treadle.compiler
+
 
 def pytest_configure(config):
     # The workers of pytest-xdist inherit the directory, and so share compiled kernels.
@@ -13,6 +15,11 @@ def pytest_configure(config):
         cache = tempfile.TemporaryDirectory(prefix="treadle-tests-")
         config.add_cleanup(cache.cleanup)
         os.environ["TREADLE_CACHE_DIR"] = cache.name
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _validate_after_each_compiler_pass():
+    treadle.compiler.VALIDATE = True
 
 
 @pytest.fixture(scope="session", autouse=True)
