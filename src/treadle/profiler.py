@@ -131,7 +131,7 @@ def _lines(sources: tuple[Source, ...]) -> str:
 
 @contextlib.contextmanager
 def profile() -> Iterator[Profile]:
-    """Time every kernel that runs in the block, captured or eager. The timing slows them a little."""
+    """Time every kernel that runs in the block, captured or eager."""
     result = Profile()
     timelines.append(result.events)
     try:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import collections
 import threading
 import weakref
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from treadle.capturing.facts import Probe
+from treadle.capturing.facts import Probe, Stays
 from treadle.capturing.inputs import Input
 from treadle.capturing.recorder import Recorder
 from treadle.core.errors import CaptureError
@@ -67,26 +67,33 @@ def apart(written: Sequence[Any], read: Sequence[Any], state: Sequence[Storage])
     )
 
 
-def _must_avoid(found: Input, recorder: Recorder, state: Collection[Storage]) -> set[Storage]:
-    """The storages of the state that an input cannot share and still have a stand-in."""
-    if found.stand_in._storage in recorder.writes or found.stand_in._requires_grad:
-        return {*state, *(x._storage for x in recorder.grad_owners())}
-    return {storage for storage in state if storage in recorder.writes}
+def reached_twice(recorder: Recorder) -> set[Storage]:
+    """The storages of the inputs that the function could find among its state as well."""
+    return {f.real._storage for f in recorder.given.found.values() if f.real in recorder.reach}
+
+
+def _forbidden(recorder: Recorder) -> dict[Input, frozenset[Storage]]:
+    """For each input, the storages of the state that it cannot share and still have a stand-in."""
+    state = recorder.state()
+    tensors = [fact.tensor for fact in recorder.reach.facts.values() if isinstance(fact, Stays)]
+    everything = frozenset([*state, *(x._storage for x in (*tensors, *recorder.grad_owners()))])
+    updated = frozenset(storage for storage in state if storage in recorder.writes)
+    return {
+        found: everything
+        if storage in recorder.writes or found.stand_in._requires_grad
+        else updated
+        for storage, found in recorder.given.found.items()
+    }
 
 
 def conflicts(recorder: Recorder) -> set[Storage]:
     """The storages that the function reached in two ways which the trace took for different."""
-    inputs, state = recorder.given.found.values(), recorder.state()
-    users = collections.Counter(found.real._storage for found in inputs)
-    reached = set(state) | {x._storage for x in recorder.grad_owners()}
+    users = collections.Counter(found.real._storage for found in recorder.given.found.values())
     return {
-        storage
-        for found in inputs
-        if (
-            (storage := found.real._storage) in reached
-            and storage in _must_avoid(found, recorder, state)
-        )
-        or (users[storage] > 1 and found.stand_in._storage in recorder.writes)
+        found.real._storage
+        for found, forbidden in _forbidden(recorder).items()
+        if found.real._storage in forbidden
+        or (users[found.real._storage] > 1 and found.stand_in._storage in recorder.writes)
     }
 
 
@@ -95,7 +102,7 @@ def require_no_aliasing(recorder: Recorder) -> None:
     code, given, state = recorder.code, recorder.given, recorder.state()
     inputs = list(given.found.values())
     written = [found for found in inputs if found.stand_in._storage in recorder.writes]
-    read = [found for found in inputs if found not in written]
+    read = [found for found in inputs if found.stand_in._storage not in recorder.writes]
     updated = [storage for storage in state if storage in recorder.writes]
     if not lent_apart(
         [*updated, *(found.real for found in written)],
@@ -108,13 +115,9 @@ def require_no_aliasing(recorder: Recorder) -> None:
         )
 
     given.require_distinct()
-    avoided: dict[bool, frozenset[Storage]] = {}
-    for found in inputs:
-        strict = found.stand_in._storage in recorder.writes or found.stand_in._requires_grad
-        if strict not in avoided:
-            avoided[strict] = frozenset(_must_avoid(found, recorder, state))
-        if found.is_tensor and avoided[strict]:
-            given.require(f"{found.variable}._storage not in {code(avoided[strict])}")
+    for found, forbidden in _forbidden(recorder).items():
+        if found.is_tensor and forbidden:
+            given.require(f"{found.variable}._storage not in {code(forbidden)}")
     variables = [code.tuple(found.variable for found in group) for group in (written, read)]
     if written:
         given.require(f"{code(apart)}({variables[0]}, {variables[1]}, {code(state)})")

@@ -58,6 +58,7 @@ class _Pass:
             wanted,
             retain_graph=True,
             create_graph=create_graph,
+            leaf_hooks=False,
         )
         #: For each source whether it gets a gradient.
         self.reached = [need and x in found for x, need in zip(stage.sources, needs, strict=True)]
@@ -141,7 +142,7 @@ def _is_free(node: GraphNode) -> bool:
 
 def sources_of(recorder: Recorder, results: Sequence[Tensor]) -> list[Tensor]:
     """The tensors from outside that the history of `results` leads to."""
-    outside = {f.history[0]: f.stand_in for f in recorder.given.found.values() if f.history}  # type: ignore[index]
+    outside = {f.history[0]: f.stand_in for f in recorder.given.found.values() if f.history}
     found: dict[Tensor, None] = {}
     seen: set[Node] = set()
     edges = [edge_of(x) for x in results]

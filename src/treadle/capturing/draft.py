@@ -24,6 +24,7 @@ from treadle.core.tape import anomaly
 from treadle.core.tensor import Tensor
 from treadle.core.watched import WatchedDict, WatchedList
 from treadle.ir.graph import Value
+from treadle.ir.types import Shape
 from treadle.ops.promotion import get_default_dtype, set_default_dtype
 
 
@@ -43,6 +44,17 @@ class Subject:
     lifted: dict[Hashable, tuple[Place, str]] = field(default_factory=dict)
     #: The arguments and places whose floats have to be constants.
     fixed: set[Hashable] = field(default_factory=set)
+    #: The shape that each argument must have, once known; None if any will do.
+    shapes: dict[str, Shape] | None = None
+
+    def check_shapes(self, given: Mapping[str, Shape]) -> None:
+        for name, shape in (self.shapes or {}).items():
+            if given.get(name, shape) != shape:
+                raise CaptureError.at(
+                    f"The shapes are fixed for {self.name}: expected {name} of shape "
+                    f"{list(shape)}, but got {list(given[name])}.",
+                    "Drop or pad the odd batch, or make the step without fixed_shapes=True.",
+                )
 
     def learn(self, fact: Fact) -> None:
         """Make an input of what `fact` is about, if it can be one, since it has changed."""
@@ -95,6 +107,7 @@ class Draft:
         observer = Observer(subject.name, recorder.reach)
         with self._lifted(), using(**self.settings):
             arguments, keywords = recorder.given.arguments(subject.function, args, kwargs)
+            subject.check_shapes(recorder.given.signature.shapes)
             for label, root in {subject.name: subject.function, **subject.roots}.items():
                 recorder.reach.add(root, label)
             recorder.reach.facts.update((fact, fact) for fact in _global_settings())
@@ -133,11 +146,17 @@ class Draft:
             for place, value, stand_in in swapped:
                 if place.read() is stand_in:
                     place.write(value)
-                recorder.reach.facts.pop(place.identity, None)
+        for place, value, stand_in in swapped:
+            if place.identity not in recorder.reach.facts:
+                del self.subject.lifted[place.identity]
+            if stand_in is not value:
+                recorder.reach.forget(stand_in, value)
 
     def _run(self, observer: Observer, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         recorder = self.recorder
         result = self.subject.run(*args, **kwargs)
+        if recorder.refusals:
+            raise recorder.refusals[0]
         if observer.differentiated and recorder.histories:
             label, source = next(iter(recorder.histories.items()))
             raise CaptureError.at(
@@ -177,12 +196,18 @@ def draft(subject: Subject, args: Sequence[Any], kwargs: Mapping[str, Any]) -> D
         except ValueNeeded as needed:
             fixed |= needed.roots
         except Exception as error:
-            # Code that tests `type(x)`, for one, may have failed only on a stand-in.
-            if not roots or isinstance(error, CaptureError):
+            # It may have failed only on a stand-in, as by testing `type(x)` or `x is w`.
+            twice = aliasing.reached_twice(attempt.recorder)
+            if not (roots or twice) or isinstance(error, CaptureError):
                 raise
-            fixed |= roots
+            if twice:
+                pinned |= twice
+            else:
+                fixed |= roots
         else:
             if not conflicts:
                 subject.fixed = fixed
+                if subject.shapes is not None:
+                    subject.shapes.update(attempt.recorder.given.signature.shapes)
                 return attempt
             pinned |= conflicts

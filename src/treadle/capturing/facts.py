@@ -16,7 +16,14 @@ import pathlib
 import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from types import CellType, EllipsisType, MemberDescriptorType, MethodType, NoneType
+from types import (
+    CellType,
+    EllipsisType,
+    MemberDescriptorType,
+    MethodType,
+    NoneType,
+    WrapperDescriptorType,
+)
 from typing import Any, final
 
 import numpy as np
@@ -185,6 +192,11 @@ def on_class(cls: type, name: str) -> Any:
     return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), ABSENT)
 
 
+def has_ordinary_lookup(cls: type) -> bool:
+    """Whether the attributes of its instances are found without a `__getattribute__` in Python."""
+    return isinstance(on_class(cls, "__getattribute__"), WrapperDescriptorType)
+
+
 @final
 class Attribute(Place):
     """An attribute that an instance holds itself, in its `__dict__` or in a slot."""
@@ -211,7 +223,7 @@ class Attribute(Place):
             self._on_class.__set__(self.owner, value)
 
     def expression(self, code: Code) -> str:
-        ordinary = type(self.owner).__getattribute__ is object.__getattribute__
+        ordinary = has_ordinary_lookup(type(self.owner))
         if ordinary and _is_name(self.key) and (self.is_slot or self._on_class is ABSENT):
             return f"{code(self.owner)}.{self.key}"
         if self.is_slot:
@@ -240,6 +252,12 @@ class ClassAttribute(Place):
             type.__delattr__(self.owner, self.key)
         if self.read() is not value and value is not ABSENT:
             type.__setattr__(self.owner, self.key, value)
+
+    def test(self, code: Code, value: Any) -> str:
+        if value is not ABSENT:
+            return super().test(code, value)
+        bases = [base for base in self.owner.__mro__ if base is not object]
+        return " and ".join(f"{self.key!r} not in {code(vars(base))}" for base in bases)
 
     def expression(self, code: Code) -> str:
         value = self.read()

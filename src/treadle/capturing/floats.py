@@ -33,9 +33,9 @@ def _literal(x: Any) -> str:
 
 def _binary(symbol: str, function: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
     def method(self: Number, other: Any) -> Any:
-        if not isinstance(other, int | float):
-            return NotImplemented
         if type(other) not in (Number, bool, int, float):
+            if not isinstance(other, int | float):
+                return NotImplemented
             return function(other, self.needed()) if reflected else function(self.needed(), other)
         x, y = (other, self) if reflected else (self, other)
         value = function(*(z.value if type(z) is Number else z for z in (x, y)))
@@ -101,7 +101,7 @@ class Number:
         self.roots = roots
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return float
 
     def needed(self) -> float:

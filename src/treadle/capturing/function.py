@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 import os
 import sys
 import warnings
@@ -17,7 +18,6 @@ from treadle.backends.base import totals
 from treadle.capturing import trees
 from treadle.capturing.draft import Subject, draft, settings
 from treadle.capturing.facts import ABSENT, Fact, Holds, Stays, is_plain, own_attributes
-from treadle.capturing.inputs import Signature
 from treadle.capturing.recorder import tracing
 from treadle.capturing.recording import AUDIT, MISS, NotReplayed, Recording, Replay
 from treadle.core.errors import CaptureError, user_source
@@ -100,10 +100,9 @@ class Captured:
                     self._promote(recording)
                     return result
             broken = {r: [fact for fact in r.facts if not fact.holds()] for r in self._recordings}
-            for fact in next(iter(broken.values()), ()):
+            for fact in itertools.chain(*broken.values()):
                 self._subject.learn(fact)
             traced = draft(self._subject, args, kwargs)
-            self._accept(traced.recorder.given.signature)
             totals.traces += 1
             recording = Recording(traced, self._on_failure)
             self._recordings = tuple(r for r in broken if not any(map(_is_final, broken[r])))
@@ -117,9 +116,6 @@ class Captured:
                 "Keep other threads from changing it during the call, or pass it as an argument.",
             )
         return result
-
-    def _accept(self, signature: Signature) -> None:
-        """May refuse to make a recording for these arguments."""
 
     def _explain(self, new: Recording, broken: dict[Recording, list[Fact]]) -> None:
         """Note why `new` was needed, by the older recording that came closest."""

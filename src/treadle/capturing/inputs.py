@@ -6,7 +6,7 @@ import inspect
 import itertools
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, final
+from typing import Any, NamedTuple, final
 
 import numpy as np
 
@@ -34,6 +34,14 @@ class _Outside(Node):
 
     def backward(self, grads: Sequence[Tensor | None], needs: Needs) -> Sequence[Tensor | None]:
         return ()
+
+
+class _Outline(NamedTuple):
+    """As much of an array as it takes to work out the layout of its views."""
+
+    shape: Shape
+    strides: Shape
+    itemsize: int
 
 
 @final
@@ -204,6 +212,14 @@ class Inputs:
             self.require(
                 " and ".join(f"{x} is not {y}" for x, y in itertools.combinations(names, 2))
             )
+
+    def let_go(self) -> None:
+        """Drop the arguments of the traced call, whose trace may live on for its gradients."""
+        for storage, found in self.found.items():
+            array = storage.array
+            storage.array = _Outline(array.shape, array.strides, array.itemsize)
+            found.real = found.stand_in
+        self._originals.clear()
 
     def refuse_changes(self, name: str) -> None:
         """The function worked on copies of the caller's containers and tensor objects."""

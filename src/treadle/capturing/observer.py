@@ -10,7 +10,7 @@ import random
 import sys
 import time
 from collections.abc import Callable
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any, final
 
 from treadle.capturing.origin import Origin, origin_of, origin_of_code
@@ -31,7 +31,9 @@ _OUTPUT = (
 )
 _INPUT = ("opens a file or reads input", "Do that outside, and pass the data in as an argument.")
 ITERATOR = ("advances an iterator", "Fetch the item outside, and pass it in as an argument.")
+_THREAD = ("hands work to another thread", "Do that outside: only the calling thread is recorded.")
 
+_HANDING_OVER = ("Thread.start", "ThreadPoolExecutor.submit", "ProcessPoolExecutor.submit")
 _CLOCKS = ("time", "monotonic", "perf_counter", "process_time")
 _FUNCTIONS: dict[Any, tuple[str, str]] = {
     **{getattr(time, name + unit): _CLOCK for name in _CLOCKS for unit in ("", "_ns")},
@@ -41,6 +43,8 @@ _FUNCTIONS: dict[Any, tuple[str, str]] = {
     input: _INPUT,
     os.urandom: RANDOM,
 }
+_BACKWARD = backpropagate.__code__
+_GETENV = os.getenv.__code__
 
 
 def _effect_of(function: Any) -> tuple[str, str] | None:
@@ -50,9 +54,9 @@ def _effect_of(function: Any) -> tuple[str, str] | None:
         return RANDOM
     if isinstance(owner, io.IOBase) and name.startswith(("read", "write")):
         return _INPUT if name.startswith("read") else _OUTPUT
-    if owner in (datetime.datetime, datetime.date) if isinstance(owner, type) else False:
+    if owner is datetime.datetime or owner is datetime.date:
         return _CLOCK if name in ("now", "utcnow", "today") else None
-    return _FUNCTIONS.get(function) if isinstance(owner, type(sys)) else None
+    return _FUNCTIONS.get(function) if isinstance(owner, ModuleType) else None
 
 
 @final
@@ -88,6 +92,8 @@ class Observer:
                 f"{self.name} starts a profiler, which hides what it reads. Start it outside."
             )
         self.reach.follow_imports()
+        if source := self.reach.iterator_named:
+            raise refusal(self.name, ITERATOR, source)
         return result
 
     def _event(self, frame: FrameType, event: str, argument: Any) -> None:
@@ -111,8 +117,8 @@ class Observer:
         origin = origin_of_code(frame.f_code, frame.f_globals)
         if origin is Origin.ASIDE:
             self._aside = frame
-        elif frame in self.reach.iterators:
-            self._refuse(frame.f_back, ITERATOR)
+        elif frame.f_code.co_qualname in _HANDING_OVER and not origin.is_read:
+            self._refuse(frame, _THREAD)
         elif origin.is_read:
             self.reach.enter(frame)
         elif frame.f_code is _GETENV:
@@ -122,8 +128,7 @@ class Observer:
 
     def _c_call(self, frame: FrameType, function: Any) -> None:
         if function is next or getattr(function, "__name__", "") == "__next__":
-            here = Source(frame.f_code.co_filename, frame.f_lineno)
-            if any(at.source in (here, None) for at in self.reach.iterators.values()):
+            if self.reach.has_iterator and origin_of(frame.f_code.co_filename).is_read:
                 self._refuse(frame, ITERATOR)
         elif effect := _effect_of(function):
             self._refuse(frame, effect)
@@ -148,7 +153,3 @@ def _responsible(frame: FrameType | None) -> Source | None:
             return Source(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return None
-
-
-_BACKWARD = backpropagate.__code__
-_GETENV = os.getenv.__code__

@@ -60,7 +60,7 @@ def origin_of(file: str) -> Origin:
 
 
 def origin_of_code(code: CodeType, namespace: dict[str, Any]) -> Origin:
-    """As `origin_of`, and right too for the methods that are generated for named tuples and such."""
+    """As `origin_of`, but also for the generated methods of named tuples and dataclasses."""
     if code.co_filename == "<string>":
         module = str(namespace.get("__name__"))
         if module.startswith(("namedtuple_", "treadle.")):

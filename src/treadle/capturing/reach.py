@@ -11,47 +11,30 @@ from __future__ import annotations
 import collections
 import functools
 import gc
-import inspect
-import io
-import operator
 import pickle
 import sys
 import types
-import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple, final
+from typing import Any, NamedTuple, TypeVar, cast, final
 
 import numpy as np
 
-from treadle.capturing import facts
+from treadle.capturing import facts, objects
 from treadle.capturing.bytecode import Reads, Use, reads_of
 from treadle.capturing.facts import ABSENT, Fact, Holds, Members, Place, Probe, own_attributes
 from treadle.capturing.floats import Number
-from treadle.capturing.origin import is_library, origin_of_code, package_of
+from treadle.capturing.origin import is_library, package_of
 from treadle.core.tensor import Tensor
 from treadle.core.watched import Watched, WatchedDict, WatchedList
 from treadle.ir.graph import Source
+
+F = TypeVar("F", bound=Fact)
 
 #: Larger containers get one fact, and not one for each item.
 _ITEMIZED = 64
 _CONTAINERS = (dict, list, tuple, set, collections.deque)
 _WATCHED = (Watched, WatchedDict, WatchedList)
-_IMMUTABLE_TYPE = 1 << 8
-#: The libraries whose instances keep state in attributes that their own methods name.
-_TRANSPARENT = ("treadle", "collections", "contextlib", "functools", "os", "queue")
-#: The parts of objects written in C, which no bytecode names.
-_PARTS: dict[type, Callable[[Any], Any]] = {
-    functools.partial: operator.attrgetter("func", "args", "keywords"),
-    property: operator.attrgetter("fget", "fset"),
-    classmethod: operator.attrgetter("__func__"),
-    staticmethod: operator.attrgetter("__func__"),
-    types.MappingProxyType: lambda proxy: tuple(gc.get_referents(proxy)),
-    type({}.keys()): lambda view: tuple(gc.get_referents(view)),
-    type({}.values()): lambda view: tuple(gc.get_referents(view)),
-    type({}.items()): lambda view: tuple(gc.get_referents(view)),
-    weakref.ref: operator.call,
-}
 
 HOST_RANDOM = "a random generator of NumPy"
 
@@ -82,8 +65,9 @@ class Reach:
         self.facts: dict[Hashable, Fact] = {}
         #: The line that assigns to the place of a fact.
         self.stores: dict[Fact, Source] = {}
-        #: Generators and iterators, by the frames of the former and the ids of the latter.
-        self.iterators: dict[Hashable, At] = {}
+        #: Whether an iterator with hidden state is in reach, and the line that names one itself.
+        self.has_iterator = False
+        self.iterator_named: Source | None = None
         self._reached: dict[int, tuple[object, At]] = {}
         self._visited: set[Hashable] = set()
         self._pending: collections.deque[tuple[Any, Use, At]] = collections.deque()
@@ -172,16 +156,23 @@ class Reach:
         self._contents(members.container, At(members.label, members.source, members.polled))
         self._drain()
 
-    def note(self, key: Hashable, make: Callable[[], Fact], polled: bool = False) -> Fact:
+    def forget(self, stand_in: object, value: object) -> None:
+        """`value` is back where `stand_in` was, and is checked as an input."""
+        for key, fact in list(self.facts.items()):
+            if isinstance(fact, Holds) and fact.value is stand_in:
+                del self.facts[key]
+            elif isinstance(fact, Members) and fact.deep:
+                fact.values = tuple(value if x is stand_in else x for x in fact.values)
+
+    def note(self, key: Hashable, make: Callable[[], F], polled: bool = False) -> F:
         if key not in self.facts:
             self.facts[key] = make()
         self.facts[key].polled |= polled
-        return self.facts[key]
+        return cast(F, self.facts[key])
 
     def _tensor(self, x: Tensor, at: At) -> None:
         if x._array is not None:
             fact = self.note((Tensor, id(x)), lambda: facts.Stays(x, at.label, at.source))
-            assert isinstance(fact, facts.Stays)
             self._pending.extend((hook, _ANYTHING, At("a hook")) for hook in fact.hooks)
 
     # The walk.
@@ -204,6 +195,9 @@ class Reach:
         kind = type(value)
         if issubclass(kind, Tensor):
             self._tensor(value, at)
+        elif objects.is_opaque_iterator(kind):
+            self.has_iterator = True
+            self.iterator_named = self.iterator_named or use.source
         elif kind is FunctionType:
             self._function(value, at)
             if not (use.attributes or vars(value)):
@@ -214,7 +208,9 @@ class Reach:
             self._item(value, key, inner, at)
         if use.measured and issubclass(kind, (*_CONTAINERS, np.ndarray)):
             self._probe(value, len, at)
-        elif use.escapes or use.measured or issubclass(kind, Watched):
+        elif use.measured:
+            self._escape(value, at)
+        if use.escapes or issubclass(kind, Watched):
             self._escape(value, at)
 
     def _place(self, place: Place, use: Use, at: At) -> None:
@@ -224,14 +220,13 @@ class Reach:
         polled = at.polled and (live or not announced)
         fresh = place.identity not in self.facts
         fact = self.note(place.identity, lambda: Holds(place, at.label, at.source, polled), polled)
-        assert isinstance(fact, Holds)
         fact.guards = use.read or use.called or (fact.guards and not fresh)
         if use.stored:
             self.stores[fact] = use.stored
             fact.guards |= fact.value is not ABSENT
         self._pending.append((fact.value, use, at))
 
-    def _probe(self, value: object, ask: Callable[[Any], Any], at: At) -> Fact:
+    def _probe(self, value: object, ask: Callable[[Any], Any], at: At) -> Probe:
         probe = functools.partial(Probe, functools.partial(ask, value), *at)
         return self.note((ask, id(value)), probe, at.polled)
 
@@ -261,7 +256,7 @@ class Reach:
         elif isinstance(owner, type):
             self._class_attribute(owner, name, use, inner)
         elif isinstance(owner, np.ndarray) and name in ("shape", "ndim", "size", "dtype"):
-            self._probe(owner, _array_type, at)
+            self._probe(owner, objects.array_type, at)
         else:
             self._instance_attribute(owner, name, use, at)
 
@@ -277,13 +272,14 @@ class Reach:
         if value is not ABSENT and not hasattr(type(shared), "__set__"):
             return
         if not place.is_slot and (use.read or use.called):
-            self._class_attribute(type(owner), name, use, inner)
-            if _is_computed(type(owner), shared):
+            if shared is not ABSENT or use.optional or not isinstance(owner, Watched):
+                self._class_attribute(type(owner), name, use, inner)
+            if objects.is_computed(type(owner), shared):
                 self._lose_track(owner, use, at)
 
     def _class_attribute(self, cls: type, name: str, use: Use, at: At) -> None:
         """Also where it is overridden, since `super()` may lead there."""
-        if cls.__flags__ & _IMMUTABLE_TYPE or issubclass(cls, facts.PLAIN):
+        if cls.__flags__ & objects.IMMUTABLE_TYPE or issubclass(cls, facts.PLAIN):
             return
         ours = is_library(package_of(cls))
         # Of a library's classes only the methods that the user's code names are worth polling.
@@ -303,7 +299,7 @@ class Reach:
         code = function.__code__
         if not self._first("function", id(function)):
             return
-        if not _is_read(function):  # a decorator's wrapper, perhaps
+        if not objects.is_read(function):  # a decorator's wrapper, perhaps
             for cell in function.__closure__ or ():
                 self._pending.append((facts.Variable(cell).read(), _ANYTHING, at))
             return
@@ -350,31 +346,25 @@ class Reach:
         elif kind is MethodType:
             self._pending.append((value.__func__, _NOTHING, at))
             # Its `self` is followed exactly when it runs.
-            exact = _is_read(value.__func__) and value.__func__.__code__.co_argcount > 0
+            exact = objects.is_read(value.__func__) and value.__func__.__code__.co_argcount > 0
             owner = at._replace(label="self" if exact else at.label)
             self._pending.append((value.__self__, _NOTHING if exact else _ANYTHING, owner))
         elif kind is types.BuiltinMethodType and not isinstance(value.__self__, ModuleType):
             self._pending.append((value.__self__, _ANYTHING, at))
-        elif kind in _PARTS:
-            self._pending.append((_PARTS[kind](value), _ANYTHING, at))
+        elif kind in objects.PARTS:
+            self._pending.append((objects.PARTS[kind](value), _ANYTHING, at))
         elif issubclass(kind, np.ndarray | bytearray):
-            self._probe(value, _array_values, at)
-        elif issubclass(kind, _host_generators()):
+            probe = self._probe(value, objects.array_values, at)
+            probe.restore = functools.partial(objects.restore_array, value)
+        elif issubclass(kind, objects.host_generators()):
             self._probe(value, pickle.dumps, at._replace(label=HOST_RANDOM)).guards = False
-        elif issubclass(kind, Iterator) and not issubclass(kind, io.IOBase):
-            self._iterator(value, at)
+        elif objects.is_opaque_iterator(kind):
+            self._probe(value, objects.progress, at).guards = False
         is_bare = kind is MethodType or (
             issubclass(kind, _CONTAINERS) and is_library(package_of(kind))
         )
         if not is_bare and id(value) not in self._escaped:
             self._instance(value, at)
-
-    def _iterator(self, iterator: Any, at: At) -> None:
-        if inspect.isgenerator(iterator):
-            self.iterators[iterator.gi_frame] = at
-        elif not _is_read(type(iterator).__next__):
-            self.iterators[id(iterator)] = at
-            self._probe(iterator, operator.length_hint, at).guards = False
 
     def _contents(self, container: Any, at: At) -> None:
         is_dict = isinstance(container, dict)
@@ -416,7 +406,7 @@ class Reach:
         if isinstance(owner, ModuleType) and owner.__name__.partition(".")[0] == "treadle":
             return
         self._escaped[id(owner)] = (owner, at)
-        names = _names(owner)
+        names = objects.attribute_names(owner)
         for name in names:
             self._owners[name].append((owner, at))
         for name, uses in list(self._mentions.items()):
@@ -431,9 +421,9 @@ class Reach:
     def _library_attributes(self, owner: object, at: At) -> None:
         """The attributes that code which is not read may use: that of the classes of `owner`."""
         watched = isinstance(owner, Watched)
-        named = _named_by_library(type(owner))
+        named = objects.named_by_library(owner)
         at = At(at.label, None, at.polled and not watched)
-        for name in _own_names(owner):
+        for name in objects.own_names(owner):
             place = facts.Attribute(owner, name)
             if name in named or (watched and isinstance(place.read(), _WATCHED)):
                 self._place(place, _ANYTHING, at.then(f".{name}"))
@@ -446,82 +436,11 @@ class Reach:
             library = is_library(package_of(cls)) and package_of(cls) not in ("types", "argparse")
         if library:
             return
-        named = _named_by_library(type(owner))
-        for name in _names(owner):
+        named = objects.named_by_library(owner)
+        for name in objects.attribute_names(owner):
             if not name.startswith("__") and name not in named:
                 self._attribute(owner, name, _ANYTHING, at._replace(polled=True))
         if (attributes := own_attributes(owner)) is not None:
             polled = not isinstance(owner, Watched)
             make = functools.partial(Members, attributes, at.label, at.source, polled, False)
             self.note((Members, id(attributes)), make, polled)
-
-
-def _is_read(function: object) -> bool:
-    """Whether this is a function whose bytecode will be read if it runs."""
-    if not isinstance(function, FunctionType):
-        return False
-    return origin_of_code(function.__code__, function.__globals__).is_read
-
-
-def _is_computed(cls: type, shared: object) -> bool:
-    """Whether an attribute that `cls` defines as `shared` may read the instance unseen."""
-    if shared is ABSENT:
-        return hasattr(cls, "__getattr__") or cls.__getattribute__ is not object.__getattribute__
-    if isinstance(shared, FunctionType):
-        return not (_is_read(shared) and shared.__code__.co_argcount)
-    return hasattr(type(shared), "__get__")
-
-
-def _host_generators() -> tuple[type, ...]:
-    # NumPy loads `random` on first use, and nothing can be one of its generators before that.
-    numpy = sys.modules.get("numpy.random")
-    return (numpy.RandomState, numpy.Generator) if numpy else ()
-
-
-def _array_type(array: Any) -> Hashable:
-    return array.shape, array.dtype
-
-
-def _array_values(array: Any) -> Hashable:
-    array = np.asarray(array)
-    return _array_type(array), array.tobytes()
-
-
-def _own_names(owner: object) -> list[str]:
-    slots = [
-        name
-        for base in type(owner).__mro__
-        if "__slots__" in vars(base)
-        for name, member in vars(base).items()
-        if isinstance(member, types.MemberDescriptorType)
-    ]
-    return [*(name for name in own_attributes(owner) or () if isinstance(name, str)), *slots]
-
-
-def _names(owner: object) -> set[str]:
-    """The attributes of `owner` that can change."""
-    if isinstance(owner, Tensor):
-        return set(vars(owner))
-    cls = owner if isinstance(owner, type) else type(owner)
-    bases = [base for base in cls.__mro__ if not base.__flags__ & _IMMUTABLE_TYPE]
-    own = () if owner is cls else _own_names(owner)
-    return {*own, *(name for base in bases for name in vars(base))}
-
-
-@functools.lru_cache(1024)
-def _named_by_library(cls: type) -> frozenset[str]:
-    """The attribute names in the methods that `cls` has from a transparent library."""
-    names = {"__wrapped__"}
-    codes = [
-        getattr(function, "__code__", None)
-        for base in cls.__mro__
-        if package_of(base) in _TRANSPARENT
-        for member in vars(base).values()
-        for function in [member.fget if isinstance(member, property) else member]
-        if isinstance(function, FunctionType)
-    ]
-    while codes:
-        if isinstance(code := codes.pop(), CodeType):
-            names.update(code.co_names)
-            codes.extend(code.co_consts)
-    return frozenset(names)

@@ -93,6 +93,7 @@ class Recorder(Trace):
     def seal(self) -> None:
         """End the recording. Backward passes may still be traced, but can add no guards."""
         self.floats.sealed = True
+        self.given.let_go()
         self.reach = self.given.reach = Reach()
         self.code = self.given.code = self.floats.code = Code()
 

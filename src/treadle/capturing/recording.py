@@ -131,7 +131,7 @@ class Recording:
         body = [
             *block("try", guards),
             *block("except Exception", ["return MISS"]),
-            "if not left: return AUDIT",
+            "if left <= 0: return AUDIT",
             "left -= 1",
             *_launch(draft, program, on_failure),
         ]

@@ -15,14 +15,13 @@ from treadle.backends.cpu import CPU
 from treadle.capturing import trees
 from treadle.capturing.facts import Attribute, Holds, Item, Place
 from treadle.capturing.function import Captured
-from treadle.capturing.inputs import Signature
 from treadle.capturing.recorder import Recorder
 from treadle.capturing.result import StepResult
 from treadle.core.errors import CaptureError, NonFiniteError
 from treadle.core.mode import mode, using
 from treadle.core.tensor import Tensor, wrap
 from treadle.ir.primitives.control import check
-from treadle.ir.types import Shape, ShapeError
+from treadle.ir.types import ShapeError
 from treadle.ops.clipping import clip_factor, total_norm
 from treadle.ops.creation import zeros
 
@@ -96,26 +95,8 @@ def _afterwards(action: Callable[[], None]) -> None:
         action()
 
 
-class _Part(Captured):
-    """One of the two calls of a step, which have the same idea of fixed shapes."""
-
-    #: The shape of each argument by its name, once known; None if shapes are not fixed.
-    _shapes: dict[str, Shape] | None = None
-
-    def _accept(self, signature: Signature) -> None:
-        if self._shapes is None:
-            return
-        for name, shape in signature.shapes.items():
-            if self._shapes.setdefault(name, shape) != shape:
-                raise CaptureError.at(
-                    f"The shapes are fixed for {self.__name__}: expected {name} of shape "
-                    f"{list(self._shapes[name])}, but got {list(shape)}.",
-                    "Drop or pad the odd batch, or make the step without fixed_shapes=True.",
-                )
-
-
 @final
-class CapturedStep(_Part):
+class CapturedStep(Captured):
     """A training step. Call it with a batch; see `capture_step`.
 
     Attributes:
@@ -143,8 +124,8 @@ class CapturedStep(_Part):
         super().__init__(function, self._update, {"optimizer": optimizer})
         self.optimizer = optimizer
         self.skipped = 0
-        self.accumulate = _Part(function, self._gather, {"optimizer": optimizer})
-        self._shapes = self.accumulate._shapes = {} if fixed_shapes else None
+        self.accumulate = Captured(function, self._gather, {"optimizer": optimizer})
+        self._subject.shapes = self.accumulate._subject.shapes = {} if fixed_shapes else None
         self._on_failure = self._failed
         self._skips = on_nonfinite == "skip"
         self._accumulator = _Accumulator()
@@ -256,7 +237,11 @@ class CapturedStep(_Part):
 def _limit(value: Any) -> float:
     if isinstance(value, Tensor | np.ndarray) and math.prod(value.shape) == 1:
         value = value.item()
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < value < math.inf:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Real)
+        or not 0 < float(value) < math.inf
+    ):
         raise ValueError(f"max_grad_norm: expected one positive finite number, but got {value!r}.")
     return float(value)
 

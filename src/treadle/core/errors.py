@@ -7,6 +7,7 @@ import os
 import sys
 from types import FrameType
 
+from treadle.core.mode import mode
 from treadle.ir.graph import Source
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -30,7 +31,10 @@ class CaptureError(RuntimeError):
         if source := source or user_source():
             text = linecache.getline(*source).strip()
             lines.insert(1, f"  {os.path.basename(source.file)}:{source.line}   {text}")
-        return cls("\n".join(lines))
+        error = cls("\n".join(lines))
+        if mode.trace is not None:
+            mode.trace.refusals.append(error)
+        return error
 
 
 class NonFiniteError(FloatingPointError):

@@ -45,6 +45,8 @@ class Trace:
         self.inputs: dict[Storage, Value] = {}
         self.values: dict[Storage, Value] = {}
         self.writes: dict[Storage, int] = {}
+        #: The errors about this trace, which stand even if the traced function catches them.
+        self.refusals: list[CaptureError] = []
         #: The tensors whose `.grad` was set, by their `id`, each with what it was set to.
         self.grads: dict[int, tuple[Tensor, Tensor | None]] = {}
 
