@@ -1,4 +1,4 @@
-"""Minimax polynomials, lowest power first. tools/fit_polynomials.py writes this file."""
+"""Minimax polynomials, lowest power first. Written by tools/fit_polynomials.py."""
 
 from treadle.ir.dtypes import float32, float64
 
