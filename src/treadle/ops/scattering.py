@@ -55,7 +55,7 @@ def _read(x: Tensor, index: Tensor, axis: int) -> Tensor:
 
 
 def _written(x: Tensor, index: Tensor, source: Tensor, axis: int, add: bool) -> Tensor:
-    key, op = _reach(x._shape, index, axis), indexing.scatter_add if add else indexing.scatter
+    key, op = _reach(x._shape, index, axis), indexing.accumulate if add else indexing.scatter
     if tuple(map(len, key)) == x._shape:
         return op(x, index, source, axis=axis)
     return overwrite(x, op(subscript(x, key=key), index, source, axis=axis), key=key)

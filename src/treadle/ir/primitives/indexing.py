@@ -12,6 +12,7 @@ from typing import Any
 
 from treadle.ir.op import Operand, Primitive
 from treadle.ir.primitives.creation import zeros
+from treadle.ir.primitives.pointwise import cast
 from treadle.ir.types import Array, Shape, ShapeError, TensorType, Typed
 
 
@@ -41,7 +42,7 @@ gather: Primitive = Primitive(
     "gather",
     reference=lambda xp, x, index, *, axis: x[_positions(xp, x, index, axis)],
     infer=_gathered_type,
-    vjp=lambda grad, index, types, axis: scatter_add(zeros(grad, types[0]), index, grad, axis=axis),
+    vjp=lambda grad, index, types, axis: accumulate(zeros(grad, types[0]), index, grad, axis=axis),
     moves_only=True,
 )
 
@@ -89,3 +90,12 @@ scatter_add: Primitive = Primitive(
     infer=_scattered_type,
     vjp=(lambda grad: grad, None, _source_vjp),
 )
+
+
+def accumulate(x: Operand, index: Operand, source: Operand, *, axis: int) -> Operand:
+    """`scatter_add`, in float32 for 16-bit floats, whose running sums would soon stop growing."""
+    wide = x.dtype.compute
+    if wide is x.dtype:
+        return scatter_add(x, index, source, axis=axis)
+    total = scatter_add(cast(x, dtype=wide), index, cast(source, dtype=wide), axis=axis)
+    return cast(total, dtype=x.dtype)

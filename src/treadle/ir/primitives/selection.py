@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from treadle.ir.op import ALWAYS, SMALL, Needs, Operand, Primitive, Saves
 from treadle.ir.primitives.control import check
 from treadle.ir.primitives.creation import zeros
-from treadle.ir.primitives.indexing import gather, scatter, scatter_add
+from treadle.ir.primitives.indexing import accumulate, gather, scatter
 from treadle.ir.primitives.pointwise import where
 from treadle.ir.primitives.reductions import reduce_max, reduce_min
 from treadle.ir.primitives.views import expand, inverse, permute, reshape
@@ -181,7 +181,7 @@ def _assign(xp: Any, x: Array, source: Array, indices: Sequence[Array], sites: S
     x[_array_key(x, indices, sites)] = source
 
 
-def _accumulate(xp: Any, x: Array, source: Array, indices: Sequence[Array], sites: Sites) -> None:
+def _add_at(xp: Any, x: Array, source: Array, indices: Sequence[Array], sites: Sites) -> None:
     xp.add.at(x, _array_key(x, indices, sites), source)
 
 
@@ -190,7 +190,7 @@ class Put(_Indexed):
 
     Args:
         in_place: the same on arrays, without the copy.
-        along_axis: the primitive that does it for one index.
+        along_axis: the same for one index, in primitives.
         kept: `(grad, *indices, sites)`, the gradient of `x`.
     """
 
@@ -198,7 +198,7 @@ class Put(_Indexed):
         self,
         name: str,
         in_place: Callable[..., None],
-        along_axis: Primitive,
+        along_axis: Callable[..., Operand],
         kept: Callable[..., Operand],
         direct: int,
     ) -> None:
@@ -229,7 +229,7 @@ class Put(_Indexed):
             expand=by_scatter,
             direct=direct,
             effect=True,
-            moves_only=along_axis.moves_only,
+            moves_only=along_axis is scatter,
         )
         self.in_place = in_place
 
@@ -241,7 +241,7 @@ def _cleared(grad: Operand, *indices: Operand, sites: Sites) -> Operand:
 #: `x[indices] = source`. Of repeated positions the last wins.
 put: Put = Put("put", _assign, scatter, _cleared, ALWAYS)
 #: `x[indices] += source`, where repeated positions add up.
-put_add: Put = Put("put_add", _accumulate, scatter_add, lambda grad, *_, sites: grad, SMALL)
+put_add: Put = Put("put_add", _add_at, accumulate, lambda grad, *_, sites: grad, SMALL)
 
 
 def _repeated_positions(xp: Any, counts: Array, *, total: int) -> Array:
