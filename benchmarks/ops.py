@@ -6,14 +6,16 @@ Small operands have about 100 elements, and large ones 4 million.
 """
 
 import argparse
+import functools
 import statistics
 import time
 import warnings
 
+import numpy as np
 import torch
 
 import treadle as td
-from tests.ops.harness import Call, all_cases
+from tests.ops.harness import Call, X, all_cases
 
 #: The side of a square operand, and the ratio to PyTorch's time that Treadle aims to stay under.
 SIZES = {"small": (10, 3.0), "large": (2000, 1.5)}
@@ -21,6 +23,21 @@ ROUNDS = 5
 SECONDS_A_ROUND = 0.001
 #: PyTorch's threads spin for a while after their work, on the cores that Treadle's need.
 SETTLE = 0.02
+
+
+class Timed(Call):
+    """Drawing millions of values takes longer than timing an operation, so draws are kept."""
+
+    def make(self, x, dtype):
+        if x.values is not None:
+            return super().make(x, dtype)
+        values = _drawn(x.shape, x.low, x.high, dtype, len(self.tensors))
+        return self.library.tensor(values, dtype=getattr(self.library, dtype))
+
+
+@functools.lru_cache(12)
+def _drawn(shape, low, high, dtype, seed):
+    return np.asarray(X(*shape, low=low, high=high).draw(np.random.default_rng(seed), dtype))
 
 
 def seconds(function):
@@ -40,11 +57,11 @@ def seconds(function):
 def passes(case, library, side):
     """The forward call, and the call that goes backward too if the operation has a gradient."""
     sample, dtype = case.sample_of_size(side), case.dtypes[0]
-    plain = Call(case, sample, library, dtype)
+    plain = Timed(case, sample, library, dtype)
     function, args, kwargs = plain.function, plain.sample.args, plain.sample.kwargs
     yield "forward", lambda: function(*args, **kwargs)
     if case.order:
-        tracked = Call(case, sample, library, dtype, grad=True)
+        tracked = Timed(case, sample, library, dtype, grad=True)
         seeds = tracked.directions(tracked.outputs())
         wanted = [i for i, y in enumerate(tracked.outputs()) if y.requires_grad]
         seeds = [seeds[i] for i in wanted]

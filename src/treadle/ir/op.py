@@ -56,6 +56,9 @@ def positional_names(function: Callable[..., Any]) -> tuple[str, ...]:
     return tuple(p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD)
 
 
+_GENERAL = ("grad", "grads", "operands", "types", "needs", "params")
+
+
 class Op:
     """A differentiable operation. Calling it hands the call to its first tensor or graph value.
 
@@ -73,7 +76,19 @@ class Op:
         self._joint = isinstance(vjp, Joint)
         rules = (vjp.rule,) if isinstance(vjp, Joint) else vjp if isinstance(vjp, tuple) else (vjp,)
         self._rules = [rule and (rule, positional_names(rule)) for rule in rules]
+        self._calls = [
+            (i, rule[0], [self._place(name) for name in rule[1]])
+            for i, rule in enumerate(self._rules)
+            if rule
+        ]
         self._saves: dict[Needs, Saves] = {}
+
+    def _place(self, name: str) -> tuple[int, int | str]:
+        """Where `pullback` finds an argument of a rule: in which of its sources, at which key."""
+        for source, names in (2, self.results), (1, self.operands), (0, _GENERAL):
+            if name in names:
+                return source, names.index(name)
+        return 3, name
 
     def __repr__(self) -> str:
         return self.name
@@ -112,14 +127,14 @@ class Op:
         needs: Needs,
     ) -> Sequence[Operand | None]:
         """Run the rules. `operands` and `results` hold None wherever `saves` asked for nothing."""
-        scope = {"grad": grads[0], "grads": grads, "operands": operands, "types": types, **params}
-        scope["needs"], scope["params"] = needs, params
-        scope.update(zip(self.operands, operands, strict=False))
-        scope.update(zip(self.results, results, strict=False))
+        sources: Any = (grads[0], grads, operands, types, needs, params), operands, results, params
         found: list[Any] = [None] * len(needs)
-        for i, rule in enumerate(self._rules):
-            if rule and (self._joint or needs[i]):
-                found[i] = rule[0](*[scope[name] for name in rule[1]])
+        for i, rule, places in self._calls:
+            if self._joint or needs[i]:
+                arguments = []
+                for source, key in places:
+                    arguments.append(sources[source][key])
+                found[i] = rule(*arguments)
         return found[0] if self._joint else found
 
 

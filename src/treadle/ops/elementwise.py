@@ -291,9 +291,11 @@ def pow(input: TensorOrNumber, exponent: TensorOrNumber) -> Tensor:
     if not isinstance(y, Tensor):
         if not dtype.is_floating_point and as_number("pow", exponent) < 0:
             raise RuntimeError(f"pow: integers have no negative powers, but got {exponent}.")
-        if y in _COMMON_POWERS:
-            return unary(_COMMON_POWERS[y], x)
-        if -_LARGEST_UNROLLED <= y <= _LARGEST_UNROLLED and y == int(y):
+        # Only comparisons, which leave the float argument of a captured function an input.
+        for common, op in _COMMON_POWERS.items():
+            if y == common:
+                return unary(op, x)
+        if -_LARGEST_UNROLLED <= y <= _LARGEST_UNROLLED and y % 1 == 0:
             return apply(derived.whole_power, (x,), {"exponent": int(y)})
     x, y = (v if isinstance(v, Tensor) else number(v, dtype) for v in (x, y))
     return binary(pointwise.power if dtype.is_floating_point else derived.integer_power, x, y)

@@ -168,7 +168,7 @@ integer_power = formula(
 def _floored_quotient(xp: Any, x: Operand, y: Operand) -> Operand:
     # Flooring the rounded quotient would make 1 // 0.1 ten, though ten times 0.1 is above one.
     whole = xp.rint((x - xp.remainder(x, y)) / y)
-    beyond = xp.where(x * y < 0, -xp.ones_like(x), x * 0)
+    beyond = xp.where(x * y < 0, x * 0 - 1, x * 0)
     return xp.where(xp.equal(y, 0), x / y, xp.where(xp.equal(xp.abs(y), math.inf), beyond, whole))
 
 

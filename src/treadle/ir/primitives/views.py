@@ -151,7 +151,33 @@ subscript: View = View(
     reference=lambda xp, x, *, key: x[_slices(key)],
     layout=_subscripted,
     write_back=lambda x, new, *, key: overwrite(x, new, key=key),
-    vjp=lambda grad, types, key: overwrite(zeros(grad, types[0]), grad, key=key),
+    vjp=lambda grad, types, key: _unsubscript(grad, types[0].shape, key),
+)
+
+
+def _unsubscript(part: Operand, shape: Shape, key: Key) -> Operand:
+    # Ranges that leave nothing out are their own inverse.
+    if part.shape == shape and all(type(k) is range for k in key):
+        return subscript(part, key=key)
+    return embed(part, shape=shape, key=key)
+
+
+def _embed(xp: Any, part: Array, *, shape: Shape, key: Key) -> Array:
+    result = xp.zeros(shape, part.dtype)
+    result[_slices(key)] = part
+    return result
+
+
+#: Zeros of `shape`, but for `part` at `key`.
+embed = Primitive(
+    "embed",
+    reference=_embed,
+    infer=lambda part, *, shape, key: TensorType(shape, part.dtype),
+    vjp=lambda grad, key: subscript(grad, key=key),
+    expand=lambda part, *, shape, key: overwrite(
+        zeros(part, TensorType(shape, part.dtype)), part, key=key
+    ),
+    moves_only=True,
 )
 
 
@@ -183,21 +209,26 @@ overwrite: Primitive = Primitive(
 )
 
 
-def _flat_diagonal(x: Operand) -> tuple[Operand, Key]:
-    """Square matrices as vectors, and the key of their diagonals there."""
-    *batch, size, _ = x.shape
-    key = (*map(range, batch), range(0, size * size, size + 1))
-    return reshape(x, shape=(*batch, size * size)), key
+def _flat_diagonal(shape: Shape) -> tuple[Shape, Key]:
+    """The shape of square matrices as vectors, and the key of their diagonals there."""
+    *batch, size, _ = shape
+    return (*batch, size * size), (*map(range, batch), range(0, size * size, size + 1))
 
 
 def _read_diagonal(x: Operand) -> Operand:
-    flat, key = _flat_diagonal(x)
-    return subscript(flat, key=key)
+    flat_shape, key = _flat_diagonal(x.shape)
+    return subscript(reshape(x, shape=flat_shape), key=key)
+
+
+def _diagonal_vjp(grad: Operand, types: Sequence[TensorType]) -> Operand:
+    shape = types[0].shape
+    flat_shape, key = _flat_diagonal(shape)
+    return reshape(embed(grad, shape=flat_shape, key=key), shape=shape)
 
 
 def _write_diagonal(x: Operand, new: Operand) -> Operand:
-    flat, key = _flat_diagonal(x)
-    return reshape(overwrite(flat, new, key=key), shape=tuple(x.shape))
+    flat_shape, key = _flat_diagonal(x.shape)
+    return reshape(overwrite(reshape(x, shape=flat_shape), new, key=key), shape=tuple(x.shape))
 
 
 #: The diagonals of the square matrices in the last two dimensions.
@@ -206,7 +237,7 @@ diagonal = View(
     reference=lambda xp, x: xp.einsum("...ii->...i", x),  # unlike `diagonal`, it can be written
     layout=lambda x: Layout(x.shape[:-1], (*x.strides[:-2], sum(x.strides[-2:])), x.offset),
     write_back=_write_diagonal,
-    vjp=lambda grad, types: _write_diagonal(zeros(grad, types[0]), grad),
+    vjp=_diagonal_vjp,
     expand=_read_diagonal,
 )
 
