@@ -83,10 +83,9 @@ def measure(runner, name, args):
 
 
 def measure_peak(args):
-    """FLOP/s of bare fused multiply-adds. A vector holds half as many float64 as float32."""
+    """FLOP/s of bare fused multiply-adds, in the dtype of the weights."""
     with tempfile.TemporaryDirectory(prefix="treadle-benchmark-") as cache:
-        peak = in_worker({"task": "peak"}, args.threads, cache)
-    return peak / 2 if args.dtype == "float64" else peak
+        return in_worker({"task": "peak", "dtype": STORED_AS[args.dtype]}, args.threads, cache)
 
 
 def tabulate(results, flops, peak):

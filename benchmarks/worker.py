@@ -58,10 +58,11 @@ def train(runner, workload, seed, dtype, seconds):
     }
 
 
-def peak():
+def peak(dtype):
     from treadle.backends.cpu.peak import fma_peak
+    from treadle.ir.dtypes import named
 
-    return fma_peak()
+    return fma_peak(named(dtype))
 
 
 if __name__ == "__main__":

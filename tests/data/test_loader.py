@@ -117,9 +117,13 @@ def test_tensors_with_gaps_give_contiguous_batches():
     assert batch.is_contiguous() and batch.tolist() == [x[3].tolist(), x[0].tolist()]
 
 
-def test_an_index_out_of_range_is_an_error():
-    with pytest.raises(IndexError, match="10"):
-        list(DataLoader(numbered(), sampler=[10]))
+@pytest.mark.parametrize("width", [2, 100_000])
+def test_small_and_large_batches_wrap_and_check_their_indices(width):
+    x = np.random.default_rng(0).random((10, width), np.float32)
+    batches = iter(DataLoader(TensorDataset(td.from_numpy(x)), 2, sampler=[-1, 3, 0, 10]))
+    np.testing.assert_array_equal(next(batches)[0].numpy(), x[[9, 3]])
+    with pytest.raises(IndexError, match="index 10 is out of bounds"):
+        next(batches)
 
 
 def test_shuffles_differ_between_epochs_and_repeat_with_the_seed():

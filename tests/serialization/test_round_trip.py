@@ -82,6 +82,12 @@ def test_files_of_other_writers_load_as_dicts(tmp_path):
     assert loaded == {name: described(x) for name, x in state_of(torch).items()}
 
 
+def test_a_large_tensor_replaces_a_larger_one(tmp_path):
+    for count in (500_000, 300_000):
+        td.save(td.arange(count), tmp_path / "file")
+        np.testing.assert_array_equal(td.load(tmp_path / "file").numpy(), np.arange(count))
+
+
 def test_views_round_trip_exactly():
     x = td.arange(24.0).view(2, 3, 4)
     views = [x.permute(2, 0, 1), x, x.mT, x[1, ::2, 1:], x[0, 0, 0], x[0, :, :1].expand(5, 3, 2)]

@@ -4,13 +4,36 @@ from __future__ import annotations
 
 import errno
 import fcntl
+import io
 import os
 import shutil
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, final
+
+_LARGE_WRITE = 1 << 20
+
+
+@final
+class _HintedFile(io.FileIO):
+    """A file that tells Linux what is coming. A hint that fails costs only time."""
+
+    def reserve(self, size: int) -> None:
+        """Writing into reserved space is much quicker."""
+        if sys.platform == "linux":
+            with suppress(OSError):
+                os.posix_fallocate(self.fileno(), 0, size)
+
+    def write(self, data: Any) -> int:
+        count = super().write(data)
+        if sys.platform == "linux" and count >= _LARGE_WRITE:
+            # This starts the disk on these bytes, so that the final fsync has little left to do.
+            with suppress(OSError):
+                os.posix_fadvise(self.fileno(), self.tell() - count, count, os.POSIX_FADV_DONTNEED)
+        return count
 
 
 @contextmanager
@@ -30,7 +53,7 @@ def replacing(path: str | os.PathLike[str], size: int) -> Iterator[IO[bytes]]:
     with _locked(partial) as file:
         try:
             file.truncate(0)
-            _reserve(file, size)
+            file.reserve(size)
             if target.exists():
                 shutil.copymode(target, partial)
             yield file
@@ -43,22 +66,15 @@ def replacing(path: str | os.PathLike[str], size: int) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[IO[bytes]]:
+def _locked(path: Path) -> Iterator[_HintedFile]:
     """Open `path` for writing once nobody else is writing it."""
     while True:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-        with open(descriptor, "wb", buffering=0) as file:
+        with _HintedFile(descriptor, "wb") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             if _is_at(descriptor, path):  # the writer that we waited for may have renamed it
                 yield file
                 return
-
-
-def _reserve(file: IO[bytes], size: int) -> None:
-    """Writing into reserved space is much quicker. It is only a hint: the writes report faults."""
-    if hasattr(os, "posix_fallocate"):
-        with suppress(OSError):
-            os.posix_fallocate(file.fileno(), 0, size)
 
 
 def _is_at(descriptor: int, path: Path) -> bool:

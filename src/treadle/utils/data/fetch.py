@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from treadle.backends.cpu import CPU
+from treadle.core.fused import Fused
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor, wrap
 from treadle.ir.types import Array
@@ -17,6 +18,9 @@ from treadle.ops.exchange import from_numpy
 from treadle.utils.data.collate import default_collate
 from treadle.utils.data.dataset import Dataset, IterableDataset, Subset, TensorDataset
 from treadle.utils.data.sampler import batched
+
+#: From about here on, one core cannot read the rows as fast as memory delivers them.
+_LARGE_BATCH_BYTES = 1 << 18
 
 
 class Signal(Enum):
@@ -44,11 +48,18 @@ def _as_rows(request: Any) -> Array | None:
         return None
 
 
+@Fused
+def _gather_on_all_threads(tensor: Tensor, rows: Tensor) -> Tensor:
+    return tensor[rows]
+
+
 def _gather(tensor: Tensor, rows: Array) -> Tensor:
     """`tensor[rows]`. For plain data, dispatch would cost far more than a small batch."""
     array = tensor._array
     if tensor._storage.backend is not CPU or tensor.requires_grad or mode.trace is not None:
         return tensor[from_numpy(rows)]
+    if len(rows) * array.nbytes > _LARGE_BATCH_BYTES * len(array):
+        return _gather_on_all_threads(tensor, wrap(rows, CPU))
     # `take` is the quicker, but it would first copy the whole of an array that has gaps.
     return wrap(array.take(rows, 0) if array.flags.c_contiguous else array[rows].copy(), CPU)
 
