@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from types import MappingProxyType
+from typing import Any, final
 
 from treadle.core.fused import Fused
 from treadle.core.mode import using
 from treadle.core.tensor import Tensor
+from treadle.core.watched import WatchedDict
 from treadle.nn.functional.common import require_choice
 from treadle.nn.utils.vectors import parameters_to_vector, vector_to_parameters
 from treadle.ops.creation import zeros_like
+from treadle.optim.groups import Number
 from treadle.optim.line_search import Point, strong_wolfe
 from treadle.optim.optimizer import Optimizer, Params
 
 #: How many pairs of the history one program takes. Calls cost more than their arithmetic, but each
 #: different count is another program.
 _PAIRS_PER_CALL = 8
+_STATE_KEYS = (
+    *("func_evals", "n_iter", "d", "t", "prev_flat_grad", "prev_loss"),
+    *("old_dirs", "old_stps", "ro", "H_diag"),
+)
 
 
 def _rows(columns: Sequence[Tensor], count: int) -> list[tuple[Tensor, ...]]:
@@ -70,6 +77,13 @@ def _remember(grad: Tensor, state: dict[str, Any], history_size: int) -> None:
 
 def _largest(x: Tensor) -> float:
     return float(x.abs().amax())
+
+
+@final
+class _Memory(WatchedDict[str, Any]):
+    """The state. It is live, since a captured closure that calls `zero_grad` does not read it."""
+
+    live = MappingProxyType({key: Number(key) for key in _STATE_KEYS})
 
 
 class _Objective:
@@ -151,7 +165,10 @@ class LBFGS(Optimizer):
         """Returns what the first call of `closure` did."""
         (group,) = self.param_groups
         objective = _Objective(closure, group["params"])
-        kept = self.state[group["params"][0]]
+        first = group["params"][0]
+        if not isinstance(self.state[first], _Memory):
+            self.state[first] = _Memory(self.state[first])
+        kept = self.state[first]
         # A plain copy, or each iteration would make a captured closure check its guards again.
         state = {"func_evals": 0, "n_iter": 0, **kept}
         with using(grad=False):

@@ -8,7 +8,8 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, TypeAlias, final
 
-from treadle.core.mode import using
+from treadle.core.errors import CaptureError
+from treadle.core.mode import mode, using
 from treadle.core.tensor import Tensor
 from treadle.core.watched import Watched, WatchedDict, WatchedList
 from treadle.nn.module import zero_grads
@@ -24,8 +25,13 @@ class States(WatchedDict[Any, Any]):
     """A dict of state for each parameter, made when it is first asked for."""
 
     def __missing__(self, key: Any) -> Any:
-        with using(trace=None):
-            self[key] = {}
+        if mode.trace is not None:
+            raise CaptureError.at(
+                f"An optimizer makes its state here, but {mode.trace.name} is being recorded, and "
+                "a replay could not tell the first step from the others.",
+                "Take one step eagerly, or fill optimizer.state, before the first captured call.",
+            )
+        self[key] = {}
         return self[key]
 
     def __setitem__(self, key: Any, value: Any) -> None:
