@@ -11,14 +11,9 @@ from collections.abc import Iterator
 from typing import NamedTuple, final
 
 from treadle.backends.base import KernelTime, timelines, totals
-from treadle.capturing import Captured
 from treadle.ir.graph import Source
 
 __all__ = ["Counts", "KernelTotal", "Profile", "counters", "profile"]
-
-
-def _totals() -> dict[str, int]:
-    return {**dataclasses.asdict(totals), "audits": Captured.all_audits}
 
 
 class _Count:
@@ -28,7 +23,8 @@ class _Count:
         self.name = name
 
     def __get__(self, counts: Counts, owner: type | None = None) -> int:
-        return (counts._end or _totals())[self.name] - counts._start[self.name]
+        end = counts._end or dataclasses.asdict(totals)
+        return end[self.name] - counts._start[self.name]
 
 
 @final
@@ -48,7 +44,7 @@ class Counts:
     audits = _Count()
 
     def __init__(self) -> None:
-        self._start = _totals()
+        self._start = dataclasses.asdict(totals)
         self._end: dict[str, int] | None = None
 
     def __repr__(self) -> str:
@@ -61,7 +57,7 @@ def counters() -> Iterator[Counts]:
     try:
         yield counts
     finally:
-        counts._end = _totals()
+        counts._end = dataclasses.asdict(totals)
 
 
 class KernelTotal(NamedTuple):

@@ -59,7 +59,7 @@ def is_computed(cls: type, shared: object) -> bool:
 
 def is_opaque_iterator(cls: type) -> bool:
     step = getattr(cls, "__next__", None)
-    return step is not None and not is_read(step) and not issubclass(cls, io.IOBase)
+    return step is not None and not is_read(step) and not issubclass(cls, (io.IOBase, *_PROXIES))
 
 
 def progress(iterator: Any) -> Hashable:

@@ -237,11 +237,8 @@ class CapturedStep(Captured):
 def _limit(value: Any) -> float:
     if isinstance(value, Tensor | np.ndarray) and math.prod(value.shape) == 1:
         value = value.item()
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, numbers.Real)
-        or not 0 < float(value) < math.inf
-    ):
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and 0 < float(value) < math.inf):
         raise ValueError(f"max_grad_norm: expected one positive finite number, but got {value!r}.")
     return float(value)
 
