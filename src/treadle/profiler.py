@@ -11,9 +11,14 @@ from collections.abc import Iterator
 from typing import NamedTuple, final
 
 from treadle.backends.base import KernelTime, timelines, totals
+from treadle.capturing import Captured
 from treadle.ir.graph import Source
 
 __all__ = ["Counts", "KernelTotal", "Profile", "counters", "profile"]
+
+
+def _totals() -> dict[str, int]:
+    return {**dataclasses.asdict(totals), "audits": Captured.all_audits}
 
 
 class _Count:
@@ -23,8 +28,7 @@ class _Count:
         self.name = name
 
     def __get__(self, counts: Counts, owner: type | None = None) -> int:
-        end = counts._end or dataclasses.asdict(totals)
-        return end[self.name] - counts._start[self.name]
+        return (counts._end or _totals())[self.name] - counts._start[self.name]
 
 
 @final
@@ -44,7 +48,7 @@ class Counts:
     audits = _Count()
 
     def __init__(self) -> None:
-        self._start = dataclasses.asdict(totals)
+        self._start = _totals()
         self._end: dict[str, int] | None = None
 
     def __repr__(self) -> str:
@@ -57,7 +61,7 @@ def counters() -> Iterator[Counts]:
     try:
         yield counts
     finally:
-        counts._end = dataclasses.asdict(totals)
+        counts._end = _totals()
 
 
 class KernelTotal(NamedTuple):
