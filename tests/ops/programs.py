@@ -18,7 +18,7 @@ from tests.ops.harness import assert_same, dtype_name, run_compiled
 
 SIZES = (1, 1, 2, 2, 3, 3, 4, 5, 7, 17, 33)
 DTYPES = ("float64",) * 4 + ("float32",) * 4 + ("int64", "int32", "uint8", "bool")
-MOST_ELEMENTS = 40_000
+MOST_ELEMENTS = 100_000
 
 # Templates: {x} {y} {z} are tensors, {d} {e} dimensions of {x}, {c} a number, {k} a flag, {n} a
 # small integer and {s} an index into {x}. A step that PyTorch refuses is drawn again.
@@ -29,7 +29,7 @@ ROUNDING = (
     *("({x} * 0.125).tanh().exp()", "({x} * {x} + 1).log()", "({x} * {x} + 1).rsqrt()"),
     *("{x} / ({y} * {y} + 1)", "({x} * {x} + 1) ** 0.75", "T.logaddexp({x}, {y})"),
     *("{x}.mean({d}, keepdim={k})", "{x}.mean()", "{x}.var({d}, correction=0)"),
-    *("{x}.softmax({d})", "{x}.log_softmax({d})", "{x}.logsumexp({d}, {k})"),
+    *("({x} / 2).softmax({d})", "({x} / 2).log_softmax({d})", "{x}.logsumexp({d}, {k})"),
     *("{x} * {y}", "{x} ** 2", "{x}.tanh().prod({d})", "{x}.tanh().cumprod({d})"),
     *(
         "{x}.double() @ {y}.double()",
@@ -45,13 +45,14 @@ EXACT = (
     *("{x}.double()", "{x}.float()", "T.cat([{x}, {y}], {d})", "T.stack([{x}, {x}], {d})"),
     *("{x}.flip({d})", "{x}.roll({n}, {d})", "{x}.tril({n})", "{x}.repeat(2, *[1] * {x}.ndim)"),
     *("{x}.clone().reshape(-1)", "T.where({x}, {y}, {z})", "{x}.masked_fill({y}, {n})"),
+    *("{x}[[0, -1, 0]]", "{x}.index_select({d}, T.tensor([{n}, 0, {n}]))"),
 )
 #: These jump or have kinks, where a last digit would matter, so they get only exact operands.
 JUMPING = (
     *("{x} > {y}", "{x} == {y}", "{x} <= {c}", "{x}.abs()", "{x}.relu()", "{x}.floor()"),
-    *("T.maximum({x}, {y})", "{x}.clamp(-1, {n})", "{x}.amax({d}, {k})", "{x}.min({d}).values"),
+    *("T.maximum({x}, {y})", "{x}.clamp({c}, {n})", "{x}.amax({d}, {k})", "{x}.min({d}).values"),
     *("{x}.argmax({d})", "{x}.any({d})", "{x}.long()", "{x} % 3", "{x} & {y}", "~{x}"),
-    *("{x}.half().float()", "T.where({x} > 0, {y}, {c})"),
+    *("{x}.half().float()", "T.where({x} > 0, {y}, {c})", "{x}.gather({d}, {x}.argmin({d}, True))"),
 )
 VIEWS = (
     *("{x}[{s}]", "{x}[{s}]", "{x}.transpose({d}, {e})", "{x}.unsqueeze({d})", "{x}.squeeze()"),
@@ -97,6 +98,8 @@ class Program:
         shape = [choose(SIZES) for _ in range(choose((0, 1, 2, 2, 2, 3, 3)))]
         if shape and self.random.random() < 0.1:
             shape[self.random.randrange(len(shape))] = choose((0, 0, 130))
+        elif len(shape) > 1 and self.random.random() < 0.08:  # large enough for kernels and threads
+            shape = [choose((1, 2))] * (len(shape) - 2) + [choose((128, 131, 150)) for _ in "ab"]
         inputs = {}
         for i in range(choose((2, 3))):
             own = [choose((n, n, n, 1)) for n in shape[choose((0, 0, 1)) :]] if i else shape

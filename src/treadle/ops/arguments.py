@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -119,4 +120,9 @@ def as_dtype(name: str, dtype: Any, default: DType) -> DType:
 def as_backend(device: DeviceLike, default: Backend = CPU) -> Backend:
     if device is None:
         return default
-    return backend_for(Device("cuda", device) if isinstance(device, int) else Device(device))
+    if not isinstance(device, Device):
+        device = Device("cuda", device) if isinstance(device, int) else _parsed(device)
+    return backend_for(device)
+
+
+_parsed = functools.lru_cache(Device)

@@ -190,8 +190,9 @@ def full_like(
     requires_grad: bool = False,
 ) -> Tensor:
     check_tensors("full_like", input)
-    options = {"dtype": dtype, "device": device, "requires_grad": requires_grad}
-    return input.new_full(input._shape, fill_value, **options)
+    return input.new_full(
+        input._shape, fill_value, dtype=dtype, device=device, requires_grad=requires_grad
+    )
 
 
 @method

@@ -190,6 +190,9 @@ bitwise_right_shift = _elementwise(_binary("bitwise_right_shift", pointwise.shif
 maximum = _of_tensors("maximum", pointwise.maximum)
 minimum = _of_tensors("minimum", pointwise.minimum)
 atan2 = _of_tensors("atan2", pointwise.atan2, floating=True)
+logical_and = _of_tensors("logical_and", derived.logical_and)
+logical_or = _of_tensors("logical_or", derived.logical_or)
+logical_xor = _of_tensors("logical_xor", derived.logical_xor)
 logaddexp = _of_tensors("logaddexp", derived.logaddexp, floating=True)
 
 
@@ -302,24 +305,6 @@ def pow(input: TensorOrNumber, exponent: TensorOrNumber) -> Tensor:
 
 
 attach(pow, "pow")
-
-
-def _truth(name: str, x: Tensor) -> Tensor:
-    if not isinstance(x, Tensor):
-        raise not_a_tensor(name, x)
-    return x if x.dtype is dtypes.bool_ else binary(pointwise.ne, x, 0)
-
-
-def _logical(name: str, op: Elementwise) -> _Binary:
-    def function(input: Any, other: Any) -> Tensor:
-        return binary(op, _truth(name, input), _truth(name, other))
-
-    return _elementwise(function, name)
-
-
-logical_and = _logical("logical_and", pointwise.bit_and)
-logical_or = _logical("logical_or", pointwise.bit_or)
-logical_xor = _logical("logical_xor", pointwise.bit_xor)
 
 
 @_elementwise

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle.core.composite import composite
-from treadle.core.dispatch import apply
+from treadle.core.dispatch import apply, unary, view_of
 from treadle.core.tensor import Tensor
 from treadle.ir.primitives import pointwise, views
 from treadle.ir.primitives.creation import iota
@@ -95,7 +95,7 @@ def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor
     wanted = as_ints("flip", axes if dims is None else (*axes, dims))
     flipped = as_axes("flip", wanted, len(input._shape)) if wanted else ()
     key = [range(n - 1, -1, -1) if i in flipped else range(n) for i, n in enumerate(input._shape)]
-    return pointwise.copy(views.subscript(input, key=tuple(key)))
+    return unary(pointwise.copy, view_of(views.subscript, input, {"key": tuple(key)}))
 
 
 @method

@@ -118,7 +118,7 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether both have the same shape and the same values."""
     check_tensors("equal", other)
-    return input._shape == other._shape and bool(all(input == other))
+    return input._shape == other._shape and bool((input == other)._values("equal").all())
 
 
 @method

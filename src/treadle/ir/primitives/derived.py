@@ -123,6 +123,21 @@ isfinite = formula(
 )
 
 
+def _logical(name: str, combine: Elementwise) -> Elementwise:
+    return formula(
+        name,
+        lambda xp, x, y: combine(xp.not_equal(x, 0), xp.not_equal(y, 0)),
+        reference=lambda xp, x, y: getattr(xp, name)(x, y),
+        kinds=ANY,
+        returns=bool_,
+    )
+
+
+logical_and = _logical("logical_and", pointwise.bit_and)
+logical_or = _logical("logical_or", pointwise.bit_or)
+logical_xor = _logical("logical_xor", pointwise.bit_xor)
+
+
 def _nan_to_num(xp: Any, x: Operand, nan: Operand, high: Operand, low: Operand) -> Operand:
     bounded = xp.where(xp.equal(x, math.inf), high, xp.where(xp.equal(x, -math.inf), low, x))
     return xp.where(xp.not_equal(x, x), nan, bounded)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from treadle.ir.dtypes import int64
+from treadle.ir.dtypes import float64, int64
 from treadle.ir.op import Operand, Primitive, Vjp
 from treadle.ir.primitives import pointwise
 from treadle.ir.primitives.creation import iota
@@ -59,8 +59,8 @@ _LONGEST_RUNNING_SUM = 256
 def _sum(xp: Any, x: Array, *, axes: Shape, keepdim: bool) -> Array:
     is_long = x.size > _LONGEST_RUNNING_SUM < _count(x, axes)
     if is_long and not (x.flags.c_contiguous and axes[0] == x.ndim - len(axes)):
-        return x.sum(axes, _widest(x), None, keepdim)
-    return x.sum(axes, None, None, keepdim)
+        return xp.add.reduce(x, axes, _widest(x), None, keepdim)
+    return xp.add.reduce(x, axes, None, None, keepdim)
 
 
 def _prod(xp: Any, x: Array, *, axes: Shape, keepdim: bool) -> Array:
@@ -208,7 +208,7 @@ class Running(Primitive):
 
 def _widest(x: Array) -> Any:
     """A running float32 sum drifts, so floats run in float64."""
-    return "float64" if x.dtype.kind == "f" else x.dtype
+    return float64.numpy if x.dtype.kind == "f" else x.dtype
 
 
 def reverse(x: Operand, axis: int) -> Operand:
@@ -237,12 +237,12 @@ def _cumprod_vjp(grad: Operand, x: Operand, axis: int) -> Operand:
 cumsum: Running = Running(
     "cumsum",
     pointwise.add,
-    lambda xp, x, *, axis: xp.cumsum(x, axis, dtype=_widest(x)),
+    lambda xp, x, *, axis: x.cumsum(axis, _widest(x)),
     lambda grad, axis: _sum_from_the_end(grad, axis),
 )
 cumprod: Running = Running(
     "cumprod",
     pointwise.mul,
-    lambda xp, x, *, axis: xp.cumprod(x, axis, dtype=_widest(x)),
+    lambda xp, x, *, axis: x.cumprod(axis, _widest(x)),
     _cumprod_vjp,
 )
