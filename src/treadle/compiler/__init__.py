@@ -18,7 +18,7 @@ def make_plan(graph: Graph, target: Target) -> Plan:
     graph = simplify(graph)
     if VALIDATE:
         graph.validate()
-    plan = lower(graph)
+    plan = lower(graph, lambda body: make_plan(body, target.inside_a_loop()))
     for run_pass in (fuse, lambda plan: form_kernels(plan, target), assign_memory):
         if VALIDATE:
             plan.validate()

@@ -58,6 +58,18 @@ class Expression(Body):
     def access(self, home: Home, point: Point, *, gathered: bool = False) -> Access:
         return Access(home.buffer, self.position(home.layout, point), gathered)
 
+    def home_for(self, x: Value) -> Home:
+        """New memory for `x`, whose dimensions are the axes, in the order of the largest load."""
+        loads = (instr.attr for instr in self.instructions if instr.op == "load")
+        moving = [axis for axis, extent in enumerate(self.extents) if extent > 1]
+        dense = [load for load in loads if all(load.at.strides[axis] for axis in moving)]
+        if not dense:
+            return Home.new(x.shape, x.dtype)
+        strides = max(dense, key=lambda load: load.buffer.nbytes).at.strides
+        order = sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+        buffer, layout = Home.new(tuple(x.shape[axis] for axis in order), x.dtype)
+        return Home(buffer, permute.layout(layout, axes=inverse(order)))
+
     def load(self, home: Home, point: Point) -> int:
         return self.add(Instr("load", home.buffer.dtype, (), self.access(home, point)))
 

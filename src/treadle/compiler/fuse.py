@@ -83,7 +83,8 @@ def _try_to_merge(*pair: _Group) -> None:
     second, first = sorted(pair, key=_latest_first)
     if first is second:
         return
-    if all(group is first or group.position < first.position for group in second.before):
+    unfenced = first.stage.fences == second.stage.fences
+    if unfenced and all(g is first or g.position < first.position for g in second.before):
         position = first.position
     elif all(group is second or group.position > second.position for group in first.after):
         position = second.position
@@ -104,7 +105,7 @@ def _try_to_merge(*pair: _Group) -> None:
 
 def merge(first: Stage, second: Stage) -> Stage | None:
     """One stage that does the work of both, or None."""
-    if first.pinned or second.pinned or len(first.body) + len(second.body) > _MOST_INSTRUCTIONS:
+    if len(first.body) + len(second.body) > _MOST_INSTRUCTIONS:
         return None
     if any(store.mode in ("running", "scatter") for store in (*first.stores, *second.stores)):
         return None
@@ -165,6 +166,7 @@ def _concatenated(first: Stage, second: Stage) -> Stage:
         body=tuple(body.instructions),
         stores=tuple(stores.values()),
         reduced=first.reduced or second.reduced,
+        fences=second.fences,
         sources=first.sources | second.sources,
     )
 

@@ -138,8 +138,8 @@ class Stage:
     factors: tuple[Access, ...] = ()
     #: One for each axis of the kernel's grid.
     cuts: tuple[Cut, ...] = ()
-    #: Whether it must stay a stage of its own, where it is.
-    pinned: bool = False
+    #: How many `opaque` nodes came before it. Fusion moves no stage up past one.
+    fences: int = 0
     sources: frozenset[Source] = frozenset()
 
     @property

@@ -3,29 +3,34 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from treadle.compiler.axes import canonical
+from treadle.compiler.convolution import in_order
 from treadle.compiler.expression import Expression, operation_name
 from treadle.compiler.kernel import Buffer, Instr, Stage, Store
-from treadle.compiler.plan import Gate, Home, HostCall, Plan, Step
+from treadle.compiler.plan import Gate, Home, HostCall, Loop, Plan, Slice, Step
 from treadle.compiler.residence import Residence
-from treadle.ir.dtypes import float64
+from treadle.ir.dtypes import float64, uint8
 from treadle.ir.graph import Graph, Node, Value
-from treadle.ir.primitives.control import check, opaque
+from treadle.ir.primitives.control import check, opaque, region
 from treadle.ir.primitives.creation import constant, full, iota
 from treadle.ir.primitives.indexing import gather, scatter, scatter_add
 from treadle.ir.primitives.pointwise import Elementwise, add, bit_or
 from treadle.ir.primitives.products import matmul, terms
 from treadle.ir.primitives.reductions import Reduction, Running
+from treadle.ir.primitives.scan import scan
 from treadle.ir.primitives.views import View, concat, inverse, overwrite, permute, pieces, subscript
 from treadle.ir.types import Layout, Shape, contiguous_strides, type_of
 
 
-def lower(graph: Graph) -> Plan:
+def lower(graph: Graph, plan_body: Callable[[Graph], Plan]) -> Plan:
+    """`plan_body` compiles the body of a loop."""
     checks = [node for node in graph.nodes if node.op is check]
     failed = functools.reduce(bit_or, (node.inputs[0] for node in checks)) if checks else None
-    lowering = _Lowering(graph)
+    lowering = _Lowering(graph, plan_body)
     for node in graph.nodes:
         if node.op is not check:
             lowering.lower(node)
@@ -59,8 +64,10 @@ def _around(gate: Gate, steps: list[Step]) -> list[Step]:
 
 
 class _Lowering:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, plan_body: Callable[[Graph], Plan]) -> None:
         self.plan = Plan()
+        self.plan_body = plan_body
+        self.fences = 0
         self.residence = Residence(graph)
         self.homes: dict[Value, Home] = {}
         #: For each buffer of the arena, the one value that may hand it on.
@@ -85,7 +92,7 @@ class _Lowering:
             return home
         assert x.node is not None
         if not isinstance(x.node.op, View):
-            return self.settle(x, self.copy(x))
+            return self.settle(x, self.store(x))
         (operand,) = x.node.inputs
         self.house(operand)
         return self.find(x) or self.settle(x, self._reshaped(self.copy(operand), x.shape))
@@ -99,13 +106,23 @@ class _Lowering:
         self.owners[home.buffer] = x
         return home
 
-    def copy(self, x: Value, home: Home | None = None, **fields: Any) -> Home:
+    def copy(self, x: Value, home: Home | None = None) -> Home:
         """Compute `x` into `home`, by default a new and contiguous one."""
         home = home or Home.new(x.shape, x.dtype)
         if x.size:
             body = self.expression(x.shape)
             value = body.value(x, body.axes)
-            self.emit(body, Store(body.access(home, body.axes), value), **fields)
+            self.emit(body, Store(body.access(home, body.axes), value))
+        return home
+
+    def store(self, x: Value) -> Home:
+        """Compute `x` into a new home that is laid out like what it is computed from."""
+        if not x.size:
+            return Home.new(x.shape, x.dtype)
+        body = self.expression(x.shape)
+        value = body.value(x, body.axes)
+        home = body.home_for(x)
+        self.emit(body, Store(body.access(home, body.axes), value))
         return home
 
     def expression(self, extents: Shape, node: Node | None = None) -> Expression:
@@ -116,7 +133,7 @@ class _Lowering:
     def emit(self, body: Expression, store: Store, **fields: Any) -> None:
         sources = frozenset(source for source in body.sources if source)
         stage = Stage(body.extents, tuple(body.instructions), (store,), sources=sources, **fields)
-        self.plan.steps.append(canonical(stage))
+        self.plan.steps.append(canonical(replace(stage, fences=self.fences)))
 
     # What leaves the graph
 
@@ -146,8 +163,19 @@ class _Lowering:
         op = node.op
         if isinstance(op, Elementwise | View) or op in (full, iota):
             (out,) = node.outputs
-            if out in self.residence.stored or self._ends_the_graph(out):
+            if self._ends_the_graph(out):
                 self.settle(out, self.copy(out))
+            elif out in self.residence.stored:
+                self.settle(out, self.store(out))
+        elif op is opaque:
+            self.homes[node.outputs[0]] = self.house(node.inputs[0])
+            self.fences += 1
+        elif op is in_order:
+            (x,), (out,) = node.inputs, node.outputs
+            home = self.find(x)
+            self.homes[out] = home if home and home.layout.is_contiguous else self.copy(x)
+        elif op is scan and (loop := self.scan(node, **node.params)):
+            self.plan.steps.append(loop)
         elif method := _METHODS.get(op) or _METHODS.get(type(op)):
             self.settle(node.outputs[0], method(self, node, *node.inputs, **node.params))
         else:
@@ -166,14 +194,12 @@ class _Lowering:
         self.plan.constants.append(array.copy(order="C"))
         return Home(buffer, Layout.contiguous(out.shape))
 
-    def opaque(self, node: Node, x: Value) -> Home:
-        return self.copy(x, pinned=True)
-
     def fold(self, node: Node, x: Value, *, axes: Shape = (), axis: int | None = None) -> Home:
         assert isinstance(node.op, Reduction | Running)
-        home, body = Home.new(node.outputs[0].shape, x.dtype), self.expression(x.shape, node)
-        access, combine = body.access(home, body.axes), operation_name(node.op.combine, x.dtype)
+        body = self.expression(x.shape, node)
         value = body.cast(body.value(x, body.axes), x.dtype.compute)
+        home = body.home_for(node.outputs[0])
+        access, combine = body.access(home, body.axes), operation_name(node.op.combine, x.dtype)
         if axis is None:
             self.emit(body, Store(access, value, "reduce", combine), reduced=axes)
         else:
@@ -248,10 +274,39 @@ class _Lowering:
             self.copy(part, Home(home.buffer, subscript.layout(home.layout, **cut)))
         return home
 
+    def scan(
+        self, node: Node, *, body: Graph, carries: int, sequences: int, reverse: bool
+    ) -> Loop | None:
+        """None if the body calls the host, in which case all of the scan runs there."""
+        turns = node.inputs[carries].shape[0]
+        homes = [*map(self.copy, node.inputs[:carries]), *map(self.house, node.inputs[carries:])]
+        stacked = [Home.new(y.shape, y.dtype) for y in node.outputs[carries:]]
+
+        def sliced(home: Home) -> Slice:
+            _, (step, *_), start = home.layout
+            last = start + (turns - 1) * step
+            return Slice(home.buffer, last, -step) if reverse else Slice(home.buffer, start, step)
+
+        turn, inputs = Graph(), []
+        for i, (x, home) in enumerate(zip(body.inputs, homes, strict=True)):
+            moves = carries <= i < carries + sequences
+            turn.add_input(x, home.layout.strides[moves:])
+            inputs.append(sliced(home) if moves else Slice(home.buffer, home.layout.offset))
+        turn.source = node.source
+        results = turn.add(region, turn.inputs, {"name": "turn", "body": body})
+        turn.writes = dict(zip(turn.inputs, results[:carries], strict=False))
+        turn.outputs = list(results[carries:])
+        plan = self.plan_body(turn)
+        if any(isinstance(step, HostCall | Gate) for step in plan.steps):
+            return None
+        for x, home in zip(node.outputs, homes[:carries] + stacked, strict=True):
+            self.settle(x, home)
+        arena = Buffer(uint8, plan.arena_bytes)
+        return Loop(plan, turns, inputs, list(map(sliced, stacked)), carries, arena)
+
 
 _METHODS: dict[Any, Any] = {
     constant: _Lowering.constant,
-    opaque: _Lowering.opaque,
     Reduction: _Lowering.fold,
     Running: _Lowering.fold,
     matmul: _Lowering.matmul,

@@ -63,8 +63,40 @@ class Gate:
         return []
 
 
+class Slice(NamedTuple):
+    """A part of `buffer` that starts at element `start + turn * step` in each turn of a loop."""
+
+    buffer: Buffer
+    start: int = 0
+    step: int = 0
+
+
+@dataclass(eq=False)
+class Loop:
+    """Run the plan `body`, which has only kernels and loops, `turns` times."""
+
+    body: Plan
+    turns: int
+    #: What the body's own inputs and outputs are. It updates the first `carries` inputs in place.
+    inputs: list[Slice]
+    outputs: list[Slice]
+    carries: int
+    arena: Buffer
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [part.buffer for part in self.inputs]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [
+            self.arena,
+            *(part.buffer for part in (*self.inputs[: self.carries], *self.outputs)),
+        ]
+
+
 #: Stages stand alone until kernels are formed.
-Step: TypeAlias = Stage | Kernel | HostCall | Gate
+Step: TypeAlias = Stage | Kernel | HostCall | Gate | Loop
 
 
 @dataclass
@@ -75,7 +107,7 @@ class Plan:
     arena_bytes: int = 0
 
     def rewrite_runs(self, rewrite: Callable[[list[Stage]], Iterable[Step]]) -> None:
-        """Replace each run of stages; nothing moves across a host call or the gate."""
+        """Replace each run of stages; nothing moves across a step of another kind."""
         steps: list[Step] = []
         for are_stages, run in itertools.groupby(self.steps, lambda step: isinstance(step, Stage)):
             steps += rewrite(cast(list[Stage], list(run))) if are_stages else run
@@ -123,6 +155,10 @@ class Plan:
                     f"kernel of {' x '.join(map(str, step.grid))} tasks" if step.grid else "kernel"
                 )
                 yield from (f"  {line}" for stage in step.stages for line in describe(stage))
+            elif isinstance(step, Loop):
+                lines = step.body._lines(describe)
+                yield f"loop of {step.turns} turns: {next(lines)}"
+                yield from (f"  {line}" for line in lines)
             elif isinstance(step, HostCall):
                 yield f"host call {step.node.op}"
             else:

@@ -12,12 +12,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from treadle.compiler import convolution
 from treadle.compiler.kernel import Instr, identity
 from treadle.ir.graph import Graph, Node, Value
 from treadle.ir.interpreter import run_reference
 from treadle.ir.op import Operand, Params, Primitive
 from treadle.ir.primitives import pointwise
 from treadle.ir.primitives.control import check, opaque, region
+from treadle.ir.primitives.convolution import conv, conv_input_grad, conv_weight_grad
 from treadle.ir.primitives.creation import full, zeros
 from treadle.ir.primitives.indexing import gather, scatter, scatter_add
 from treadle.ir.primitives.pointwise import Elementwise, cast
@@ -262,7 +264,19 @@ def _gather(node: Node) -> Value | None:
     return None if node.inputs[0].size else zeros(node.outputs[0], node.outputs[0])
 
 
+def _as_products(expansion: Callable[..., Value]) -> Rewrite:
+    def rewrite(node: Node) -> Value:
+        if not all(x.size for x in node.inputs):
+            return zeros(node.outputs[0], node.outputs[0])
+        return expansion(*node.inputs, **node.params)
+
+    return rewrite
+
+
 _REWRITES: dict[Any, Rewrite] = {
+    conv: _as_products(convolution.conv),
+    conv_input_grad: _as_products(convolution.conv_input_grad),
+    conv_weight_grad: _as_products(convolution.conv_weight_grad),
     Elementwise: _elementwise,
     View: _view,
     Reduction: _fold,

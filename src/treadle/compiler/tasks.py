@@ -35,6 +35,10 @@ class Target(ABC):
         Each stage comes with its axis along the rows, whose extent is a multiple of `rows`.
         """
 
+    def inside_a_loop(self) -> Target:
+        """The target for the body of a loop."""
+        return self
+
 
 def can_cut(stage: Stage, axis: int) -> bool:
     """Whether blocks of `axis` can be computed independently, if need be as partial results."""
@@ -101,11 +105,13 @@ class _Rows:
         self.rows = self.block = 0
         self.spans: dict[Buffer, set[int | None]] = defaultdict(set)
         self.written: set[Buffer] = set()
-        self.is_open = bool(first.extents) and self._add(first, 0)
+        self.is_open = bool(first.extents) and self._add(
+            first, first.kept[0] if first.factors else 0
+        )
 
     def admit(self, stage: Stage) -> bool:
         shared = [a for a in stage.accesses if self.spans.get(a.buffer, {None}) != {None}]
-        if not shared or not stage.extents or stage.pinned:
+        if not shared or not stage.extents:
             return False
         strides = max(shared, key=lambda access: access.buffer in self.written).at.strides
         axis = strides.index(max(strides))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from treadle.backends.base import Backend, Device, Executable, totals
-from treadle.backends.cpu.arrays import aligned_empty
+from treadle.backends.cpu.arrays import lasting_empty
 from treadle.ir.dtypes import DType
 from treadle.ir.graph import Graph
 from treadle.ir.types import Array, Shape
@@ -23,7 +23,7 @@ class CpuBackend(Backend):
     isa: Isa | None = None
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
-        return aligned_empty(shape, dtype.numpy)
+        return lasting_empty(shape, dtype.numpy)
 
     def compile(self, graph: Graph) -> Executable:
         # LLVM is loaded by the first compile, not by `import treadle`.

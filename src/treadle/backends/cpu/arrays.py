@@ -14,10 +14,14 @@ from treadle.ir.types import Array, Shape
 _HUGE_PAGE = 2 << 20
 
 
-def aligned_empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
+def aligned_empty(shape: Shape, dtype: np.dtype[Any], boundary: int = ALIGNMENT) -> Array:
     nbytes = math.prod(shape) * dtype.itemsize
-    # NumPy asks for huge pages from 4 MB on, but only whole ones can be given.
-    boundary = _HUGE_PAGE if nbytes >= _HUGE_PAGE else ALIGNMENT
     memory = np.empty(nbytes + boundary, np.uint8)
     start = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % boundary
     return np.ndarray(shape, dtype, memory, start)
+
+
+def lasting_empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """For weights and arenas. NumPy asks for huge pages, but only whole ones can be given."""
+    large = math.prod(shape) * dtype.itemsize >= _HUGE_PAGE
+    return aligned_empty(shape, dtype, _HUGE_PAGE if large else ALIGNMENT)

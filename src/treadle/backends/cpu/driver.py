@@ -14,7 +14,7 @@ from enum import IntEnum
 
 from treadle.backends.cpu.builder import Carried, Function
 from treadle.backends.cpu.isa import Isa
-from treadle.backends.cpu.target import GRID_RANK
+from treadle.backends.cpu.routine import GRID_RANK, Task
 from treadle.backends.cpu.values import Int, Pointer, Vec
 from treadle.ir.dtypes import bool_, int32, int64, uint8
 
@@ -31,9 +31,8 @@ class Record(IntEnum):
 
     TASKS = 0
     GRID = 1
-    STAGE_COUNT = GRID + GRID_RANK
-    #: The address of pairs of words: a routine and its arguments.
-    STAGES = STAGE_COUNT + 1
+    #: The address of a count, and of that many pairs of a routine and its arguments.
+    STAGES = GRID + GRID_RANK
     #: Where in the arena the scratch memory of the threads starts, and how much each has.
     SCRATCH = STAGES + 1
     SCRATCH_BYTES = SCRATCH + 1
@@ -52,7 +51,9 @@ class Shared(IntEnum):
     GENERATION = LINE
     RECORD = LINE + 1
     TABLE = LINE + 2
-    STOPPING = LINE + 3
+    #: Counts the kernels that were shared. Unlike the generation, it is set before the ranges.
+    LAUNCH = LINE + 3
+    STOPPING = LINE + 4
     IN_USE = 2 * LINE
     FINISHED = 3 * LINE
     #: A `Seat` for each thread, the caller first.
@@ -91,7 +92,7 @@ def run_kernels(isa: Isa) -> str:
             with code.when(together):
                 team.share(record.value, table)
             with code.when(~together), code.loop(tasks) as task:
-                team.run_task(record.value, table, task, 0)
+                team.run_task(record.value, table, task, 0, task.eq(0))
         record.value += Record.WORDS
     with code.when(owns_pool.value):
         _publish(pool + Shared.IN_USE, 0)
@@ -121,6 +122,36 @@ def stop(isa: Isa) -> str:
     return code.finish()
 
 
+def point() -> str:
+    """A routine. Its arguments are a count, and that many triples: `table[a] = table[b] + c`."""
+    code = Function()
+    arguments, table, _ = (code.pointer_parameter(int64) for _ in range(3))
+    with code.loop(arguments[0] * 3, 3) as i:
+        table[arguments[i + 1]] = table[arguments[i + 2]] + arguments[i + 3]
+    return code.finish()
+
+
+def repeat() -> str:
+    """A routine that runs stages several times, on a copy of the table that they may `point`.
+
+    Its arguments are the size of the table, the number of turns, and the address of the stages.
+    """
+    code = Function()
+    arguments, table, task = (code.pointer_parameter(int64) for _ in range(3))
+    own = code.words_on_stack(arguments[0])
+    with code.loop(arguments[0]) as i:
+        own[i] = table[i]
+    with code.loop(arguments[1]):
+        _run_stages(arguments.follow(2, int64), own, task)
+        task[Task.AFRESH] = 0
+    return code.finish()
+
+
+def _run_stages(stages: Pointer, table: Pointer, task: Pointer) -> None:
+    with stages.code.loop(stages[0] * 2, 2) as i:
+        stages.code.call(stages.follow(i + 1, uint8), stages.follow(i + 2, int64), table, task)
+
+
 def _addresses(code: Function, arrays: Pointer) -> Pointer:
     """The data pointers of a tuple of NumPy arrays, which Python would take 0.8 µs each to read."""
     header = object.__basicsize__ // 8  # a tuple's length and an array's data both follow it
@@ -135,25 +166,29 @@ class _Team:
     def __init__(self, code: Function, isa: Isa, pool: Pointer) -> None:
         self.code, self.isa, self.pool = code, isa, pool
         self.size = pool[Shared.THREADS]
-        self.task = code.words_on_stack(1 + GRID_RANK)
+        self.task = code.words_on_stack(Task.WORDS)
+        self.last_launch = code.words_on_stack(1)
+        self.last_launch[0] = 0
 
     def seat(self, thread: Vec) -> Pointer:
         return self.pool + (thread * LINE + Shared.SEATS)
 
-    def run_task(self, record: Pointer, table: Pointer, number: Vec, thread: Int) -> None:
-        code = self.code
-        self.task[0] = table[0] + record[Record.SCRATCH] + record[Record.SCRATCH_BYTES] * thread
+    def run_task(
+        self, record: Pointer, table: Pointer, number: Vec, thread: Int, afresh: Vec
+    ) -> None:
+        code, scratch = self.code, table[0] + record[Record.SCRATCH]
+        self.task[Task.SCRATCH] = scratch + record[Record.SCRATCH_BYTES] * thread
+        self.task[Task.AFRESH] = afresh.select(1, 0)
         with code.when(record[Record.TASKS] > 1):
             for axis in reversed(range(GRID_RANK)):
                 size = record[Record.GRID + axis]
-                self.task[1 + axis], number = number % size, number // size
-        stages = record.follow(Record.STAGES, int64)
-        with code.loop(record[Record.STAGE_COUNT] * 2, 2) as i:
-            code.call(stages.follow(i, uint8), stages.follow(i + 1, int64), table, self.task)
+                self.task[Task.PLACE + axis], number = number % size, number // size
+        _run_stages(record.follow(Record.STAGES, int64), table, self.task)
 
     def share(self, record: Pointer, table: Pointer) -> None:
         code, pool, tasks = self.code, self.pool, record[Record.TASKS]
         _publish(pool + Shared.FINISHED, 0)
+        _publish(pool + Shared.LAUNCH, pool[Shared.LAUNCH] + 1)
         for word, pointer in ((Shared.RECORD, record), (Shared.TABLE, table)):
             _publish(pool + word, code.value(int64, 1, f"ptrtoint {pointer} to i64"))
         with code.loop(self.size) as thread:
@@ -189,7 +224,9 @@ class _Team:
                 rest = seen.value + own.select(1, -1 << 32)
                 with code.when(_replace(word, seen.value, rest)):
                     record, table = (pool.follow(w, int64) for w in (Shared.RECORD, Shared.TABLE))
-                    self.run_task(record, table, own.select(first, last), thread)
+                    launch = pool[Shared.LAUNCH]
+                    afresh, self.last_launch[0] = launch.ne(self.last_launch[0]), launch
+                    self.run_task(record, table, own.select(first, last), thread, afresh)
                     _add(pool + Shared.FINISHED, 1)
                 seen.value = _read(word)
 

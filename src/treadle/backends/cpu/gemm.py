@@ -19,11 +19,10 @@ from treadle.backends.cpu import microkernels
 from treadle.backends.cpu.builder import Carried
 from treadle.backends.cpu.isa import Isa
 from treadle.backends.cpu.nest import Nest, NestEmitter, block_ends
-from treadle.backends.cpu.routine import Argument, Cursors, Lifter, Place, Routine, Walker
+from treadle.backends.cpu.routine import Argument, Cursors, Lifter, Place, Routine, Scratch, Walker
 from treadle.backends.cpu.tiling import Roles, round_up, tiling_of
 from treadle.backends.cpu.values import Int, Pointer, Vec, smaller, times
 from treadle.compiler.kernel import Instr, Stage
-from treadle.compiler.memory import aligned
 from treadle.ir.dtypes import bool_, int64
 
 
@@ -54,6 +53,8 @@ class Gemm(NamedTuple):
     edge_tile: Argument
     pack_left: Packing | None
     pack_right: Packing | None
+    #: Whether the packed right factor is still there from the thread's task or turn before.
+    resident: bool
 
 
 def schedule_gemm(
@@ -62,26 +63,24 @@ def schedule_gemm(
     isa: Isa,
     lifter: Lifter,
     address: Callable[..., int],
-    scratch: int,
-) -> tuple[Gemm, int]:
-    """The schedule, and where the scratch memory ends that it uses from byte `scratch` on.
-
-    `address(emitter, *arguments)` gives the address of the function that the emitter builds.
-    """
-    tiling, block, lift = tiling_of(stage, roles, isa), stage.block, lifter.lift
+    scratch: Scratch,
+    resident: bool,
+) -> Gemm:
+    """`address(emitter, *arguments)` gives the address of the function that the emitter builds."""
+    tiling, block, lift = tiling_of(stage, roles, isa, resident=resident), stage.block, lifter.lift
     dtype, lanes = roles.left.buffer.dtype, tiling.lanes
     panel = tiling.tile_vectors * lanes
     assert block[roles.column] % panel == 0 or block[roles.column] == stage.extents[roles.column]
 
-    def take(elements: int) -> Argument:
-        nonlocal scratch
-        start, scratch = scratch, scratch + aligned(elements * dtype.compute.itemsize)
-        return lift(start)
+    def take(elements: int, lasting: bool = False) -> Argument:
+        return lift(scratch.take(elements * dtype.compute.itemsize, lasting=lasting))
 
-    def packing(grain: microkernels.Grain | None, width: int, pitch: int) -> Packing | None:
+    def packing(
+        grain: microkernels.Grain | None, width: int, pitch: int, lasting: bool = False
+    ) -> Packing | None:
         elements = math.prod(tiling.depth_blocks) * width + lanes * pitch
         function = grain and address(microkernels.pack, dtype, lanes, grain)
-        return Packing(lift(function), take(elements), lift(pitch)) if function else None
+        return Packing(lift(function), take(elements, lasting), lift(pitch)) if function else None
 
     def tile(columns: int) -> Argument:
         vectors = -(-columns // lanes)
@@ -115,7 +114,8 @@ def schedule_gemm(
         *block_ends(stage, roles.column, lanes),
     )
     strip_pitch = round_up(tiling.strip_rows, lanes)
-    gemm = Gemm(
+    packed_columns = round_up(block[roles.column], panel) if resident else tiling.block_columns
+    return Gemm(
         epilogue,
         lifter.access(roles.left),
         lifter.access(roles.right),
@@ -130,9 +130,9 @@ def schedule_gemm(
         tile(min(panel, stage.extents[roles.column])),
         tile(stage.extents[roles.column] % panel or panel),
         packing(tiling.pack_left, strip_pitch, strip_pitch),
-        packing(tiling.pack_right, tiling.block_columns, panel),
+        packing(tiling.pack_right, packed_columns, panel, resident),
+        resident,
     )
-    return gemm, scratch
 
 
 def gemm_routine(gemm: Gemm) -> str:
@@ -178,7 +178,7 @@ class _GemmEmitter:
         with ExitStack() as loops:
             for axis in gemm.batch:
                 loops.enter_context(self.blocks(axis))
-            loops.enter_context(self.blocks(self.column, code.number(gemm.block_columns)))
+            column = loops.enter_context(self.blocks(self.column, code.number(gemm.block_columns)))
             first = last = code.const(1, bool_)
             for axis, block in gemm.depth:
                 if block:
@@ -188,7 +188,7 @@ class _GemmEmitter:
                         first & start.eq(0),
                         last & (start + self.extents[axis]).eq(extent),
                     )
-            right = self._right_factor()
+            right = self._right_factor(column)
             # In several passes, the sums of every row have to be kept from one to the next.
             kept = [self.sums] if self.in_passes else []
             for axis in gemm.outer_rows:
@@ -208,18 +208,18 @@ class _GemmEmitter:
     def sweeps(self) -> Int:
         return 1 if self.swept is None else self.extents[self.swept]
 
-    def _right_factor(self) -> _Factor:
+    def _right_factor(self, column: Vec) -> _Factor:
         """Its `side` is the distance between panels, divided by the width of one."""
         gemm, code = self.gemm, self.code
         if gemm.pack_right is None:
             return self._pack(gemm.right, self.column, None, self.cursors[gemm.right])
         depth = times(self.sweeps, self.extents[self.inner])
-        packed = self._packed(gemm.pack_right, depth)
-        with self.blocks(self.column, code.number(gemm.panel_columns)) as start:
-            self._pack(
-                gemm.right, self.column, gemm.pack_right, self.cursors[gemm.right], start * depth
-            )
-        return packed
+        packed, base = self._packed(gemm.pack_right, depth), column * depth if gemm.resident else 0
+        stale = code.starts_afresh() if gemm.resident else code.const(1, bool_)
+        with code.when(stale), self.blocks(self.column, code.number(gemm.panel_columns)) as start:
+            source = self.cursors[gemm.right]
+            self._pack(gemm.right, self.column, gemm.pack_right, source, start * depth + base)
+        return packed._replace(start=packed.start + base)
 
     def _packed(self, packing: Packing, side: Int) -> _Factor:
         pitch = self.code.number(packing.pitch)

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import hashlib
 import itertools
 import os
 import threading
 from collections.abc import Callable, Hashable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
-from treadle.backends.cache import cache_directory
+from treadle.backends.cache import cached
 from treadle.backends.cpu.builder import ENTRY
 from treadle.backends.cpu.isa import Isa
 
@@ -40,13 +37,10 @@ class MachineCode(NamedTuple):
 def load(isa: Isa, emit: Callable[..., str], *arguments: Hashable) -> MachineCode:
     """The function of the module that `emit(*arguments)` builds."""
     module = emit(*arguments)
-    key = hashlib.sha256(repr((llvm.llvm_version_info, isa, module)).encode()).digest()
-    path = cache_directory() / f"{key.hex()}.o"
     with _lock:
-        image = _read(path, key)
-        if image is None:
-            image = object_code(isa, module)
-            _write(path, key, image)
+        image = cached(
+            repr((llvm.llvm_version_info, isa, module)), lambda: object_code(isa, module)
+        )
         builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
         library = builder.export_symbol(ENTRY).link(_linker(), f"kernel{next(_names)}")
     return MachineCode(library[ENTRY], library)
@@ -73,24 +67,3 @@ def _linker() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
-
-
-def _checksum(key: bytes, image: bytes) -> bytes:
-    return hashlib.sha256(key + image).digest()
-
-
-def _read(path: Path, key: bytes) -> bytes | None:
-    """Damaged machine code crashes or gives wrong answers, so it is checked before it is linked."""
-    try:
-        stored = path.read_bytes()
-    except OSError:
-        return None
-    checksum, image = stored[: len(key)], stored[len(key) :]
-    return image if checksum == _checksum(key, image) else None
-
-
-def _write(path: Path, key: bytes, image: bytes) -> None:
-    """A file that cannot be written, or is read half written, costs only another compile."""
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path.write_bytes(_checksum(key, image) + image)

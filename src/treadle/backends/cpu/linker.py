@@ -2,74 +2,132 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+import math
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from treadle.backends.cpu import jit
+from treadle.backends.cpu import driver, jit
 from treadle.backends.cpu.driver import Record
 from treadle.backends.cpu.gemm import gemm_routine, schedule_gemm
 from treadle.backends.cpu.isa import Isa
-from treadle.backends.cpu.nest import nest_routine, schedule_nest
-from treadle.backends.cpu.routine import Lifter
-from treadle.backends.cpu.target import GRID_RANK
-from treadle.backends.cpu.tiling import roles_of
+from treadle.backends.cpu.nest import nest_routine, schedule_nest, vector_axis_of
+from treadle.backends.cpu.routine import GRID_RANK, Lifter, Scratch
+from treadle.backends.cpu.tiling import roles_of, stays_packed
 from treadle.compiler.kernel import Buffer, Kernel, Stage
-from treadle.compiler.plan import Gate, Plan
-from treadle.ir.types import Array
+from treadle.compiler.plan import Gate, Loop, Plan, Slice, Step
+from treadle.ir.types import Array, Shape
+
+#: A routine's address and its arguments.
+Call = tuple[int, list[int]]
+#: What a thread keeps packed during one kernel.
+_MOST_RESIDENT_BYTES = 8 << 20
+
+
+class Entries(NamedTuple):
+    """Where in the table the arrays of one plan are: its arena, and the first of each other kind."""
+
+    arena: int
+    input: int
+    output: int
+    constant: int
+
+    def locate(self, buffer: Buffer) -> tuple[int | None, int]:
+        if buffer.space in ("arena", "task"):
+            return self.arena if buffer.space == "arena" else None, buffer.place
+        return getattr(self, buffer.space) + buffer.place, 0
 
 
 class Linker:
-    """Owns all that its records point at. The table is the arena, inputs, outputs and constants."""
+    """Owns all that its records point at."""
 
     def __init__(self, plan: Plan, input_count: int, isa: Isa) -> None:
         self.isa = isa
         self.arena_bytes = plan.arena_bytes
-        outputs = 1 + input_count
-        self.first = {"input": 1, "output": outputs, "constant": outputs + len(plan.outputs)}
+        self.entries = Entries(0, 1, 1 + input_count, 1 + input_count + len(plan.outputs))
+        #: The end of the table: constants, and stand-ins for the entries that loops point.
+        self.tail: list[Array] = list(plan.constants)
         #: What one thread needs, behind the arena, in the kernel that needs most.
         self.scratch_bytes = 0
         self._owned: list[object] = []
 
-    def locate(self, buffer: Buffer) -> tuple[int | None, int]:
-        if buffer.space in self.first:
-            return self.first[buffer.space] + buffer.place, 0
-        return 0 if buffer.space == "arena" else None, buffer.place
+    def link(self, segments: Sequence[Sequence[Step]]) -> list[list[Array]]:
+        """For each step of each segment, its records."""
+        linked = [[self._step(step, self.entries) for step in steps] for steps in segments]
+        for records in (records for segment in linked for records in segment):
+            records[:, Record.SCRATCH] = self.arena_bytes
+            records[:, Record.SCRATCH_BYTES] = self.scratch_bytes
+        return linked
 
-    def records(self, steps: Sequence[Kernel | Gate]) -> Array:
-        records = np.zeros((len(steps) + 1, Record.WORDS), np.int64)
-        records[:, Record.GATE] = -1
-        for record, step in zip(records, steps, strict=False):
-            kernel = Kernel((), []) if isinstance(step, Gate) else step
-            pairs, scratch_bytes = [], 0
-            for stage in kernel.stages:
-                address, arguments, scratch_end = self._routine(stage, kernel.temporary_bytes)
-                pairs += [address, self._words(arguments)]
-                scratch_bytes = max(scratch_bytes, scratch_end)
-            grid = (*kernel.grid, *[1] * (GRID_RANK - len(kernel.grid)))
-            record[Record.TASKS] = np.prod(grid)
-            record[Record.GRID : Record.GRID + GRID_RANK] = grid
-            record[Record.STAGE_COUNT], record[Record.STAGES] = (
-                len(kernel.stages),
-                self._words(pairs),
-            )
-            record[Record.SCRATCH] = self.arena_bytes
-            self.scratch_bytes = max(self.scratch_bytes, scratch_bytes)
-            if isinstance(step, Gate):
-                record[Record.GATE] = step.failed.buffer.place
-        self._owned.append(records)
-        return records
+    def _step(self, step: Step, entries: Entries) -> Array:
+        if isinstance(step, Loop):
+            return self._loop(step, entries)
+        if isinstance(step, Gate):
+            return self._record((), [], gate=step.failed.buffer.place)
+        assert isinstance(step, Kernel)
+        # With two tasks, two threads would each pack once anyway.
+        return self._record(step.grid, self._calls(step, entries, math.prod(step.grid) > 2))
 
-    def _routine(self, stage: Stage, scratch: int) -> tuple[int, list[int], int]:
-        """The routine's address, its arguments, and the end of the scratch memory that it uses."""
-        if not stage.factors:
-            lifter = Lifter(stage, len(stage.extents) - 1, self.locate)
-            nest = schedule_nest(stage, self.isa, lifter)
-            return self.address(nest_routine, nest), lifter.arguments, scratch
-        roles = roles_of(stage)
-        lifter = Lifter(stage, roles.column, self.locate)
-        gemm, scratch = schedule_gemm(stage, roles, self.isa, lifter, self.address, scratch)
-        return self.address(gemm_routine, gemm), lifter.arguments, scratch
+    def _record(self, grid: Shape, calls: Sequence[Call], gate: int = -1) -> Array:
+        record = np.zeros((1, Record.WORDS), np.int64)
+        record[0, : Record.STAGES] = math.prod(grid), *grid, *[1] * (GRID_RANK - len(grid))
+        record[0, Record.STAGES], record[0, Record.GATE] = self._stages(calls), gate
+        return record
+
+    def _stages(self, calls: Sequence[Call]) -> int:
+        pairs = (word for routine, arguments in calls for word in (routine, self._words(arguments)))
+        return self._words([len(calls), *pairs])
+
+    def _loop(self, loop: Loop, outer: Entries) -> Array:
+        parts = [Slice(loop.arena), *loop.inputs, *loop.outputs]
+        first = self.entries.constant + len(self.tail)
+        inner = Entries(first, first + 1, first + 1 + len(loop.inputs), first + len(parts))
+        self.tail += [*[np.empty(0)] * len(parts), *loop.body.constants]
+
+        starts, moves = [len(parts)], [len(parts)]
+        for entry, (buffer, start, step) in enumerate(parts, first):
+            whole, offset = outer.locate(buffer)
+            starts += [entry, whole or 0, offset + start * buffer.dtype.itemsize]
+            moves += [entry, entry, step * buffer.dtype.itemsize]
+        begin = self._record((), [(self.address(driver.point), starts)])
+        advance = (self.address(driver.point), moves)
+
+        if len(loop.body.steps) != 1 or not isinstance(kernel := loop.body.steps[0], Kernel):
+            turn = [*(self._step(s, inner) for s in loop.body.steps), self._record((), [advance])]
+            return np.concatenate([begin, np.tile(np.concatenate(turn), (loop.turns, 1))])
+        # No task of one kernel reads what another writes, so each can run all of the turns.
+        moving = {i for i, part in enumerate(loop.inputs) if part.step}
+        varying = {b for b in kernel.reads if b.space == "input" and b.place in moving}
+        turn_stages = self._stages([*self._calls(kernel, inner, True, varying), advance])
+        arguments = [self.entries.constant + len(self.tail), loop.turns, turn_stages]
+        whole_loop = self._record(kernel.grid, [(self.address(driver.repeat), arguments)])
+        return np.concatenate([begin, whole_loop])
+
+    def _calls(
+        self, kernel: Kernel, entries: Entries, recurs: bool, varying: Collection[Buffer] = ()
+    ) -> list[Call]:
+        """`recurs` says that a thread runs the kernel several times, in which `varying` changes."""
+        scratch, changing = Scratch(kernel.temporary_bytes), {*varying, *kernel.writes}
+
+        def call(stage: Stage) -> Call:
+            if not stage.factors:
+                lifter = Lifter(stage, vector_axis_of(stage), entries.locate)
+                nest = schedule_nest(stage, self.isa, lifter)
+                return self.address(nest_routine, nest), lifter.arguments
+            roles = roles_of(stage)
+            same = roles.right.buffer not in changing and not any(roles.right.at.steps)
+            fits = scratch.end < _MOST_RESIDENT_BYTES and stays_packed(stage, roles)
+            whole = all(axis not in (roles.column, *roles.depth) for axis, _ in stage.cuts)
+            resident = recurs and same and fits and whole
+            lifter = Lifter(stage, roles.column, entries.locate)
+            scratch.next_stage()
+            gemm = schedule_gemm(stage, roles, self.isa, lifter, self.address, scratch, resident)
+            return self.address(gemm_routine, gemm), lifter.arguments
+
+        calls = list(map(call, kernel.stages))
+        self.scratch_bytes = max(self.scratch_bytes, scratch.end)
+        return calls
 
     def address(self, emit: Callable[..., str], *arguments: Hashable) -> int:
         self._owned.append(code := jit.load(self.isa, emit, *arguments))

@@ -41,11 +41,21 @@ class Nest(NamedTuple):
         return [*loads, *(place for place, _ in self.stores)]
 
 
-def lanes_of(stage: Stage, isa: Isa) -> int:
-    """How many elements of the last axis one pass of the body takes."""
+def vector_axis_of(stage: Stage) -> int:
+    """The axis along which the fewest accesses have to gather, unless it is very short."""
+    strides = [access.at.strides for access in stage.accesses]
+
+    def cost(axis: int) -> float:
+        steps = sum(0 if not s[axis] else 1 if s[axis] == 1 else 12 for s in strides)
+        return (1 + steps) / min(stage.extents[axis], 8)
+
+    return min(reversed(range(len(stage.extents))), key=cost, default=-1)
+
+
+def lanes_of(stage: Stage, last: int, isa: Isa) -> int:
+    """How many elements of the vector axis, `last`, one pass of the body takes."""
     if not stage.extents:
         return 1
-    last = len(stage.extents) - 1
     for store in stage.stores:
         collides = store.mode == "scatter" and not store.access.at.strides[last]
         if collides or (store.mode == "running" and last in stage.reduced):
@@ -68,7 +78,7 @@ def block_ends(stage: Stage, axis: int, lanes: int) -> tuple[bool, bool]:
 
 
 def schedule_nest(stage: Stage, isa: Isa, lifter: Lifter) -> Nest:
-    axis, lanes = lifter.vector_axis, lanes_of(stage, isa)
+    axis, lanes = lifter.vector_axis, lanes_of(stage, lifter.vector_axis, isa)
     terms = math.prod(stage.block[a] for a in stage.reduced) // (
         lanes if axis in stage.reduced else 1
     )
@@ -76,7 +86,7 @@ def schedule_nest(stage: Stage, isa: Isa, lifter: Lifter) -> Nest:
         lifter.extents(),
         lifter.body(),
         lifter.stores(),
-        (*stage.kept, *stage.reduced),
+        tuple(sorted(range(len(stage.extents)), key=lambda a: (a in stage.reduced, a == axis))),
         stage.reduced,
         axis,
         lanes,

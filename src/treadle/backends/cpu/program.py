@@ -8,21 +8,21 @@ import itertools
 import math
 import time
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from treadle.backends.base import Executable, KernelTime, timelines, totals
 from treadle.backends.cpu import driver, pool
-from treadle.backends.cpu.arrays import aligned_empty
+from treadle.backends.cpu.arrays import aligned_empty, lasting_empty
 from treadle.backends.cpu.driver import Record
 from treadle.backends.cpu.isa import Isa
 from treadle.backends.cpu.linker import Linker
 from treadle.backends.cpu.target import CpuTarget
 from treadle.compiler import make_plan
-from treadle.compiler.kernel import Kernel
-from treadle.compiler.plan import Gate, Home, HostCall
+from treadle.compiler.kernel import Kernel, Stage
+from treadle.compiler.plan import Gate, Home, HostCall, Loop, Step
 from treadle.ir.graph import Graph
 from treadle.ir.interpreter import run_reference
 from treadle.ir.types import Array, TensorType
@@ -39,29 +39,48 @@ _BRIEF_NANOSECONDS = 20_000
 _SIGNATURE = (ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object)
 
 
+class _Segment(NamedTuple):
+    """Native steps that run in one foreign call."""
+
+    steps: Sequence[Step]
+    #: The records of each step, and all of them as one list.
+    parts: Sequence[Array]
+    records: Array
+
+
+def _joined(parts: Sequence[Array]) -> Array:
+    return np.concatenate([*parts, np.zeros((1, Record.WORDS), np.int64)])
+
+
+def _stages(steps: Sequence[Step]) -> Iterator[tuple[Stage, int]]:
+    """Each stage, with the number of times that it runs."""
+    for step in steps:
+        if isinstance(step, Kernel):
+            yield from ((stage, 1) for stage in step.stages)
+        elif isinstance(step, Loop):
+            yield from ((stage, n * step.turns) for stage, n in _stages(step.body.steps))
+
+
 class Program(Executable):
     def __init__(self, graph: Graph, isa: Isa) -> None:
         target = CpuTarget(isa)
         self.plan = plan = make_plan(graph, target)
         self._linker = linker = Linker(plan, len(graph.inputs), isa)
-        self._constants = tuple(plan.constants)
-        self._allocators = [_allocator(like) for like in plan.outputs]
-        self._gate = next((step for step in plan.steps if isinstance(step, Gate)), None)
-
-        #: Host calls, and between them the steps of native segments with their records.
-        self._segments: list[HostCall | tuple[Sequence[Kernel | Gate], Array]] = []
-        for on_host, run in itertools.groupby(plan.steps, lambda step: isinstance(step, HostCall)):
-            steps: Any = list(run)
-            self._segments += steps if on_host else [(steps, linker.records(steps))]
-        for segment in self._segments:
-            if isinstance(segment, tuple):
-                segment[1][:, Record.SCRATCH_BYTES] = linker.scratch_bytes
+        runs = [list(run) for _, run in itertools.groupby(plan.steps, _is_on_host)]
+        linked = iter(linker.link([run for run in runs if not _is_on_host(run[0])]))
+        self._segments: list[Step | _Segment] = []
+        for run in runs:
+            if _is_on_host(run[0]):
+                self._segments += run
+            else:
+                self._segments.append(_Segment(run, parts := next(linked), _joined(parts)))
         only = self._segments[0] if len(self._segments) == 1 else None
-        self._records = ctypes.c_void_p(only[1].ctypes.data) if isinstance(only, tuple) else None
+        self._records = isinstance(only, _Segment) and ctypes.c_void_p(only.records.ctypes.data)
 
-        kernels = [step for step in plan.steps if isinstance(step, Kernel)]
-        self._parallel = any(kernel.grid for kernel in kernels)
-        duration = sum(target.time(stage) for kernel in kernels for stage in kernel.stages)
+        self._tail = tuple(linker.tail)
+        self._allocators = [_allocator(like) for like in plan.outputs]
+        self._parallel = any(stage.cuts for stage, _ in _stages(plan.steps))
+        duration = sum(target.time(stage) * runs for stage, runs in _stages(plan.steps))
         prototype = ctypes.PYFUNCTYPE if duration < _BRIEF_NANOSECONDS else ctypes.CFUNCTYPE
         self._launch = pool.native(driver.run_kernels, prototype(*_SIGNATURE))
         self._arena_bytes, self._scratch_bytes = plan.arena_bytes, linker.scratch_bytes
@@ -80,8 +99,8 @@ class Program(Executable):
             arena = _NO_ARENA
         if len(arena) < (needed := self._arena_bytes + team.size * self._scratch_bytes):
             del arena
-            arena = aligned_empty((needed,), _NO_ARENA.dtype)
-        arrays = (arena, *inputs, *outputs, *self._constants)
+            arena = lasting_empty((needed,), _NO_ARENA.dtype)
+        arrays = (arena, *inputs, *outputs, *self._tail)
         if self._records and not timelines:
             totals.launches += 1
             stopped = self._launch(team.address, self._records, arrays)
@@ -95,31 +114,29 @@ class Program(Executable):
         for segment in self._segments:
             if isinstance(segment, HostCall):
                 self._call_host(segment, arrays)
-                continue
-            totals.launches += 1
-            steps, records = segment
-            if timelines and self._time_each(steps, records, team, arrays):
-                return True
-            if not timelines and self._launch(team.address, records.ctypes.data, arrays):
-                return True
+            elif isinstance(segment, _Segment):
+                totals.launches += 1
+                if timelines:
+                    stopped = self._time_each(segment, team, arrays)
+                else:
+                    stopped = self._launch(team.address, segment.records.ctypes.data, arrays)
+                if stopped:
+                    return True
         return False
 
-    def _time_each(
-        self, steps: Sequence[Kernel | Gate], records: Array, team: pool.Pool, arrays: Any
-    ) -> bool:
-        """Launch the kernels one by one. The writes go in one launch, to stay all or none."""
-        gate = steps.index(self._gate) if self._gate in steps else None
+    def _time_each(self, segment: _Segment, team: pool.Pool, arrays: tuple[Array, ...]) -> bool:
+        """Launch the steps one by one. The writes go in one launch, to stay all or none."""
+        steps = segment.steps
         writing = (i for i, s in enumerate(steps) if any(b.space == "input" for b in s.writes))
         commit = next(writing, len(steps))
         for start, stop in itertools.pairwise(sorted({*range(commit + 1), len(steps)})):
-            part = records[[*range(start, stop), -1]]
-            address, began = part.ctypes.data, time.perf_counter()
+            records = _joined(segment.parts[start:stop])
+            address, began = records.ctypes.data, time.perf_counter()
             if self._launch(team.address, address, arrays):
                 return True
             duration = time.perf_counter() - began
-            if start != gate:
-                kernels = cast(list[Kernel], steps[start:stop])
-                whole = Kernel((), [stage for kernel in kernels for stage in kernel.stages])
+            if stages := [stage for stage, _ in _stages(steps[start:stop])]:
+                whole = Kernel((), stages)
                 for timeline in timelines:
                     timeline.append(KernelTime(whole.title, whole.sources, began, duration))
         return False
@@ -134,20 +151,24 @@ class Program(Executable):
         dtype, (shape, strides, offset) = home.buffer.dtype.numpy, home.layout
         if not math.prod(shape):
             return np.empty(shape, dtype)
-        entry, start = self._linker.locate(home.buffer)
+        entry, start = self._linker.entries.locate(home.buffer)
         assert entry is not None
         address = arrays[entry].ctypes.data + start + offset * dtype.itemsize
         first = np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(address), dtype)
         return np.lib.stride_tricks.as_strided(first, shape, [n * dtype.itemsize for n in strides])
 
     def _first_failure(self, arrays: tuple[Array, ...]) -> Exception:
-        assert self._gate is not None
-        for call in self._gate.checks:
+        gate = next(step for step in self.plan.steps if isinstance(step, Gate))
+        for call in gate.checks:
             try:
                 self._call_host(call, arrays)
             except Exception as error:
                 return error.with_traceback(None)
         raise AssertionError("the gate closed, but no check failed")
+
+
+def _is_on_host(step: Step) -> bool:
+    return isinstance(step, HostCall)
 
 
 def _allocator(like: TensorType) -> Callable[[], Array]:

@@ -1,19 +1,52 @@
 """Lift the sizes out of a stage, so that its machine code serves stages of other sizes too.
 
 A routine is `(arguments, table, task)`, three arrays of words. `arguments` has the numbers that
-were lifted, `table` the address of each array of the program, and `task` the address of the
-thread's scratch memory followed by the task's place in the grid.
+were lifted, `table` the address of each array of the program, and `task` is a `Task`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from enum import IntEnum
 from typing import Any, NamedTuple, TypeAlias
 
 from treadle.backends.cpu.builder import Function
 from treadle.backends.cpu.values import Int, Pointer, Vec, smaller, times
 from treadle.compiler.kernel import Access, Buffer, Index, Instr, Stage, Store
+from treadle.compiler.memory import aligned
 from treadle.ir.dtypes import DType, int64, uint8
+
+
+GRID_RANK = 3
+
+
+class Task(IntEnum):
+    """The words that tell a routine which task it is running."""
+
+    SCRATCH = 0
+    #: Zero if this thread has already run this launch of the kernel, for another task or turn.
+    AFRESH = 1
+    PLACE = 2
+    WORDS = PLACE + GRID_RANK
+
+
+class Scratch:
+    """Hands out a thread's scratch memory to the stages of one kernel, in order."""
+
+    def __init__(self, reserved: int) -> None:
+        self._floor = self._next = self.end = reserved
+
+    def next_stage(self) -> None:
+        self._next = self._floor
+
+    def take(self, nbytes: int, *, lasting: bool) -> int:
+        """What is `lasting` goes above all that any stage has had, and later stages go above it."""
+        start = self.end if lasting else self._next
+        self._next = start + aligned(nbytes)
+        self.end = max(self.end, self._next)
+        if lasting:
+            self._floor = self.end
+        return start
 
 
 class Argument(NamedTuple):
@@ -108,11 +141,14 @@ class Routine(Function):
     def __init__(self) -> None:
         super().__init__()
         self._arguments, self._table, self._task = (self.pointer_parameter(int64) for _ in range(3))
-        self._scratch = self._task.follow(0, uint8)
+        self._scratch = self._task.follow(Task.SCRATCH, uint8)
 
     def number(self, lifted: Lifted) -> Int:
         """Load it where it will dominate its uses: LLVM does not move loads."""
         return lifted if isinstance(lifted, int) else self._arguments[lifted.slot]
+
+    def starts_afresh(self) -> Vec:
+        return self._task[Task.AFRESH].ne(0)
 
     def function(self, argument: Argument) -> Pointer:
         return self._arguments.follow(argument.slot, uint8)
@@ -125,7 +161,7 @@ class Routine(Function):
         if extent.cut is None:
             return whole
         block = self.number(extent.cut[1])
-        return smaller(block, whole - self._task[1 + extent.cut[0]] * block)
+        return smaller(block, whole - self._task[Task.PLACE + extent.cut[0]] * block)
 
     def corner(self, place: Place) -> Pointer | Vec:
         """Where `place` points at the corner of this task."""
@@ -139,7 +175,7 @@ class Routine(Function):
             start = (array + self.number(place.offset)).to(place.dtype)
         for axis, step in enumerate(place.steps):
             if step != 0:
-                start += self._task[1 + axis] * self.number(step)
+                start += self._task[Task.PLACE + axis] * self.number(step)
         return start
 
 

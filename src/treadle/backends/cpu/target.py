@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
 from collections.abc import Sequence
 
 from treadle.backends.cpu.isa import Isa
-from treadle.backends.cpu.nest import lanes_of
-from treadle.backends.cpu.tiling import even_block, panel_vectors, roles_of, round_up
+from treadle.backends.cpu.nest import lanes_of, vector_axis_of
+from treadle.backends.cpu.routine import GRID_RANK
+from treadle.backends.cpu.tiling import even_block, panel_vectors, roles_of, round_up, stays_packed
 from treadle.compiler.kernel import Cut, Stage
 from treadle.compiler.residence import CHEAP
 from treadle.compiler.tasks import Target, can_cut
@@ -19,9 +22,8 @@ _ENOUGH_TASKS = 8
 _USUAL_TASK = 16000
 _MOST_TASKS = 256
 _MOST_STAGES = 96
-#: Each task packs the factor that it shares with the others, and these many rows repay that.
-_ROWS_PER_PACKING = 64
-GRID_RANK = 3
+#: Tasks may not depend on the machine, so they are made to suit these numbers of cores, weighted.
+_CORES = {2: 1.0, 8: 0.25, 32: 0.1}
 
 
 def _tasks_for(time: float) -> int:
@@ -30,16 +32,21 @@ def _tasks_for(time: float) -> int:
 
 
 class CpuTarget(Target):
-    def __init__(self, isa: Isa) -> None:
+    def __init__(self, isa: Isa, *, in_a_loop: bool = False) -> None:
         self.isa = isa
+        self.in_a_loop = in_a_loop
         self._facts: dict[tuple[int, int], tuple[Stage, float, int]] = {}
+
+    def inside_a_loop(self) -> Target:
+        """A body that is one kernel needs no barrier: each task runs all of the turns."""
+        return CpuTarget(self.isa, in_a_loop=True)
 
     def time(self, stage: Stage) -> float:
         """Counted in vectors of 64 bytes, so that tasks, and with them sums, are alike on any CPU."""
         if not stage.extents:
             return len(stage.body)
-        axis = roles_of(stage).column if stage.factors else len(stage.extents) - 1
-        lanes = 1 if not stage.factors and lanes_of(stage, self.isa) == 1 else 16
+        axis = roles_of(stage).column if stage.factors else vector_axis_of(stage)
+        lanes = 1 if not stage.factors and lanes_of(stage, axis, self.isa) == 1 else 16
         vectors = math.prod(stage.extents) / stage.extents[axis] * -(-stage.extents[axis] // lanes)
         memory = (
             a.at.strides[axis] or a.gathered for a in stage.accesses if a not in stage.factors
@@ -64,10 +71,11 @@ class CpuTarget(Target):
             if axis == roles.column:
                 return extents[axis]
             rows = math.prod(extents[a] for a in (roles.row, *roles.outer_rows) if a != axis)
-            least = 1 if axis in roles.batch else -(-_ROWS_PER_PACKING // rows)
+            enough = (8 if self.in_a_loop else 64) if stays_packed(stage, roles) else 256
+            least = 1 if axis in roles.batch else -(-enough // rows)
         else:
             least = 1
-        return max(least, 16) if axis == len(extents) - 1 else least
+        return max(least, 16) if not stage.factors and axis == vector_axis_of(stage) else least
 
     def rows_per_task(self, members: Sequence[tuple[Stage, int]], rows: int) -> int | None:
         time, least = 0.0, 1
@@ -79,9 +87,12 @@ class CpuTarget(Target):
             time += own_time
             least = max(least, -(-own_least * rows // stage.extents[axis]))
         wanted, possible = _tasks_for(time), max(1, rows // least)
-        if possible < min(wanted, _ENOUGH_TASKS) or len(members) > _MOST_STAGES:
+        enough = 2 if self.in_a_loop else _ENOUGH_TASKS
+        if possible < min(wanted, enough) or len(members) > _MOST_STAGES:
             return None
-        return _block(rows, min(wanted, possible))
+        return _block(
+            rows, min(wanted, 1 << int(math.log2(possible)) if self.in_a_loop else possible)
+        )
 
     def cut_alone(self, stage: Stage) -> Sequence[Cut]:
         wanted = _tasks_for(self.time(stage))
@@ -98,34 +109,35 @@ class CpuTarget(Target):
         tasks = possible.get(axis, 0)
         return [Cut(axis, _block(stage.extents[axis], tasks))] if tasks > 1 else ()
 
-    def _cut_contraction(self, stage: Stage, wanted: int) -> list[Cut]:
-        """Cut first where that costs nothing, and where it repeats packing only for want of tasks."""
+    def _cut_contraction(self, stage: Stage, most: int) -> list[Cut]:
+        """More tasks keep more cores busy, but each packs its factors anew. Try the likely grids."""
         roles, extents = roles_of(stage), stage.extents
         lanes = self.isa.lanes(roles.left.buffer.dtype.compute)
         panel = panel_vectors(extents[roles.column], lanes, self.isa) * lanes
-        rows = max((*roles.outer_rows, roles.row), key=extents.__getitem__)
-        depth = max(roles.depth, key=extents.__getitem__)
-        few, least_rows = min(wanted, _ENOUGH_TASKS // 2), self._fewest_rows(stage, rows)
-        blocks = dict(enumerate(extents))
+        sides = ((*roles.outer_rows, roles.row), (roles.column,), roles.depth, roles.batch)
+        axes = [max(side, key=extents.__getitem__) for side in sides if side]
+        wholes = [math.prod(extents[axis] for axis in side) for side in sides]
 
-        def count() -> int:
-            return math.prod(-(-extents[axis] // block) for axis, block in blocks.items())
-
-        for axis, least, enough in (
-            *((axis, 1, wanted) for axis in roles.batch[:1]),
-            (roles.column, 256, wanted),
-            (rows, 8 * least_rows, wanted),
-            (depth, 8 * self._fewest_rows(stage, depth), few),
-            (roles.column, panel, few),
-            (rows, least_rows // 2, few),
-            (depth, self._fewest_rows(stage, depth), few),
-        ):
+        def choices(axis: int) -> list[int]:
             multiple = panel if axis == roles.column else 1
-            cut = {a for a, block in blocks.items() if block < extents[a]}
-            allowed = len(cut | {axis}) <= GRID_RANK
-            while allowed and count() < enough and blocks[axis] >= 2 * max(least, multiple):
-                blocks[axis] = round_up(-(-blocks[axis] // 2), multiple)
-        return [Cut(axis, block) for axis, block in blocks.items() if block < extents[axis]]
+            blocks = (round_up(-(-extents[axis] >> halvings), multiple) for halvings in range(7))
+            return list(dict.fromkeys(min(block, extents[axis]) for block in blocks))
+
+        def duration(blocks: tuple[int, ...]) -> float:
+            counts = [-(-extents[axis] // block) for axis, block in zip(axes, blocks, strict=True)]
+            tasks = math.prod(counts)
+            if tasks > most or sum(count > 1 for count in counts) > GRID_RANK:
+                return math.inf
+            shares = [block / extents[axis] for axis, block in zip(axes, blocks, strict=True)]
+            rows, columns, depth, batch = map(operator.mul, wholes, [*shares, 1])
+            # In units of one multiply-add: packing either factor, and summing partial results.
+            task = (rows + 12) * (columns + 8) * depth + 64 * rows * columns * (counts[2] > 1)
+            return (batch * task + 32768) * sum(w * -(-tasks // n) for n, w in _CORES.items())
+
+        best = min(itertools.product(*map(choices, axes)), key=duration)
+        return sorted(
+            Cut(a, block) for a, block in zip(axes, best, strict=True) if block < extents[a]
+        )
 
 
 def _block(extent: int, tasks: int) -> int:

@@ -35,7 +35,7 @@ class Roles(NamedTuple):
 
 
 def roles_of(stage: Stage) -> Roles:
-    """Columns, which become vectors, are the axis that lies closest in the result."""
+    """Columns become vectors: the axis that lies closest in the result, unless it is too short."""
     result = stage.stores[0].access.at.strides
 
     def own_axes(factor: Access, other: Access) -> list[int]:
@@ -43,6 +43,13 @@ def roles_of(stage: Stage) -> Roles:
 
     left, right = stage.factors
     column = min(own_axes(left, right) + own_axes(right, left), key=lambda a: abs(result[a]))
+    longest = max(
+        own_axes(left, right) + own_axes(right, left), key=lambda a: min(stage.extents[a], 16)
+    )
+    # Storing across the grain is slow, and only a long sum hides it.
+    deep = math.prod(stage.extents[axis] for axis in stage.reduced) >= _DEEPEST_BLOCK
+    if deep and stage.extents[column] <= 4:
+        column = longest
     if left.at.strides[column]:
         left, right = right, left
     rows = own_axes(left, right)
@@ -56,6 +63,15 @@ def roles_of(stage: Stage) -> Roles:
         tuple(axis for axis in stage.kept if axis != column and axis not in rows),
         tuple(sorted(stage.reduced, key=lambda axis: -abs(left.at.strides[axis]))),
     )
+
+
+def stays_packed(stage: Stage, roles: Roles) -> bool:
+    """Whether a thread can pack all of the right factor once, for all of its tasks and turns."""
+    depth = math.prod(stage.extents[axis] for axis in roles.depth)
+    size = roles.right.buffer.dtype.compute.itemsize
+    one_pass = len(roles.depth) <= 2 and depth * size <= 4 * _DEEPEST_BLOCK
+    small = depth * stage.extents[roles.column] * size <= 2 * _BLOCK_BYTES
+    return one_pass and small and not roles.batch
 
 
 def even_block(count: int, most: int, multiple: int = 1) -> int:
@@ -84,7 +100,8 @@ class Tiling(NamedTuple):
     pack_right: Grain | None
 
 
-def tiling_of(stage: Stage, roles: Roles, isa: Isa) -> Tiling:
+def tiling_of(stage: Stage, roles: Roles, isa: Isa, *, resident: bool) -> Tiling:
+    """`resident` says that the right factor is packed once and for all."""
     dtype, block = roles.left.buffer.dtype, stage.block
     size, lanes = dtype.compute.itemsize, isa.lanes(dtype.compute)
     vectors = panel_vectors(stage.extents[roles.column], lanes, isa)
@@ -107,9 +124,10 @@ def tiling_of(stage: Stage, roles: Roles, isa: Isa) -> Tiling:
         and grain(roles.right, roles.column) == "across"
         and block[roles.column] % lanes == stage.extents[roles.column] % lanes == 0
     )
-    pack_right = not readable or (rows > 2 * tile_rows and reach(roles.right) > _FIRST_LEVEL_BYTES)
+    repays = resident or rows > 2 * tile_rows
+    pack_right = not readable or (repays and reach(roles.right) > _FIRST_LEVEL_BYTES)
 
-    deepest = _DEEPEST_BLOCK * 4 // size // (4 if pack_left else 1)
+    deepest = _DEEPEST_BLOCK * 4 // size // (4 if pack_left and not resident else 1)
     depth_blocks = [1] * len(roles.depth)
     depth_blocks[-1] = min(block[inner], even_block(block[inner], deepest, lanes))
     if len(roles.depth) > 1:

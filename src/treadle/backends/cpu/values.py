@@ -143,18 +143,6 @@ class Vec:
         order = self.code.vector(picks, int32)
         return self.code.value(self.dtype, len(picks), f"shufflevector {self}, {other}, {order}")
 
-    def map_lanes(self, function: Callable[..., Vec], *others: Vec) -> Vec:
-        """Apply a function of scalars to each lane."""
-        operands = self.beside(*others)
-        if operands[0].lanes == 1:
-            return function(*operands)
-        result = operands[0].renamed("poison")
-        for lane in range(result.lanes):
-            item = function(*(x.shuffle(x, [lane]) for x in operands))
-            insertion = f"insertelement {result}, {item}, i32 {lane}"
-            result = self.code.value(result.dtype, result.lanes, insertion)
-        return result
-
 
 def smaller(x: Int, y: Int) -> Int:
     if isinstance(x, Vec):

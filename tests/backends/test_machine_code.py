@@ -1,0 +1,89 @@
+import os
+import re
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from tests.graphs import arrays, graph_of
+from treadle.backends.cpu import CPU, driver, isa, jit
+from treadle.backends.cpu.linker import Linker
+from treadle.backends.cpu.target import CpuTarget
+from treadle.compiler import make_plan
+from treadle.ir import dtypes
+from treadle.ir.primitives.indexing import gather
+from treadle.ir.primitives.pointwise import cast, erf, exp, log, sin, tanh
+from treadle.ir.primitives.products import matmul
+from treadle.ir.primitives.reductions import reduce_sum
+
+ELF_MACHINES = {isa.NEON: 183, isa.AVX2: 62}
+C_LIBRARY = {"sin", "sinf", "sched_yield"}
+
+
+def layer(x, weight, index):
+    y = cast(matmul(x, weight, spec="mk,nk->mn"), dtype=x.dtype.compute)
+    y = erf(log(exp(tanh(y)))) + sin(y)
+    picked = gather(y, index, axis=0)
+    return cast(picked, dtype=dtypes.float16), reduce_sum(y, axes=(1,)) < 0
+
+
+@pytest.mark.parametrize("target", ELF_MACHINES, ids=lambda target: target.name)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, ml_dtypes.bfloat16])
+def test_kernels_emit_for_other_processors_and_call_only_the_c_library(target, dtype):
+    modules = [emit(target) for emit in (driver.run_kernels, driver.work, driver.stop)]
+
+    class Collector(Linker):
+        def address(self, emit, *arguments):
+            modules.append(emit(*arguments))
+            return 1
+
+    graph = graph_of(layer, *arrays((30, 21), (50, 21), np.zeros((9, 1), np.int64), dtype=dtype))
+    plan = make_plan(graph, CpuTarget(target))
+    Collector(plan, len(graph.inputs), target).link([plan.steps])
+    assert len(modules) > 6
+    for module in modules:
+        image = jit.object_code(target, module)
+        assert int.from_bytes(image[18:20], "little") == ELF_MACHINES[target]
+        assert not re.search(rb"__(trunc|extend|gnu)\w+", image), "a helper of the C compiler"
+        assert set(re.findall(r"declare \S+ @(\w+)\(", module)) <= C_LIBRARY
+
+
+def test_new_sizes_reuse_machine_code():
+    def compile_for(rows):
+        CPU.compile(graph_of(lambda x, y: tanh(x) + y, *arrays((rows, 48), (48,))))
+        return jit.load.cache_info().misses
+
+    assert compile_for(5) == compile_for(6) == compile_for(23)
+
+
+PROGRAM = """
+import treadle as td
+x = td.arange(40_000.0).reshape(200, 200) / 40_000
+print((x @ x).tanh().sum().item())
+"""
+
+
+def run_with_cache(folder):
+    environment = {**os.environ, "TREADLE_CACHE_DIR": str(folder)}
+    return subprocess.check_output([sys.executable, "-c", PROGRAM], env=environment, timeout=120)
+
+
+def test_a_damaged_cache_costs_only_a_recompile(tmp_path):
+    expected = run_with_cache(tmp_path)
+    files = {path: path.read_bytes() for path in sorted(tmp_path.iterdir())}
+    assert len(files) > 4
+    rng = np.random.default_rng(0)
+    for number, (path, content) in enumerate(files.items()):
+        flipped = bytearray(content)
+        flipped[rng.integers(len(content))] ^= 0x10
+        another = list(files.values())[number - 1]
+        path.write_bytes([flipped, content[: len(content) // 2], b"", another][number % 4])
+    assert run_with_cache(tmp_path) == expected
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == files
+
+
+def test_a_cache_that_cannot_be_written_costs_only_a_recompile(tmp_path):
+    (tmp_path / "file").touch()  # permissions would not stop root
+    assert run_with_cache(tmp_path / "file" / "cache") == run_with_cache(tmp_path / "cache")

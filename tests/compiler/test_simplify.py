@@ -1,0 +1,56 @@
+import numpy as np
+
+from tests.graphs import arrays, graph_of
+from treadle.compiler.simplify import simplify
+from treadle.ir.primitives.control import check, opaque, region
+from treadle.ir.primitives.pointwise import exp, tanh
+from treadle.ir.primitives.views import permute, reshape
+
+
+def remaining(function, *shapes):
+    graph = simplify(graph_of(function, *arrays(*shapes)))
+    graph.validate()
+    return [node.op.name for node in graph.nodes]
+
+
+def test_unused_results_are_dropped():
+    assert remaining(lambda x: [exp(x), tanh(x)][1], (3,)) == ["tanh"]
+
+
+def test_equal_expressions_are_computed_once():
+    assert remaining(lambda x, y: exp(x * y) - exp(y * x), (3,), (3,)) == ["mul", "exp", "sub"]
+
+
+def test_what_is_computed_from_an_opaque_value_is_computed_again():
+    assert remaining(lambda x: exp(x) - exp(opaque(x)), (3,)).count("exp") == 2
+
+
+def test_constants_fold_and_neutral_operations_vanish():
+    def function(x):
+        one = x.graph.scalar(3, x.dtype) - 2
+        turned = permute(permute(x * one, axes=(1, 0)), axes=(1, 0))
+        return reshape(reshape(turned, shape=(6,)), shape=(2, 3))
+
+    assert remaining(function, (2, 3)) == []
+
+
+def test_zeros_of_either_sign_stay_apart():
+    assert remaining(lambda x: (x * 0.0, x * -0.0), (3,)).count("mul") == 2
+
+
+def test_a_check_survives_though_nothing_uses_it():
+    def function(x):
+        check(x < 0, x, error=ValueError, message="{0}")
+        return x
+
+    assert "check" in remaining(function, ())
+
+
+def test_regions_are_inlined_and_print_nested():
+    body = graph_of(lambda x: (exp(x), tanh(x)), np.zeros(3, np.float32))
+
+    def function(x):
+        return region(x, name="both", body=body)[1]
+
+    assert remaining(function, (3,)) == ["tanh"]
+    assert "    %1: float32[3] = exp(%0)" in str(graph_of(function, *arrays((3,))))
