@@ -45,7 +45,7 @@ EXACT = (
     *("{x}.double()", "{x}.float()", "T.cat([{x}, {y}], {d})", "T.stack([{x}, {x}], {d})"),
     *("{x}.flip({d})", "{x}.roll({n}, {d})", "{x}.tril({n})", "{x}.repeat(2, *[1] * {x}.ndim)"),
     *("{x}.clone().reshape(-1)", "T.where({x}, {y}, {z})", "{x}.masked_fill({y}, {n})"),
-    *("{x}[[0, -1, 0]]", "{x}.index_select({d}, T.tensor([{n}, 0, {n}]))"),
+    *("{x}[[0, -1, 0]]", "{x}.index_select({d}, T.tensor([{n}, 0, {n}], device={x}.device))"),
 )
 #: These jump or have kinks, where a last digit would matter, so they get only exact operands.
 JUMPING = (
@@ -172,8 +172,10 @@ class Program:
         if rounds or any(self.owners[operand] in self.inexact for operand in operands):
             self.inexact.add(self.owners[name])
 
-    def _leaves(self, library):
-        tensors = {name: library.tensor(array) for name, array in self.inputs.items()}
+    def _leaves(self, library, device="cpu"):
+        tensors = {
+            name: library.tensor(array, device=device) for name, array in self.inputs.items()
+        }
         return {name: x.requires_grad_(x.is_floating_point()) for name, x in tensors.items()}
 
     def _execute(self, library, leaves):
@@ -192,14 +194,14 @@ class Program:
         grads = library.autograd.grad(loss, inputs)
         return values + list(grads)
 
-    def check(self):
+    def check(self, device="cpu"):
         """Raise unless all agree. Returns whether gradients were compared too."""
         try:
             expected, differentiate = self.results(torch, self._leaves(torch), True), True
         except RuntimeError:  # it wrote to something that a gradient needs
             expected, differentiate = self.results(torch, self._leaves(torch), False), False
         coarsest = "float32" if "float32" in map(dtype_name, expected) else None
-        leaves = self._leaves(td)
+        leaves = self._leaves(td, device)
         eager = self.results(td, leaves, differentiate)
         assert_same(eager, expected, "the eager run", like=coarsest, summed=True)
         compiled = run_compiled(lambda: self.results(td, leaves, differentiate))
@@ -208,7 +210,7 @@ class Program:
 
 
 def _weights(library, x):
-    return (library.arange(x.numel()) % 5 - 1.5).reshape(x.shape)
+    return (library.arange(x.numel(), device=x.device) % 5 - 1.5).reshape(x.shape)
 
 
 def main(first, count):

@@ -42,6 +42,12 @@ def test_two_tensors_on_one_array_may_overlap_too(n):
     np.testing.assert_array_equal(array, expected)
 
 
+def test_a_copy_on_all_threads_converts_broadcasts_and_may_overlap():
+    x = td.ones(800, 800).copy_(td.arange(800))
+    assert td.equal(x.copy_(x.t()), td.arange(800.0).view(800, 1).expand(800, 800))
+    assert x.fill_(-2).amax() == -2
+
+
 def test_a_large_update_is_one_program_whatever_its_numbers():
     x, y = td.zeros(200, 200), td.ones(200, 200)
     x.add_(y, alpha=0.5)

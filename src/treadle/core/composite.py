@@ -38,7 +38,7 @@ class Composite(Op):
         self, grads: Sequence[Tensor | None], operands: Sequence[Any], needs: Needs, params: Params
     ) -> list[Tensor | None]:
         create_graph = mode.grad
-        with using(grad=True):
+        with using(grad=True, autocast=()):
             inputs = [
                 _stand_in(x, create_graph) if need else x
                 for x, need in zip(operands, needs, strict=True)

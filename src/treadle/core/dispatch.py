@@ -26,7 +26,7 @@ from treadle.core.storage import Storage
 from treadle.core.tape import OpNode, edge_of
 from treadle.core.tensor import Tensor, leaked, make, wrap
 from treadle.ir.dtypes import DType
-from treadle.ir.interpreter import QUIET, run_reference
+from treadle.ir.interpreter import QUIET
 from treadle.ir.op import Op, Params, Primitive
 from treadle.ir.primitives.pointwise import Elementwise
 from treadle.ir.primitives.views import View, pieces, split, subscript
@@ -179,7 +179,7 @@ def _compute(op: Any, operands: Sequence[Any], params: Params, backend: Backend)
     if not direct:
         operands = _with_tensors_for_numbers(op, operands)
         return _compiled.call(operands, {"op": op, "params": tuple(params.items())})
-    results = [wrap(x, backend) for x in run_reference(backend.xp, op, arrays, params, types)]
+    results = [wrap(x, backend) for x in backend.run_reference(op, arrays, params, types)]
     return tuple(results) if op.returns_tuple else results[0]
 
 
@@ -191,7 +191,7 @@ def _plan(op: Primitive, operands: Sequence[Any], params: Params, backend: Backe
     sizes = [x._array.size for x in tensors]
     if isinstance(op, Elementwise):
         sizes.append(math.prod(types[0].shape))
-    direct = max(sizes, default=0) <= op.direct
+    direct = backend.interprets(op, max(sizes, default=0))
     widens = not op.moves_only and any(x.dtype.compute is not x.dtype for x in tensors)
     plain = direct and backend is CPU and not op.returns_tuple and not widens
     return _Route(backend, types, direct, plain)

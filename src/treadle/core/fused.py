@@ -137,7 +137,7 @@ class Fused:
         return self if size > SMALL and mode.trace is None else self.function
 
     def _step_by_step(self, operands: Sequence[Any], params: Params) -> Any:
-        with using(grad=False):
+        with using(grad=False, autocast=()):
             return self.function(*map(as_argument, operands), **params)
 
 
@@ -168,7 +168,7 @@ def _record(fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...]) -
 
     arguments = [entry and placeholder(*entry) for entry in signature]
     given = [i for i, entry in enumerate(signature) if entry]
-    with using(trace=trace, grad=False):
+    with using(trace=trace, grad=False, autocast=()):
         result = fused.function(*arguments, **dict(params))
     results = result if isinstance(result, tuple | list) else (result,)
     graph = trace.finish([x for x in results if x is not None])

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from treadle.core.tape import Keeper
     from treadle.core.trace import Trace
+    from treadle.ir.dtypes import DType
 
 
 class Mode(threading.local):
@@ -19,6 +20,8 @@ class Mode(threading.local):
     trace: Trace | None = None
     #: What decides, in place of the tape, which saved tensors stay in memory.
     keeper: Keeper | None = None
+    #: Each type of device on which autocast is on, with its 16-bit dtype.
+    autocast: tuple[tuple[str, DType], ...] = ()
 
 
 mode = Mode()

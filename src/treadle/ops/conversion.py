@@ -10,7 +10,7 @@ from treadle.backends.base import Backend, Device
 from treadle.backends.cpu import CPU
 from treadle.core.dispatch import unary, view_of
 from treadle.core.errors import CaptureError
-from treadle.core.fused import number
+from treadle.core.fused import Fused, number
 from treadle.core.mode import mode
 from treadle.core.mutation import write
 from treadle.core.tape import Node, edge_of
@@ -181,22 +181,36 @@ def checked_number(name: str, value: Any, dtype: DType) -> Scalar:
     return number_as(value, dtype)
 
 
+#: From this many elements on, writing on all threads repays planning a kernel for the shape.
+THREADED_WRITE = 1 << 19
+
+
+@Fused
+def _assign(target: Tensor, source: Tensor) -> None:
+    source = to_dtype(source, target.dtype)
+    if source._shape != target._shape:
+        source = view_of(views.expand, source, {"shape": target._shape})
+    write(target, source)
+
+
+def _overwritten(target: Tensor, source: Tensor) -> Tensor:
+    is_large = mode.trace is None and math.prod(target._shape) >= THREADED_WRITE
+    if is_large and not (mode.grad and (target.requires_grad or source.requires_grad)):
+        _assign(target, source)
+    else:
+        _assign.function(target, source)
+    return target
+
+
 @method
 def _copy_(self: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
     """Take the values of `src`, broadcast and converted."""
-    if not isinstance(src, Tensor):
+    if not isinstance(src, Tensor) or (not src._shape and src._storage.backend is CPU):
         return _fill_(self, src)
-    if not src._shape and src._storage.backend is CPU:
-        return _fill_(self, src)
-    src = converted(src, self.dtype, self._storage.backend)
-    if src._shape != self._shape:
-        if broadcast_shapes("copy_", self._shape, src._shape) != self._shape:
-            raise ShapeError(
-                f"copy_: shape {list(src._shape)} does not stretch to {list(self._shape)}."
-            )
-        src = views.expand(src, shape=self._shape)
-    write(self, src)
-    return self
+    shape = self._shape
+    if src._shape != shape and broadcast_shapes("copy_", shape, src._shape) != shape:
+        raise ShapeError(f"copy_: shape {list(src._shape)} does not stretch to {list(shape)}.")
+    return _overwritten(self, converted(src, src.dtype, self._storage.backend))
 
 
 @method
@@ -205,8 +219,7 @@ def _fill_(self: Tensor, value: Any) -> Tensor:
         value = number(checked_number("fill_", value, self.dtype), self.dtype)
     elif value._shape:
         raise ShapeError(f"fill_: expected one value, but got shape {list(value._shape)}.")
-    write(self, view_of(views.expand, to_dtype(value, self.dtype), {"shape": self._shape}))
-    return self
+    return _overwritten(self, value)
 
 
 @method

@@ -31,7 +31,10 @@ def _only_value(x: Tensor, use: str) -> Any:
     array = x._values(use)
     if array.size != 1:
         raise ShapeError(f"{use} needs a tensor of one element, but got shape {list(x._shape)}.")
-    return array.item()
+    if type(array) is np.ndarray:
+        return array.item()
+    storage = x._storage
+    return storage.backend.item(array, unchanged=not (storage.version or storage.lent))
 
 
 @method
