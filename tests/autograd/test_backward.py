@@ -351,3 +351,11 @@ def test_anomaly_detection_adds_the_forward_line_to_other_errors():
     with autograd.detect_anomaly(check_nan=False), pytest.raises(RuntimeError) as caught:
         leaf(1).exp().add_(1).backward()
     assert "test_backward.py" in caught.value.__notes__[0]
+
+
+def test_anomaly_detection_leaves_no_checks_in_cached_kernels():
+    x = td.full((7, 1, 3), td.nan, requires_grad=True)
+    with autograd.detect_anomaly(), pytest.raises(RuntimeError, match=r"nan values.*silu"):
+        td.nn.functional.silu(x).backward()
+    td.nn.functional.silu(x).backward()
+    assert x.grad.isnan().all()

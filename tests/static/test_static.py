@@ -216,9 +216,10 @@ def test_parameters_need_the_startup_program_or_loaded_values():
     assert values(main, {"x": X, "y": Y}, loss)[0] > 0
 
 
-def test_layers_made_between_draws_get_values_of_their_own(main):
+@pytest.mark.parametrize("draw", [F.dropout, td.normal])
+def test_layers_made_between_draws_get_values_of_their_own(main, draw):
     first = nn.Linear(3, 3)
-    hidden = F.dropout(first(static.data("x", [4, 3])), 0.5)
+    hidden = draw(first(static.data("x", [4, 3])), 0.5)
     second = nn.Linear(3, 3)
     runs = [values(main, {"x": X}, hidden, first.weight, second.weight) for _ in range(2)]
     assert runs[0][0] != runs[1][0] and runs[0][1:] == runs[1][1:]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, MutableMapping, Sequence
@@ -9,8 +10,7 @@ from typing import Any, TypeAlias, final
 
 from treadle.core.engine import backpropagate
 from treadle.core.mode import mode
-from treadle.core.mutation import write
-from treadle.core.tape import Node, edge_of
+from treadle.core.tape import Node, anomaly, edge_of
 from treadle.core.tensor import Tensor, wrap
 from treadle.ir.op import Needs
 from treadle.ir.primitives.creation import full, zeros
@@ -22,6 +22,14 @@ Seeds: TypeAlias = Tensor | Iterable[Tensor | None] | None
 
 #: Graphs on different threads may share leaves.
 _accumulating = threading.Lock()
+
+
+def _forget_other_threads() -> None:
+    global _accumulating
+    _accumulating = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_other_threads)
 
 
 def backward(
@@ -168,6 +176,7 @@ def differentiate(
         inputs,
         retain_graph=create_graph if retain_graph is None else retain_graph,
         create_graph=create_graph,
+        refuse_nan=anomaly.enabled and anomaly.check_nan,
         **options,
     )
     if create_graph:
@@ -229,7 +238,7 @@ def _accumulate(x: Tensor, found: dict[Tensor, Tensor]) -> None:
     elif mode.grad or total.requires_grad:
         x.grad = add(total, found.pop(x))
     else:
-        write(total, add(total, found.pop(x)))
+        total.add_(found.pop(x))
 
 
 def _take(found: dict[Tensor, Tensor], x: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from heapq import heappop, heappush
 
 from treadle.core.mode import mode, using
-from treadle.core.tape import Edge, Hooks, Node, anomaly, edge_of
+from treadle.core.tape import Edge, Hooks, Node, edge_of
 from treadle.core.tensor import Tensor
 from treadle.ir.op import Needs
 from treadle.ir.primitives.control import check
@@ -29,6 +29,7 @@ def backpropagate(
     retained: bool = False,
     stopped: Sequence[Tensor] = (),
     leaf_hooks: bool = True,
+    refuse_nan: bool = False,
 ) -> dict[Tensor, Tensor]:
     """The gradients of `inputs`, or of all leaves, given pairs of an output and its gradient.
 
@@ -39,10 +40,11 @@ def backpropagate(
         retained: also give the gradients of the tensors that called `retain_grad`.
         stopped: tensors to treat as constants.
         leaf_hooks: False for a pass inside another, which will run the hooks of leaves itself.
+        refuse_nan: raise at the first node whose gradients hold a NaN.
     """
     roots = [edge_of(output) for output, _ in seeds]
     wanted = _Wanted(inputs, roots, stopped) if inputs is not None or stopped else None
-    walk = _Walk(wanted, retain_graph, retained)
+    walk = _Walk(wanted, retain_graph, retained, refuse_nan)
     before = mode.grad
     try:
         mode.grad = create_graph
@@ -61,12 +63,15 @@ def backpropagate(
 class _Walk:
     """One backward pass. It holds a gradient only until the node that it waits for has run."""
 
-    __slots__ = ("found", "pending", "retain_graph", "retained", "wanted", "youngest")
+    __slots__ = ("found", "pending", "refuse_nan", "retain_graph", "retained", "wanted", "youngest")
 
-    def __init__(self, wanted: _Wanted | None, retain_graph: bool, retained: bool) -> None:
+    def __init__(
+        self, wanted: _Wanted | None, retain_graph: bool, retained: bool, refuse_nan: bool
+    ) -> None:
         self.wanted = wanted
         self.retain_graph = retain_graph
         self.retained = retained
+        self.refuse_nan = refuse_nan
         self.found: dict[Tensor, Tensor] = {}
         self.pending: dict[Node, list[Tensor | None]] = {}
         #: A node is younger than all that it points at, so taking the youngest needs no counts.
@@ -117,7 +122,7 @@ class _Walk:
         del grads
         if not self.retain_graph:
             node.release()
-        if anomaly.enabled and anomaly.check_nan:
+        if self.refuse_nan:
             _refuse_nan(node, results, needs)
         for i, grad in enumerate(results):
             if grad is not None and needs[i]:

@@ -254,8 +254,8 @@ class OpNode(Node):
                 grads, values[:count], values[count:], self.types, self.params, needs
             )
         params = tuple(self.params.items())
-        constants = {"op": op, "types": self.types, "needs": needs, "params": params}
-        return _pullback.call((*values, *grads), constants)
+        constants = {"types": self.types, "needs": needs, "params": params}
+        return _fused_pullback(op).call((*values, *grads), constants)
 
     def _worth_fusing(self, grads: Sequence[Tensor | None]) -> bool:
         if not isinstance(self.op, Primitive):
@@ -269,11 +269,15 @@ class OpNode(Node):
         return False
 
 
-@Fused
+@functools.lru_cache(1024)
+def _fused_pullback(op: Op) -> Fused:
+    return Fused(functools.partial(_pullback, op), f"{op.name}_backward")
+
+
 def _pullback(
-    *tensors: Any, op: Op, types: tuple[TensorType | None, ...], needs: Needs, params: Any
+    op: Op, *tensors: Any, types: tuple[TensorType | None, ...], needs: Needs, params: Any
 ) -> tuple[Tensor | None, ...]:
-    """The rules of `op` as one program, given its operands, its results and their gradients."""
+    """Run the rules of `op`, given its operands, its results and their gradients."""
     count = (len(tensors) - len(needs)) // 2
     operands, results, grads = tensors[: len(needs)], tensors[len(needs) : -count], tensors[-count:]
     found = op.pullback(grads, operands, results, types, dict(params), needs)

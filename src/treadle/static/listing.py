@@ -17,7 +17,7 @@ def listing(trace: PhasedTrace, named: dict[Tensor, str], startup: bool) -> list
     names = {trace.values[x._storage]: name for x, name in named.items() if not x._chain}
     names |= {trace.inputs[x._storage]: name for x, name in named.items() if _is_input(trace, x)}
     unnamed = [value for value in trace.inputs.values() if value not in names]
-    names |= {value: f"outside_{i}" for i, value in enumerate(unnamed)}
+    names |= {value: f"state_{i}" for i, value in enumerate(unnamed)}
     written = {write.after: write for write in trace.log}
     names |= {after: names[trace.inputs[write.storage]] for after, write in written.items()}
 

@@ -12,6 +12,7 @@ from treadle.core.mode import mode, using
 from treadle.core.storage import Storage
 from treadle.core.tensor import Tensor
 from treadle.core.trace import Trace
+from treadle.ir.dtypes import int64
 from treadle.ir.graph import Graph, Node, Value
 from treadle.ir.op import Params, Primitive
 from treadle.ir.primitives.pointwise import copy
@@ -144,9 +145,14 @@ class PhasedTrace(Trace):
     def _varies(self, value: Value) -> bool:
         for node in self.graph.nodes[self._scanned :]:
             if not self._varying.isdisjoint(node.inputs):
-                self._varying.update(node.outputs)
+                self._varying.update(x for x in node.outputs if not self._is_generator(x))
         self._scanned = len(self.graph.nodes)
         return value in self._varying
+
+    def _is_generator(self, value: Value) -> bool:
+        """A draw that needs a feed also advances its generator, which later layers draw from."""
+        write = self._made_by.get(value)
+        return write is not None and write.storage not in self.state and value.dtype is int64
 
     def _ancestors(self, values: Iterable[Value]) -> set[Value]:
         """`values` and all that they are computed from, back to feeds and to real memory."""
