@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import textwrap
 from collections.abc import Iterator
 from typing import NamedTuple, final
 
@@ -15,6 +16,8 @@ from treadle.capturing import Captured
 from treadle.ir.graph import Source
 
 __all__ = ["Counts", "KernelTotal", "Profile", "counters", "profile"]
+
+_NAME_WIDTH = 48
 
 
 def _totals() -> dict[str, int]:
@@ -90,15 +93,14 @@ class Profile:
     def table(self, row_limit: int | None = 30) -> str:
         rows = self.totals()
         whole = sum(row.seconds for row in rows) or 1.0
-        width = max((len(row.name) for row in rows[:row_limit]), default=0)
-        lines = [
-            f"{'share':>6} {'total ms':>10} {'calls':>7} {'each us':>10}  {'kernel':{width}}  lines"
-        ]
-        lines += [
-            f"{row.seconds / whole:6.1%} {row.seconds * 1e3:10.3f} {row.calls:7} "
-            f"{row.seconds / row.calls * 1e6:10.2f}  {row.name:{width}}  {_lines(row.sources)}"
-            for row in rows[:row_limit]
-        ]
+        lines = [f" share   total ms   calls    each us  {'kernel':{_NAME_WIDTH}}  lines"]
+        for row in rows[:row_limit]:
+            name = textwrap.shorten(row.name, _NAME_WIDTH, placeholder=" ...")
+            each = row.seconds / row.calls
+            lines.append(
+                f"{row.seconds / whole:6.1%} {row.seconds * 1e3:10.3f} {row.calls:7} "
+                f"{each * 1e6:10.2f}  {name:{_NAME_WIDTH}}  {_lines(row.sources)}"
+            )
         if row_limit is not None and len(rows) > row_limit:
             lines.append(f"and {len(rows) - row_limit} more")
         return "\n".join(lines)

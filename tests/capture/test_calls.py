@@ -94,6 +94,7 @@ def test_floats_are_inputs_and_promote_like_floats(function):
     [
         lambda x, t: x * math.exp(t),
         lambda x, t: x.abs() ** t,
+        lambda x, t: x * t if type(t) is float else x,
         lambda x, t: x * np.exp(t) + np.float32(2) * t,
         lambda x, t: x[: int(t * 4)],
         lambda x, t: x + 1 if t > 0.2 else x,

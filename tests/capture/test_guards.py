@@ -1,6 +1,7 @@
 """A change in what a function reads takes effect on its next call."""
 
 import argparse
+import array as arrays
 import collections
 import contextvars
 import copy
@@ -9,6 +10,7 @@ import dataclasses
 import functools
 import gc
 import math
+import operator
 import os
 import sys
 import types
@@ -103,7 +105,10 @@ def ways():
 
         return function
 
-    name = "val"
+    def inside(container):
+        return lambda x: x * sum(box.value for box in container)
+
+    name, getter = "val", operator.attrgetter("value")
     return {
         "closure": lambda box: lambda x: x * box.value,
         "nested": nested,
@@ -131,6 +136,13 @@ def ways():
         "proxy": lambda box: functools.partial(lambda p, x: x * p.value, Proxy(box)),
         "weak": lambda box: functools.partial(lambda ref, x: x * ref().value, weakref.ref(box)),
         "weak proxy": lambda box: functools.partial(lambda p, x: x * p.value, weakref.proxy(box)),
+        "attrgetter": lambda box: lambda x: x * getter(box),
+        "frozenset": lambda box: inside(frozenset([box])),
+        "array of objects": lambda box: inside(np.array([box])),
+        "weak dict": lambda box: functools.partial(
+            lambda boxes, x: x * boxes["a"].value, weakref.WeakValueDictionary(a=box)
+        ),
+        "singledispatch": lambda box: functools.singledispatch(lambda x: x * box.value),
         "decorated": lambda box: td.no_grad()(lambda x: x * box.value),
         "captured": lambda box: functools.partial(lambda f, x: f(x), td.capture(box.method)),
         "branch": lambda box: lambda x: x + 1 if box.value > 2 else x - 1,
@@ -162,7 +174,12 @@ def stores():
     class Child(Box):
         pass
 
-    child = Child()
+    class Meta(type):
+        pass
+
+    child, buffer, made = Child(), arrays.array("i", [0]), Meta("Made", (), {})
+    optimizer = td.optim.SGD([nn.Parameter(td.ones(1))], lr=1)
+    train = td.capture_step(lambda: None, optimizer, max_grad_norm=1)
     return {
         "global": (lambda: SCALE, lambda n: globals().update(SCALE=n)),
         "globals()": (lambda: globals()["SCALE"], lambda n: globals().update(SCALE=n)),
@@ -185,6 +202,17 @@ def stores():
         "array": (lambda: float(array.sum()), array.fill),
         "layer": (lambda: layer.size, lambda n: setattr(layer, "size", n)),
         "list on a layer": (lambda: layer.sizes[0], lambda n: layer.sizes.__setitem__(0, n)),
+        "buffer": (lambda: buffer[0], lambda n: buffer.__setitem__(0, n)),
+        "metaclass": (lambda: made.value, lambda n: setattr(Meta, "value", n)),
+        "__class__": (
+            lambda: child.shared,
+            lambda n: setattr(child, "__class__", type("Other", (Box,), {"shared": n})),
+        ),
+        "lr": (
+            lambda: optimizer.state_dict()["param_groups"][0]["lr"],
+            lambda n: optimizer.param_groups[0].update(lr=n),
+        ),
+        "limit": (lambda: train.max_grad_norm, lambda n: setattr(train, "max_grad_norm", n)),
         "environ": (lambda: int(os.environ["N"]), lambda n: os.environ.update(N=str(n))),
         "getenv": (lambda: int(os.getenv("N")), lambda n: os.environ.update(N=str(n))),
     }
@@ -226,6 +254,22 @@ def test_an_attribute_that_appears_later_is_seen():
     assert captured(x).item() == 10
     del box.extra
     assert captured(x).item() == 8
+
+
+def test_an_attribute_that_was_missing_in_a_try_block_is_seen():
+    box = Box()
+
+    @td.capture
+    def function(x):
+        alias = box
+        try:
+            return x * alias.extra
+        except AttributeError:
+            return x
+
+    assert function(td.ones(())).item() == 1
+    box.extra = 2
+    assert function(td.ones(())).item() == 2
 
 
 def test_a_change_after_thousands_of_calls_is_seen():

@@ -93,7 +93,7 @@ _STEPS = ("attribute", "method", "set attribute")
 _BY_NAME = ("getattr", "hasattr")
 _REFLECTIVE = {
     *(*_BY_NAME, "setattr", "delattr", "vars", "dir", "attrgetter", "methodcaller"),
-    *("__dict__", "__getattribute__", "__setattr__", "format", "format_map"),
+    *("__dict__", "__getattribute__", "__setattr__", "AttributeError"),
 }
 
 

@@ -98,8 +98,8 @@ class Draft:
         self.stage: Stage | None = None
         #: The values that the backward passes of the results start from.
         self.kept: list[Value] = []
-        #: False if the function changed something, so that this recording serves one call only.
-        self.repeatable = True
+        #: What a library changed during the call. If anything, the recording serves it alone.
+        self.changed: list[Fact] = []
 
     def trace(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> set[Storage]:
         """Run the function. If storages come back, it has to be traced again with those pinned."""
@@ -125,7 +125,7 @@ class Draft:
                 side_effects.undo(broken)
             if error:
                 raise error
-            self.repeatable = not broken
+            self.changed = broken
         return conflicts
 
     @contextlib.contextmanager
@@ -155,6 +155,8 @@ class Draft:
     def _run(self, observer: Observer, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         recorder = self.recorder
         result = self.subject.run(*args, **kwargs)
+        if recorder.reach.tests_types and recorder.floats.roots:
+            raise ValueNeeded(frozenset(recorder.floats.roots))
         if recorder.refusals:
             raise recorder.refusals[0]
         if observer.differentiated and recorder.histories:

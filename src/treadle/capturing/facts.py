@@ -421,6 +421,25 @@ class Runs(Fact):
 
 
 @final
+class Instance(Fact):
+    """An object is of a certain class."""
+
+    def __init__(self, owner: object, label: str, polled: bool) -> None:
+        super().__init__(f"the class of {label}", None, polled)
+        self.owner = owner
+        self.cls = type(owner)
+
+    def holds(self) -> bool:
+        return type(self.owner) is self.cls
+
+    def test(self, code: Code) -> str:
+        return f"type({code(self.owner)}) is {code(self.cls)}"
+
+    def undo(self) -> None:
+        object.__setattr__(self.owner, "__class__", self.cls)
+
+
+@final
 class Stays(Fact):
     """A tensor keeps its memory, and its place on the tape. Its values are read afresh anyway."""
 

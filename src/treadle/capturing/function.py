@@ -106,9 +106,11 @@ class Captured:
             totals.traces += 1
             recording = Recording(traced, self._on_failure)
             self._recordings = tuple(r for r in broken if not any(map(_is_final, broken[r])))
-            if traced.repeatable:
+            if traced.changed:
+                self._note_reason({f.label: f"{f.change()} in the call" for f in traced.changed})
+            else:
                 self._promote(recording)
-            self._explain(recording, broken)
+                self._note_reason(_causes(recording, broken))
             result = recording.replay(args, kwargs)
         if type(result) is NotReplayed:
             raise CaptureError.at(
@@ -117,14 +119,7 @@ class Captured:
             )
         return result
 
-    def _explain(self, new: Recording, broken: dict[Recording, list[Fact]]) -> None:
-        """Note why `new` was needed, by the older recording that came closest."""
-        causes = min(
-            (_differences(old, new, facts) for old, facts in broken.items()),
-            key=len,
-            default={"": "first call"},
-        )
-        causes = causes or {"inputs": "the inputs are passed, laid out or shared in another way"}
+    def _note_reason(self, causes: dict[str, str]) -> None:
         cause, reason = next(iter(causes.items()))
         self._traces += 1
         self._reasons.append(f"{self._traces}: {reason}")
@@ -233,6 +228,14 @@ def _is_final(fact: Fact) -> bool:
         and fact.value is not ABSENT
         and not is_plain(fact.value)
     )
+
+
+def _causes(new: Recording, broken: dict[Recording, list[Fact]]) -> dict[str, str]:
+    """Why `new` was needed, by the older recording that came closest."""
+    if not broken:
+        return {"": "there was no recording"}
+    closest = min((_differences(old, new, facts) for old, facts in broken.items()), key=len)
+    return closest or {"inputs": "the inputs are passed, laid out or shared in another way"}
 
 
 def _differences(old: Recording, new: Recording, broken: list[Fact]) -> dict[str, str]:

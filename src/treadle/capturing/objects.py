@@ -15,13 +15,22 @@ from typing import Any
 
 import numpy as np
 
-from treadle.capturing.facts import ABSENT, has_ordinary_lookup, own_attributes
+from treadle.capturing.facts import ABSENT, PLAIN, has_ordinary_lookup, own_attributes
 from treadle.capturing.origin import origin_of_code, package_of
 from treadle.core.tensor import Tensor
 
 IMMUTABLE_TYPE = 1 << 8
 #: The libraries whose instances keep state in attributes that their own methods name.
-_TRANSPARENT = ("treadle", "collections", "contextlib", "functools", "os", "queue")
+_TRANSPARENT = (
+    "treadle",
+    "collections",
+    "contextlib",
+    "functools",
+    "os",
+    "queue",
+    "threading",
+    "weakref",
+)
 _PROXIES = (*weakref.ProxyTypes, types.MethodType, super)
 #: The parts of objects written in C, which no bytecode names.
 PARTS: dict[type, Callable[[Any], Any]] = {
@@ -34,6 +43,8 @@ PARTS: dict[type, Callable[[Any], Any]] = {
     type({}.values()): lambda view: tuple(gc.get_referents(view)),
     type({}.items()): lambda view: tuple(gc.get_referents(view)),
     weakref.ref: operator.call,
+    weakref.KeyedRef: operator.call,
+    frozenset: tuple,
     # A bound method is the one way from a proxy to its object.
     **dict.fromkeys(weakref.ProxyTypes, lambda proxy: proxy.__repr__.__self__),
 }
@@ -71,6 +82,11 @@ def host_generators() -> tuple[type, ...]:
     # NumPy loads `random` on first use, and nothing can be one of its generators before that.
     numpy = sys.modules.get("numpy.random")
     return (numpy.RandomState, numpy.Generator) if numpy else ()
+
+
+def is_immutable(value: object) -> bool:
+    """Whether nothing can change about it, nor about anything in it."""
+    return issubclass(type(value), PLAIN) and type(value) is not frozenset
 
 
 def array_type(array: Any) -> Hashable:

@@ -8,9 +8,12 @@ counts that is named by a path whose start is not known.
 
 from __future__ import annotations
 
+import array
 import collections
 import functools
 import gc
+import importlib
+import operator
 import pickle
 import sys
 import types
@@ -68,6 +71,8 @@ class Reach:
         #: Whether an iterator with hidden state is in reach, and the line that names one itself.
         self.has_iterator = False
         self.iterator_named: Source | None = None
+        #: Whether some code may ask `type(x) is float`, which no stand-in can answer.
+        self.tests_types = False
         self._reached: dict[int, tuple[object, At]] = {}
         self._visited: set[Hashable] = set()
         self._pending: collections.deque[tuple[Any, Use, At]] = collections.deque()
@@ -122,6 +127,7 @@ class Reach:
         for name, use in reads.variables.items():
             if use.stored or name not in (*parameters, *code.co_freevars):
                 self._loosen(use)
+        self.tests_types |= reads.globals.keys() >= {"type", "float"}
         self._imports |= reads.imports
         self.follow_imports()
         if reads.reflects:
@@ -137,6 +143,8 @@ class Reach:
     def follow_imports(self) -> None:
         """Let the modules escape that are imported inside functions, as far as they are loaded."""
         for name in self._imports:
+            if name.partition(".")[0] == "numpy":
+                importlib.import_module("numpy.random")  # which would load too late to be seen
             for loaded, module in list(sys.modules.items()):
                 if loaded == name.partition(".")[0] or f".{loaded}".endswith(f".{name}"):
                     self._pending.append((module, _ANYTHING, At(loaded)))
@@ -185,7 +193,7 @@ class Reach:
     def _drain(self) -> None:
         while self._pending:
             value, use, at = self._pending.popleft()
-            if value is ABSENT or type(value) is Number or issubclass(type(value), facts.PLAIN):
+            if value is ABSENT or type(value) is Number or objects.is_immutable(value):
                 continue
             self._reached.setdefault(id(value), (value, at))
             if self._first(id(value), use, at.polled, at.source is None):
@@ -202,6 +210,8 @@ class Reach:
             self._function(value, at)
             if not (use.attributes or vars(value)):
                 return
+        if use.attributes or use.escapes:
+            self._class(value, at)
         for name, inner in use.attributes.items():
             self._attribute(value, name, inner, at)
         for key, inner in use.items.items():
@@ -212,6 +222,11 @@ class Reach:
             self._escape(value, at)
         if use.escapes or issubclass(kind, Watched):
             self._escape(value, at)
+
+    def _class(self, value: object, at: At) -> None:
+        watched = isinstance(value, Watched)
+        if watched or not is_library(package_of(type(value))):
+            self.note((type, id(value)), lambda: facts.Instance(value, at.label, not watched))
 
     def _place(self, place: Place, use: Use, at: At) -> None:
         owner = place.owner
@@ -255,6 +270,8 @@ class Reach:
             self._place(facts.Item(vars(owner), name), use, inner)
         elif isinstance(owner, type):
             self._class_attribute(owner, name, use, inner)
+            if facts.on_class(owner, name) is ABSENT:
+                self._class_attribute(type(owner), name, use, inner)
         elif isinstance(owner, np.ndarray) and name in ("shape", "ndim", "size", "dtype"):
             self._probe(owner, objects.array_type, at)
         else:
@@ -265,6 +282,8 @@ class Reach:
         value, shared = place.read(), facts.on_class(type(owner), name)
         if isinstance(owner, Tensor) and shared is not ABSENT:
             return
+        if name == "state_dict" and isinstance(owner, Watched) and "param_groups" in vars(owner):
+            self._attribute(owner, "param_groups", _ANYTHING, at.then("", use))  # it gives out lr
         if value is not ABSENT and not (use.read or use.stored or callable(value)):
             return  # a method of some other object has this name
         if place.is_slot or own_attributes(owner) is not None:
@@ -353,9 +372,13 @@ class Reach:
             self._pending.append((value.__self__, _ANYTHING, at))
         elif kind in objects.PARTS:
             self._pending.append((objects.PARTS[kind](value), _ANYTHING, at))
-        elif issubclass(kind, np.ndarray | bytearray):
+        elif issubclass(kind, np.ndarray | bytearray | memoryview | array.array):
             probe = self._probe(value, objects.array_values, at)
             probe.restore = functools.partial(objects.restore_array, value)
+            if isinstance(value, np.ndarray) and value.dtype == object:
+                self._pending.append((tuple(value.flat), _ANYTHING, at))
+        elif kind in (operator.attrgetter, operator.methodcaller):
+            self.reflect()
         elif issubclass(kind, objects.host_generators()):
             self._probe(value, pickle.dumps, at._replace(label=HOST_RANDOM)).guards = False
         elif objects.is_opaque_iterator(kind):

@@ -113,7 +113,7 @@ class Recording:
         self.subject = replace(draft.subject, lifted=dict(draft.subject.lifted))
         self.signature = recorder.given.signature
         self.settings = draft.settings
-        self.facts = [f for f in recorder.reach.facts.values() if f.guards and draft.repeatable]
+        self.facts = [f for f in recorder.reach.facts.values() if f.guards and not draft.changed]
         self.executable = draft.subject.programs.compile(program.graph, recorder.backend)
         self.audits = 0
 

@@ -80,7 +80,7 @@ def _keeps_a_stand_in(fact: Fact) -> bool:
 
 
 def objection(broken: list[Fact], recorder: Recorder) -> CaptureError | None:
-    """The error for these changes, or None if an installed package has only filled its caches."""
+    """The error for these changes, or None if only a library changed its own state."""
     name = recorder.name
     for fact in sorted(broken, key=lambda fact: _source(fact, recorder) is None):
         source = _source(fact, recorder)
@@ -89,7 +89,8 @@ def objection(broken: list[Fact], recorder: Recorder) -> CaptureError | None:
         if _keeps_a_stand_in(fact):
             problem = f"{name} keeps a value in {fact.label}, which a replay would not update."
             return CaptureError.at(problem, _LAZY_ADVICE, source)
-        if isinstance(fact, Stays) or not (source and origin_of(source.file) is Origin.INSTALLED):
+        by_library = origin_of(source.file) is Origin.INSTALLED if source else fact.polled
+        if isinstance(fact, Stays) or not by_library:
             problem = f"{name} has a side effect that a replay would drop: {fact.change()}."
             return CaptureError.at(problem, _ADVICE, source)
     return None

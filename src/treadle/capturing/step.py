@@ -49,8 +49,7 @@ class _Accumulator:
         if total is None or (total._shape, total.dtype, total.device) != like:
             with using(trace=None):
                 total = self._sums[p] = zeros(p._shape, dtype=p.dtype.compute, device=p.device)
-        if isinstance(mode.trace, Recorder):
-            _guard(mode.trace, Item(self._sums, p), "the accumulated gradient")
+        _guard(Item(self._sums, p), "the accumulated gradient")
         return total
 
     def add(self, grads: Mapping[Tensor, Tensor]) -> None:
@@ -64,8 +63,7 @@ class _Accumulator:
 
     def average(self, grads: Mapping[Tensor, Tensor]) -> Mapping[Tensor, Tensor]:
         """The mean of `grads` and all that was gathered, which is then forgotten."""
-        if isinstance(mode.trace, Recorder):
-            _guard(mode.trace, Attribute(self, "pending"), "whether gradients were accumulated")
+        _guard(Attribute(self, "pending"), "whether gradients were accumulated")
         if not self.pending:
             return grads
         sums = {p: self._sum(p) + grads.get(p, 0) for p in self.pending}
@@ -84,8 +82,9 @@ class _Accumulator:
         self._sums = {p: self._sums[p] for p in self.pending}
 
 
-def _guard(recorder: Recorder, place: Place, label: str) -> None:
-    recorder.reach.note(place.identity, lambda: Holds(place, label, None, polled=True))
+def _guard(place: Place, label: str) -> None:
+    if isinstance(mode.trace, Recorder):
+        mode.trace.reach.note(place.identity, lambda: Holds(place, label, None, polled=True))
 
 
 def _afterwards(action: Callable[[], None]) -> None:
@@ -105,7 +104,7 @@ class CapturedStep(Captured):
         skipped: how many updates `on_nonfinite="skip"` has left out.
     """
 
-    _read_when_called = ("__wrapped__", "optimizer")
+    _read_when_called = ("__wrapped__", "_optimizer")
 
     def __init__(
         self,
@@ -122,22 +121,29 @@ class CapturedStep(Captured):
                 f"capture_step: expected on_nonfinite 'raise' or 'skip', but got {on_nonfinite!r}."
             )
         super().__init__(function, self._update, {"optimizer": optimizer})
-        self.optimizer = optimizer
+        self._optimizer = optimizer
         self.skipped = 0
         self.accumulate = Captured(function, self._gather, {"optimizer": optimizer})
         self._subject.shapes = self.accumulate._subject.shapes = {} if fixed_shapes else None
         self._on_failure = self._failed
         self._skips = on_nonfinite == "skip"
         self._accumulator = _Accumulator()
-        self._limit = None if max_grad_norm is None else wrap(np.array(_limit(max_grad_norm)), CPU)
+        self._max_grad_norm = limit = None if max_grad_norm is None else _limit(max_grad_norm)
+        #: The same number, where a replay reads it.
+        self._limit = None if limit is None else wrap(np.array(limit), CPU)
 
     if TYPE_CHECKING:
 
         def __call__(self, /, *args: Any, **kwargs: Any) -> StepResult: ...
 
     @property
+    def optimizer(self) -> Optimizer:
+        return self._optimizer
+
+    @property
     def max_grad_norm(self) -> float | None:
-        return None if self._limit is None else self._limit._array.item()
+        _guard(Attribute(self, "_max_grad_norm"), "max_grad_norm")
+        return self._max_grad_norm
 
     @max_grad_norm.setter
     def max_grad_norm(self, limit: float) -> None:
@@ -151,12 +157,12 @@ class CapturedStep(Captured):
                 f"max_grad_norm is set while {mode.trace.name} is being recorded.",
                 "Set it outside.",
             )
-        self._limit._array[...] = _limit(limit)
+        self._limit._array[...] = self._max_grad_norm = _limit(limit)
 
     def _differentiate(self, args: Any, kwargs: Any) -> tuple[StepResult, dict[Tensor, Tensor]]:
         with using(grad=True):
             loss, others = _loss_and_others(self.__name__, self._subject.function(*args, **kwargs))
-        groups = self.optimizer.param_groups
+        groups = self._optimizer.param_groups
         parameters = [p for group in groups for p in group["params"] if p.requires_grad]
         grads = {}
         if parameters and loss.requires_grad:
@@ -192,7 +198,7 @@ class CapturedStep(Captured):
             if self._limit is not None:
                 factor = clip_factor(norm, self._limit)
                 grads = {p: (grad * factor).to(grad.dtype) for p, grad in grads.items()}
-            self.optimizer.step(grads=grads)
+            self._optimizer.step(grads=grads)
         return result
 
     def _refuse_nesting(self, part: Captured, what: str) -> None:
