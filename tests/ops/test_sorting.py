@@ -1,4 +1,4 @@
-"""Sorting at the sizes where it takes its faster ways."""
+"""Sorting at the sizes where it changes its ways."""
 
 import numpy as np
 import pytest
@@ -19,9 +19,10 @@ def tied(dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64", "uint8"])
 @pytest.mark.parametrize("descending", [False, True])
-def test_ties_keep_their_order_and_nan_is_greatest(dtype, descending):
+@pytest.mark.parametrize("size", [30, 600, 1000])
+def test_ties_keep_their_order_and_nan_is_greatest(dtype, descending, size):
     got, expected = (
-        library.sort(library.tensor(tied(dtype)), descending=descending, stable=True)
+        library.sort(library.tensor(tied(dtype)[:, :size]), descending=descending, stable=True)
         for library in (td, torch)
     )
     assert_same(got, expected)
@@ -45,3 +46,17 @@ def test_each_nan_is_unique():
 
 def test_the_median_of_nothing_is_nan():
     assert td.zeros(0).median().isnan()
+
+
+@pytest.mark.parametrize("largest", [False, True])
+@pytest.mark.parametrize("dim", [0, 1])
+def test_topk_finds_a_few_among_many(dim, largest):
+    rows = np.random.default_rng(0).normal(size=(20, 1003)).astype("float32")
+    rows[0, -2:] = 9, -9
+    rows[1, ::2] = rows[2, :-9] = np.nan
+    rows[3], rows[3, 500:505] = np.nan, np.inf
+    got, expected = (
+        library.tensor(rows if dim else rows.T).topk(7, dim, largest).values
+        for library in (td, torch)
+    )
+    assert_same([got], [expected])

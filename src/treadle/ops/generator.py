@@ -128,12 +128,12 @@ def set_rng_state(new_state: Tensor, device: DeviceLike = None) -> None:
 
 
 #: A kernel lets go of the interpreter, so two threads could otherwise read the same count.
-_drawing = threading.Lock()
+_drawing = threading.RLock()
 
 
 def _forget_other_threads() -> None:
     global _drawing
-    _drawing = threading.Lock()
+    _drawing = threading.RLock()
 
 
 os.register_at_fork(after_in_child=_forget_other_threads)

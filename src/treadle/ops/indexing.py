@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NoReturn, final
 
+from treadle.backends.cpu import CPU
 from treadle.core.composite import composite
 from treadle.core.dispatch import apply, view_of
 from treadle.core.errors import CaptureError
@@ -19,8 +20,8 @@ from treadle.ir.op import SMALL, Operand
 from treadle.ir.primitives.control import check
 from treadle.ir.primitives.pointwise import copy, where
 from treadle.ir.primitives.selection import Put, Sites, put, put_add, repeated_positions, take
-from treadle.ir.primitives.views import View, subscript
-from treadle.ir.types import Array, DTypeError, ShapeError
+from treadle.ir.primitives.views import View, reshape, subscript
+from treadle.ir.types import Array, DTypeError, Shape, ShapeError
 from treadle.ops import keys
 from treadle.ops.arguments import as_axis, as_int, as_shape, check_tensors
 from treadle.ops.conversion import checked_number, converted
@@ -40,6 +41,7 @@ _WRITE_ADVICE = (
     "x[mask] = y[mask] is x = td.where(mask, y, x)."
 )
 _FIRST_AXIS = Sites((0,))
+_FEW = 1024
 
 
 def values_for_shape(x: Tensor, use: str, advice: str = _READ_ADVICE) -> Array:
@@ -52,27 +54,31 @@ def values_for_shape(x: Tensor, use: str, advice: str = _READ_ADVICE) -> Array:
     return x._values(use)
 
 
-def _true_positions(x: Tensor, use: str, advice: str = _READ_ADVICE) -> list[Tensor]:
-    """For each dimension, the positions of the elements of `x` that are not zero."""
-    backend = x._storage.backend
+def _true_positions(x: Tensor, shape: Shape, use: str, advice: str = _READ_ADVICE) -> list[Array]:
+    """For each dimension of `x` seen as `shape`, the positions of the nonzero elements."""
+    truth = values_for_shape(x, use, advice).astype(bool, copy=False)
     # Only for a flat mask does NumPy have a fast way.
-    (flat,) = values_for_shape(to_dtype(x, bool_), use, advice).ravel().nonzero()
+    if len(shape) > 1 and truth.size <= _FEW:
+        return list(truth.reshape(shape).nonzero())
+    (flat,) = truth.ravel().nonzero()
     positions = []
-    for size in reversed(x._shape[1:]):
+    for size in reversed(shape[1:]):
         rest = flat // size
         positions.append(flat - rest * size)
         flat = rest
-    return [wrap(array, backend) for array in (flat, *reversed(positions))]
+    return [flat, *reversed(positions)]
 
 
 @method
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """`[count, ndim]`, the positions of the elements that are not zero; or a tuple of columns."""
-    columns = _true_positions(input, "nonzero()")
+    columns, backend = _true_positions(input, input._shape, "nonzero()"), input._storage.backend
     if as_tuple:
-        return tuple(columns)
-    rows = input._storage.backend.xp.stack([column._array for column in columns], 1)
-    return wrap(rows if input._shape else rows[:, :0].copy(), input._storage.backend)
+        return tuple([wrap(backend.xp.ascontiguousarray(column), backend) for column in columns])
+    rows = backend.empty((len(columns[0]), len(input._shape)), int64)
+    for axis in range(len(input._shape)):
+        rows[:, axis] = columns[axis]
+    return wrap(rows, backend)
 
 
 # Square brackets.
@@ -87,11 +93,13 @@ def _integer_indices(
         if index.dtype is not bool_:
             indices[axis] = index
             continue
-        if len(tensors) == 1 and len(index._shape) > 1:
-            before, after = view._shape[:axis], view._shape[axis + len(index._shape) :]
-            if can_reshape(view, merged := (*before, math.prod(index._shape), *after)):
-                view, index = view.reshape(merged), index.flatten()
-        indices.update(enumerate(_true_positions(index, "x[mask]", advice), axis))
+        shape, backend = index._shape, view._storage.backend
+        if len(tensors) == 1 and len(shape) > 1:
+            merged = (*view._shape[:axis], math.prod(shape), *view._shape[axis + len(shape) :])
+            if can_reshape(view, merged):
+                view, shape = view_of(reshape, view, {"shape": merged}), (merged[axis],)
+        for offset, array in enumerate(_true_positions(index, shape, "x[mask]", advice)):
+            indices[axis + offset] = wrap(backend.xp.ascontiguousarray(array), backend)
 
     # In a trace, a tensor without dimensions stands for an int. Beside the first true index it has
     # no say in where the indexed dimensions go, as an int has none.
@@ -212,34 +220,33 @@ def _chose_by_mask(view: Tensor, tensors: dict[int, Tensor], source: Tensor) -> 
         source = source.unflatten(count, (1,) * len(mask._shape))
     if source._shape:
         source = source.expand(view._shape)
-    write(view, where(mask.reshape(mask._shape + (1,) * len(after)), source, view))
+    if after:
+        mask = mask.reshape(mask._shape + (1,) * len(after))
+    write(view, apply(where, (mask, source, view), {}))
     return True
 
 
-def _is_tracked(*tensors: Tensor) -> bool:
-    return mode.grad and any(x.requires_grad for x in tensors)
-
-
 def update(op: Put, x: Tensor, source: Tensor, indices: Sequence[Tensor], sites: Sites) -> None:
-    """`op` in place. Unless it is traced or taped, that takes time only for what is written."""
-    operands, base = (x, source, *indices), x if x._base is None else x._base[0]
+    """`op` in place. On the CPU, untraced and untaped, it takes time only for what is written."""
+    operands, size = (x, source, *indices), math.prod(x._shape)
     # NumPy adds at repeated positions so slowly that a kernel is quicker, for all its copying.
-    size = math.prod(x._shape)
-    is_dense = op is put_add and size > SMALL and size < 16 * math.prod(source._shape)
-    if mode.trace is not None or is_dense or _is_tracked(x, base, source):
+    is_dense = op is put_add and SMALL < size < 16 * math.prod(source._shape)
+    base = x if x._base is None else x._base[0]
+    is_taped = mode.grad and (x.requires_grad or base.requires_grad or source.requires_grad)
+    # At repeated positions, CuPy's own writes come in no fixed order.
+    if mode.trace is not None or is_dense or is_taped or x._storage.backend is not CPU:
         write(x, apply(op, operands, {"sites": sites}))
         return
-    backend = shared_backend(sites.operation, operands)
+    shared_backend(sites.operation, operands)
     op.infer(*operands, sites=sites)
     require_writable(x)
     if mode.keeper is not None:
         mode.keeper.before_write(x)
     # What is read must not change while the write goes on.
-    target, values, *positions = (
-        copy(y)._array if i and _may_overlap(x, y) else y._values(sites.operation)
-        for i, y in enumerate(operands)
-    )
-    op.in_place(backend.xp, target, values, positions, sites)
+    values, *positions = [
+        y._array.copy() if _may_overlap(x, y) else y._values(sites.operation) for y in operands[1:]
+    ]
+    op.in_place(CPU.xp, x._values(sites.operation), values, positions, sites)
     x._storage.version += 1
 
 
@@ -286,7 +293,8 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     check_tensors("masked_select", mask)
     if mask.dtype is not bool_:
         raise DTypeError(f"masked_select: expected a bool mask, but got {mask.dtype.name}.")
-    input, mask = broadcast_tensors(input, mask)
+    if input._shape != mask._shape:
+        input, mask = broadcast_tensors(input, mask)
     return _get(input, mask)
 
 

@@ -50,6 +50,11 @@ def span(part: slice, size: int) -> range:
 
 def parse(x: Tensor, key: Any) -> Selection:
     shape = x._shape
+    if isinstance(key, Tensor) and key._shape and shape:  # the usual case, which needs no view
+        index = _normalised(x, key)
+        assert isinstance(index, Tensor)
+        _covered(index, shape, 0)
+        return Selection([], {0: index}, whole=True)
     parts: list[Any] = [
         part if type(part) in _PLAIN else _normalised(x, part)
         for part in (key if _lists_dimensions(key) else (key,))

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from treadle.backends.base import Backend
+from treadle.backends.cpu import CPU
 from treadle.core.fused import shared_backend
 from treadle.core.mutation import write
 from treadle.core.tensor import Tensor
@@ -17,7 +19,7 @@ from treadle.ir.primitives import random
 from treadle.ir.primitives.control import check
 from treadle.ir.primitives.creation import iota, zeros
 from treadle.ir.primitives.indexing import gather
-from treadle.ir.primitives.ordering import ranked, sort_keys
+from treadle.ir.primitives.ordering import is_short, order, sort_keys
 from treadle.ir.primitives.pointwise import where
 from treadle.ir.types import DTypeError, Shape, ShapeError, TensorType, broadcast_shapes
 from treadle.ops.arguments import (
@@ -44,13 +46,6 @@ def _require(valid: Tensor, values: Tensor, message: str) -> None:
         check(~valid.all(), culprit, error=RuntimeError, message=message)
 
 
-def _like(name: str, x: Tensor, options: dict[str, Any]) -> dict[str, Any]:
-    """`options`, with the dtype and the device of `x` wherever they give none."""
-    check_tensors(name, x)
-    own = {"dtype": x.dtype, "device": x.device}
-    return options | {key: value for key, value in own.items() if options.get(key) is None}
-
-
 # Floats.
 
 
@@ -67,6 +62,8 @@ def _randn(state: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
 def _floats(
     name: str,
     draw: Draw,
+    usual: DType,
+    backend: Backend,
     sizes: Sequence[Any],
     size: Sequence[int] | None = None,
     generator: Generator | None = None,
@@ -77,31 +74,33 @@ def _floats(
 ) -> Tensor:
     if bool(sizes) == (size is not None):
         raise TypeError(f"{name}: expected one size, such as (2, 3), or () for a number.")
-    shape, wanted = as_shape(name, sizes or (size,)), as_dtype(name, dtype, get_default_dtype())
+    shape, wanted = as_shape(name, sizes or (size,)), as_dtype(name, dtype, usual)
     if not wanted.is_floating_point:
         raise DTypeError(f"{name}: expected a floating dtype, but got {wanted.name}.")
-    result = draw(generator, as_backend(device), shape=shape, dtype=wanted)
+    result = draw(generator, as_backend(device, backend), shape=shape, dtype=wanted)
     return result.requires_grad_() if requires_grad else result
 
 
 def rand(*sizes: Any, **options: Any) -> Tensor:
     """Uniform on [0, 1). Options: generator, dtype, device, requires_grad."""
-    return _floats("rand", _rand, sizes, **options)
+    return _floats("rand", _rand, get_default_dtype(), CPU, sizes, **options)
 
 
 def randn(*sizes: Any, **options: Any) -> Tensor:
     """Standard normal. Options: generator, dtype, device, requires_grad."""
-    return _floats("randn", _randn, sizes, **options)
+    return _floats("randn", _randn, get_default_dtype(), CPU, sizes, **options)
 
 
 def rand_like(input: Tensor, **options: Any) -> Tensor:
-    options = _like("rand_like", input, options)
-    return _floats("rand_like", _rand, (input._shape,), **options)
+    check_tensors("rand_like", input)
+    backend = input._storage.backend
+    return _floats("rand_like", _rand, input.dtype, backend, (input._shape,), **options)
 
 
 def randn_like(input: Tensor, **options: Any) -> Tensor:
-    options = _like("randn_like", input, options)
-    return _floats("randn_like", _randn, (input._shape,), **options)
+    check_tensors("randn_like", input)
+    backend = input._storage.backend
+    return _floats("randn_like", _randn, input.dtype, backend, (input._shape,), **options)
 
 
 @Draw
@@ -261,9 +260,18 @@ def randint(
     return result.requires_grad_() if requires_grad else result
 
 
-def randint_like(input: Tensor, low: int = 0, high: int | None = None, **options: Any) -> Tensor:
-    options = _like("randint_like", input, options)
-    return randint(low, high, input._shape, **options)
+def randint_like(
+    input: Tensor,
+    low: int = 0,
+    high: int | None = None,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    **options: Any,
+) -> Tensor:
+    check_tensors("randint_like", input)
+    dtype, device = dtype or input.dtype, input.device if device is None else device
+    return randint(low, high, input._shape, dtype=dtype, device=device, **options)
 
 
 @Draw
@@ -271,6 +279,8 @@ def _randperm(state: Tensor, *, n: int, dtype: DType) -> Tensor:
     """Sort random keys that carry their own position in their low bits."""
     width = max(n - 1, 0).bit_length()
     keys = random.bits(random.words(state, (n,))[:2], 63) >> width << width
+    if is_short((n,), 0):
+        return to_dtype(order(keys, axis=0, descending=False, ranks=range(n)), dtype)
     return to_dtype(sort_keys(keys | iota.beside(state, size=n)) & ((1 << width) - 1), dtype)
 
 
@@ -354,7 +364,7 @@ def _multinomial(state: Tensor, weights: Tensor, *, count: int, replacement: boo
         return _count_up_to(totals, fractions * totals.narrow(-1, -1, 1))
     # In a race of exponential clocks with the weights for rates, they ring in the order of draws.
     speeds = weights / random.exponential(state, weights._shape, float32)
-    return ranked(speeds, axis=len(weights._shape) - 1, descending=True, ranks=range(count))
+    return order(speeds, axis=len(weights._shape) - 1, descending=True, ranks=range(count))
 
 
 @method

@@ -93,6 +93,11 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
             f"take_along_dim: expected one rank, but got shapes {list(input._shape)} and "
             f"{list(indices._shape)}."
         )
+    return _take_along(input, indices, axis=axis)
+
+
+@composite()
+def _take_along(input: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     others = (kept(x._shape, (axis,)) for x in (input, indices))
     shape = [
         -1 if i == axis else n for i, n in enumerate(broadcast_shapes("take_along_dim", *others))

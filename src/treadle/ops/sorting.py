@@ -1,4 +1,4 @@
-"""Order elements. The host finds the positions, and a `gather` takes the values from there."""
+"""Order elements. First the positions are found, and then a `gather` takes the values there."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from treadle.core.composite import composite
 from treadle.core.dispatch import apply
-from treadle.core.fused import Fused
 from treadle.core.tensor import Tensor, wrap
-from treadle.ir.primitives.indexing import gather
-from treadle.ir.primitives.ordering import ranked
+from treadle.ir.primitives.creation import zeros
+from treadle.ir.primitives.indexing import gather, scatter
+from treadle.ir.primitives.ordering import is_few_of_many, is_short, order, ranked
 from treadle.ir.primitives.pointwise import where
-from treadle.ir.types import ShapeError
+from treadle.ir.types import ShapeError, TensorType
 from treadle.ops.arguments import as_axis, as_int, check_floating
 from treadle.ops.indexing import values_for_shape
 from treadle.ops.promotion import to_dtype, widened
@@ -26,12 +26,27 @@ class Ranked(NamedTuple):
     indices: Tensor
 
 
-def _positions(x: Tensor, axis: int, descending: bool, ranks: range) -> Tensor:
-    return apply(ranked, (x,), {"axis": axis, "descending": bool(descending), "ranks": ranks})
+def _placed(grad: Tensor, indices: Tensor, types: tuple[TensorType], axis: int) -> Tensor:
+    """The gradient of values that were taken at distinct `indices`, with or without their axis."""
+    if len(indices._shape) < len(types[0].shape):
+        grad, indices = grad.unsqueeze(axis), indices.unsqueeze(axis)
+    return scatter(zeros(grad, types[0]), indices, grad, axis=axis)
 
 
-def _picked(x: Tensor, positions: Tensor, axis: int) -> Ranked:
-    return Ranked(apply(gather, (x, positions), {"axis": axis}), positions)
+@composite(vjp=_placed, results=("values", "indices"))
+def _sort(x: Tensor, *, axis: int, descending: bool, ranks: range) -> tuple[Tensor, Tensor]:
+    indices = order(x, axis=axis, descending=descending, ranks=ranks)
+    return gather(x, indices, axis=axis), indices
+
+
+def _ranked(x: Tensor, axis: int, descending: bool, count: int) -> Ranked:
+    """The first `count` elements of the order."""
+    params = {"axis": axis, "descending": bool(descending), "ranks": range(count)}
+    if is_short(x._shape, axis) or is_few_of_many(x._shape, axis, range(count)):
+        return Ranked(*apply(_sort, (x,), params))
+    # The host does all of the work, so a program for each new shape would gain nothing.
+    indices = apply(ranked, (x,), params)
+    return Ranked(apply(gather, (x, indices), {"axis": axis}), indices)
 
 
 def _alone(x: Tensor) -> Ranked:
@@ -47,7 +62,10 @@ def argsort(
     axis = as_axis("argsort", dim, len(input._shape))
     if not input._shape:
         return _alone(input).indices
-    return _positions(input, axis, descending, range(input._shape[axis]))
+    size = input._shape[axis]
+    if is_short(input._shape, axis):
+        return _ranked(input._alias(), axis, descending, size).indices
+    return ranked(input, axis=axis, descending=bool(descending), ranks=range(size))
 
 
 @method
@@ -56,7 +74,7 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool
     axis = as_axis("sort", dim, len(input._shape))
     if not input._shape:
         return _alone(input)
-    return _picked(input, _positions(input, axis, descending, range(input._shape[axis])), axis)
+    return _ranked(input, axis, descending, input._shape[axis])
 
 
 @method
@@ -68,13 +86,12 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
         raise ShapeError(f"topk: cannot take {k} elements from a dimension of size {size}.")
     if not input._shape:
         return _alone(input)
-    return _picked(input, _positions(input, axis, largest, range(k)), axis)
+    return _ranked(input, axis, largest, k)
 
 
 @composite(vjp=lambda grad, x, out: grad * _shares(x, out))
 def _median_of_all(x: Tensor) -> Tensor:
-    flat = x.flatten()
-    return gather(flat, _middle(flat, axis=0), axis=0).reshape(())
+    return _median(x.flatten(), axis=0, keepdim=False)[0]
 
 
 def _shares(x: Tensor, chosen: Tensor) -> Tensor:
@@ -83,15 +100,15 @@ def _shares(x: Tensor, chosen: Tensor) -> Tensor:
     return ties / ties.sum()
 
 
-@Fused
-def _middle(x: Tensor, *, axis: int) -> Tensor:
-    """The position of the lower median along `axis`, or of the first NaN."""
+@composite(vjp=_placed, results=("values", "indices"))
+def _median(x: Tensor, *, axis: int, keepdim: bool) -> tuple[Tensor, Tensor]:
     rank = (x._shape[axis] - 1) // 2
-    position = _positions(x, axis, False, range(rank, rank + 1))
-    if not x.dtype.is_floating_point:
-        return position
-    has_nan, first_nan = (x != x).max(axis, keepdim=True)
-    return where(has_nan, first_nan, position)
+    indices = order(x, axis=axis, descending=False, ranks=range(rank, rank + 1))
+    if x.dtype.is_floating_point:
+        has_nan, first_nan = (x != x).max(axis, keepdim=True)
+        indices = where(has_nan, first_nan, indices)
+    values = gather(x, indices, axis=axis)
+    return (values, indices) if keepdim else (values.squeeze(axis), indices.squeeze(axis))
 
 
 @method
@@ -110,10 +127,7 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
         return _alone(input)
     if input._shape[axis] == 0:
         raise IndexError(f"median: dimension {dim} of shape {list(input._shape)} has no elements.")
-    values, indices = _picked(input, _middle(input, axis=axis), axis)
-    return (
-        Ranked(values, indices) if keepdim else Ranked(values.squeeze(axis), indices.squeeze(axis))
-    )
+    return Ranked(*apply(_median, (input,), {"axis": axis, "keepdim": bool(keepdim)}))
 
 
 @method

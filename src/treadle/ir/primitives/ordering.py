@@ -1,15 +1,23 @@
-"""Sorting, which a compiled program leaves to the host."""
+"""Sorting. A compiled program orders short rows itself, and leaves long ones to the host."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from treadle.ir.dtypes import int64
-from treadle.ir.op import ALWAYS, Primitive
-from treadle.ir.types import Array, TensorType, type_of
+from treadle.ir.dtypes import int32, int64
+from treadle.ir.op import ALWAYS, SMALL, Operand, Primitive
+from treadle.ir.primitives.creation import iota, zeros
+from treadle.ir.primitives.indexing import gather, scatter
+from treadle.ir.primitives.pointwise import cast, eq, ne, where
+from treadle.ir.primitives.reductions import reduce_max, reduce_min, reduce_sum
+from treadle.ir.primitives.views import concat, expand, reshape, subscript
+from treadle.ir.types import Array, Shape, TensorType, type_of
 
 #: From this many elements on, a faster way to sort repays the extra calls that it takes.
 _LARGE = 2048
+#: How many elements one stands for when a long row is sieved.
+_GROUP = 16
 
 
 def _ordered_bits(xp: Any, x: Array) -> Array:
@@ -71,3 +79,73 @@ ranked = Primitive(
 
 #: The integers of a vector in ascending order.
 sort_keys = Primitive("sort_keys", reference=lambda xp, x: xp.sort(x), infer=type_of, direct=ALWAYS)
+
+
+def is_short(shape: Shape, axis: int) -> bool:
+    """Whether comparing all pairs along `axis` takes less time than a call to the host."""
+    return 0 not in shape and (shape[axis] <= 32 or shape[axis] * math.prod(shape) <= 1 << 15)
+
+
+def _sorts_before(x: Operand, y: Operand) -> Operand:
+    return (x < y) | (eq(x, x) & ne(y, y)) if x.dtype.is_floating_point else x < y
+
+
+def is_few_of_many(shape: Shape, axis: int, ranks: range) -> bool:
+    """Whether `ranks` are the first few of so long a row that most of it can be sieved out."""
+    is_large = math.prod(shape) > SMALL
+    return is_large and ranks.start == 0 and 0 < 4 * _GROUP * len(ranks) <= shape[axis]
+
+
+def order(x: Operand, *, axis: int, descending: bool, ranks: range) -> Operand:
+    """`ranked`, with as much of the work as suits them done in kernels."""
+    if is_short(x.shape, axis):
+        return _by_counting(x, axis, descending, ranks)
+    if is_few_of_many(x.shape, axis, ranks):
+        return _by_sieving(x, axis, descending, ranks)
+    return ranked(x, axis=axis, descending=descending, ranks=ranks)
+
+
+def _by_sieving(x: Operand, axis: int, descending: bool, ranks: range) -> Operand:
+    """The first `k` elements lie in the `k` groups whose own first elements come first."""
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    count, ones = size // _GROUP, (1,) * len(after)
+    # A group is every `count`-th element, so that a vector holds one member of many groups.
+    grouped = subscript(x, key=(*map(range, before), range(_GROUP * count)))
+    grouped = reshape(grouped, shape=(*before, _GROUP, count, *after))
+    firsts = reduce_max(grouped, axes=(axis,)) if descending else _least(grouped, axis)
+    groups = order(firsts, axis=axis + 1, descending=descending, ranks=ranks)
+    members = groups + reshape(iota.beside(x, size=_GROUP), shape=(_GROUP, 1, *ones)) * count
+    candidates = reshape(members, shape=(*before, _GROUP * len(ranks), *after))
+    if rest := size % _GROUP:
+        ungrouped = reshape(iota.beside(x, size=rest), shape=(rest, *ones)) + (size - rest)
+        candidates = concat(candidates, expand(ungrouped, shape=(*before, rest, *after)), axis=axis)
+    values = gather(x, candidates, axis=axis)
+    return gather(
+        candidates, order(values, axis=axis, descending=descending, ranks=ranks), axis=axis
+    )
+
+
+def _least(x: Operand, axis: int) -> Operand:
+    """The minimum in the order of sorting, which is NaN only if all are."""
+    if not x.dtype.is_floating_point:
+        return reduce_min(x, axes=(axis,))
+    is_nan = ne(x, x)
+    least = reduce_min(where(is_nan, math.inf, x), axes=(axis,))
+    return where(reduce_min(is_nan, axes=(axis,)), math.nan, least)
+
+
+def _by_counting(x: Operand, axis: int, descending: bool, ranks: range) -> Operand:
+    """The rank of an element is the count of those that go before it."""
+    shape = tuple(x.shape)
+    before, size, after = shape[:axis], shape[axis], shape[axis + 1 :]
+    own = reshape(x, shape=(*before, 1, size, *after))
+    other = reshape(x, shape=(*before, size, 1, *after))
+    first, second = (own, other) if descending else (other, own)
+    places = reshape(iota.beside(x, size=size), shape=(size, *[1] * len(after)))
+    narrow = cast(places, dtype=int32)
+    wins_ties = reshape(narrow, shape=(size, 1, *[1] * len(after))) < narrow
+    goes_before = where(wins_ties, ~_sorts_before(second, first), _sorts_before(first, second))
+    rank = reshape(reduce_sum(cast(goes_before, dtype=int32), axes=(axis,)), shape=shape)
+    rank = cast(rank, dtype=int64)
+    positions = scatter(zeros(x, rank), rank, expand(places, shape=shape), axis=axis)
+    return subscript(positions, key=(*map(range, before), ranks))
