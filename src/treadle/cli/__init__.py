@@ -1,0 +1,1 @@
+"""The `treadle` command, and the `torch` that it offers to scripts."""

@@ -1,0 +1,61 @@
+"""Write logs for TensorBoard. This needs the `tensorboard` extra."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from treadle.capturing import trees
+from treadle.core.tensor import Tensor
+from treadle.ops.promotion import widened
+
+try:
+    import tensorboardX
+except ModuleNotFoundError as error:
+    error.add_note("SummaryWriter needs an extra: pip install 'treadle[tensorboard]'")
+    raise
+
+__all__ = ["SummaryWriter"]
+
+
+def _as_array(x: Any) -> Any:
+    return widened(x.detach()).cpu().numpy() if isinstance(x, Tensor) else x
+
+
+def _taking_tensors(method: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(method)
+    def add(self: SummaryWriter, *args: Any, **kwargs: Any) -> None:
+        args, kwargs = trees.mapped(_as_array, (args, kwargs))
+        method(self, *args, **kwargs)
+
+    return add
+
+
+class SummaryWriter(tensorboardX.SummaryWriter):  # type: ignore[misc]
+    """Writes event files into `log_dir`, by default a new folder under `runs`."""
+
+    def __init__(
+        self,
+        log_dir: str | os.PathLike[str] | None = None,
+        comment: str = "",
+        purge_step: int | None = None,
+        max_queue: int = 10,
+        flush_secs: int = 120,
+        filename_suffix: str = "",
+    ) -> None:
+        folder = log_dir and os.fspath(log_dir)
+        super().__init__(folder, comment, purge_step, max_queue, flush_secs, filename_suffix)
+        self.log_dir = self.logdir
+
+    def get_logdir(self) -> str:
+        return self.log_dir
+
+    def add_graph(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError("Treadle lacks add_graph. See `explain` of a captured function.")
+
+
+for _name, _method in vars(tensorboardX.SummaryWriter).items():
+    if _name.startswith("add_") and _name not in vars(SummaryWriter):
+        setattr(SummaryWriter, _name, _taking_tensors(_method))
