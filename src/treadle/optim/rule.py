@@ -58,6 +58,12 @@ class RuleOptimizer(Optimizer, ABC):
                 with using(trace=None):
                     state = self.state[p]
                     state[name] = _new_state(p, name).fill_(fill)
+            elif state[name]._storage.backend is not p._storage.backend:
+                raise RuntimeError(
+                    f"{type(self).__name__}: the {name} of a parameter is on {state[name].device}, "
+                    f"and not on the device of the parameter, {p.device}. Make the optimizer after "
+                    "moving the model, or load its state_dict() again."
+                )
         return {name: state[name] for name in needed}
 
     def _fitting(self, p: Tensor, name: str, value: Any) -> Tensor:
