@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable
 from types import FrameType, ModuleType
-from typing import Any, final
+from typing import Any
 
 from treadle.capturing.origin import Origin, origin_of, origin_of_code
 from treadle.capturing.reach import Reach
@@ -59,7 +59,6 @@ def _effect_of(function: Any) -> tuple[str, str] | None:
     return _FUNCTIONS.get(function) if isinstance(owner, ModuleType) else None
 
 
-@final
 class Observer:
     """A profile function that shows each of the user's frames to `reach` before it runs."""
 
@@ -103,7 +102,7 @@ class Observer:
         elif event == "call" or event == "c_call":
             if origin_of(frame.f_code.co_filename) is Origin.TREADLE:
                 self.differentiated |= frame.f_code is _BACKWARD
-            elif mode.trace is not None:
+            elif self._is_watching():
                 try:
                     if event == "call":
                         self._call(frame)
@@ -112,6 +111,10 @@ class Observer:
                 except BaseException as error:
                     self._failure = error
                     raise
+
+    def _is_watching(self) -> bool:
+        """False while Treadle has stepped out of the trace, to compile or to make real tensors."""
+        return mode.trace is not None
 
     def _call(self, frame: FrameType) -> None:
         origin = origin_of_code(frame.f_code, frame.f_globals)
