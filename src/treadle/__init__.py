@@ -8,7 +8,12 @@ from math import nan as nan
 from math import pi as pi
 from typing import TYPE_CHECKING
 
+from treadle import amp as amp
 from treadle import autograd as autograd
+from treadle.amp import GradScaler as GradScaler
+from treadle.amp import autocast as autocast
+from treadle.amp import get_autocast_dtype as get_autocast_dtype
+from treadle.amp import is_autocast_enabled as is_autocast_enabled
 from treadle.autograd import Gradients as Gradients
 from treadle.autograd import enable_grad as enable_grad
 from treadle.autograd import gradients as gradients
@@ -50,6 +55,7 @@ from treadle.ops.reductions import *
 from treadle.ops.scattering import *
 from treadle.ops.shaping import *
 from treadle.ops.sorting import *
+from treadle.scanning import scan as scan
 
 device = _Device
 dtype = _dtypes.DType

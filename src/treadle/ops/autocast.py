@@ -19,7 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PRODUCTS = {
     *("matmul", "mm", "bmm", "addmm", "baddbmm", "linear", "scaled_dot_product_attention"),
-    *("convolution", "transposed_convolution", "recurrence"),
+    *("conv", "conv_transpose", "recurrence"),
 }
 _LOSSES = {
     *("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "kl_div", "nll_loss", "cross_entropy"),
@@ -43,6 +43,8 @@ _WIDENED = {
 
 def cast_for(operation: str, x: Any) -> Any:
     """An argument as `operation` takes it. Only tensors of up to 32-bit floats are ever changed."""
+    if not mode.autocast:
+        return x
     if type(x) in (tuple, list):
         return type(x)([cast_for(operation, item) for item in x])
     if not isinstance(x, Tensor) or not x.dtype.is_floating_point or x.dtype is float64:

@@ -7,7 +7,7 @@ each is time, with one step or more. `body` maps the carries, one slice of each 
 shared values to the new carries and the outputs of a step; it has no writes and no effects. The
 results are the last carries and then the stacked outputs, in time order even if `reverse`.
 
-To differentiate a graph is to run the tape in a trace, so the rule stands in `treadle.ops.scan`.
+To differentiate a graph is to run the tape in a trace, so the rule stands in `treadle.scanning`.
 """
 
 from __future__ import annotations
@@ -18,6 +18,10 @@ from treadle.ir.graph import Graph
 from treadle.ir.interpreter import interpret
 from treadle.ir.op import Primitive
 from treadle.ir.types import Array, ShapeError, TensorType, Typed, type_of
+
+
+def slice_type(sequence: Typed) -> TensorType:
+    return TensorType(tuple(sequence.shape[1:]), sequence.dtype)
 
 
 def _scan(

@@ -24,6 +24,12 @@ from treadle.nn.functional.attention import (
 )
 from treadle.nn.functional.classification import cross_entropy as cross_entropy
 from treadle.nn.functional.classification import nll_loss as nll_loss
+from treadle.nn.functional.convolutions import conv1d as conv1d
+from treadle.nn.functional.convolutions import conv2d as conv2d
+from treadle.nn.functional.convolutions import conv3d as conv3d
+from treadle.nn.functional.convolutions import conv_transpose1d as conv_transpose1d
+from treadle.nn.functional.convolutions import conv_transpose2d as conv_transpose2d
+from treadle.nn.functional.convolutions import conv_transpose3d as conv_transpose3d
 from treadle.nn.functional.dropouts import dropout as dropout
 from treadle.nn.functional.dropouts import dropout1d as dropout1d
 from treadle.nn.functional.dropouts import dropout2d as dropout2d
@@ -46,6 +52,15 @@ from treadle.nn.functional.normalization import instance_norm as instance_norm
 from treadle.nn.functional.normalization import layer_norm as layer_norm
 from treadle.nn.functional.normalization import normalize as normalize
 from treadle.nn.functional.normalization import rms_norm as rms_norm
+from treadle.nn.functional.pooling import adaptive_avg_pool1d as adaptive_avg_pool1d
+from treadle.nn.functional.pooling import adaptive_avg_pool2d as adaptive_avg_pool2d
+from treadle.nn.functional.pooling import adaptive_avg_pool3d as adaptive_avg_pool3d
+from treadle.nn.functional.pooling import avg_pool1d as avg_pool1d
+from treadle.nn.functional.pooling import avg_pool2d as avg_pool2d
+from treadle.nn.functional.pooling import avg_pool3d as avg_pool3d
+from treadle.nn.functional.pooling import max_pool1d as max_pool1d
+from treadle.nn.functional.pooling import max_pool2d as max_pool2d
+from treadle.nn.functional.pooling import max_pool3d as max_pool3d
 from treadle.nn.functional.resizing import interpolate as interpolate
 from treadle.nn.functional.resizing import pad as pad
 from treadle.nn.missing import lacking as _lacking

@@ -1,0 +1,249 @@
+"""A recorded step, the loop over it, and that loop's gradient.
+
+The step's trace and tape are kept. A backward pass is traced on from there, and is itself a step,
+which runs in the other direction: carries carry gradients, the gradients of outputs are its slices,
+and those of shared tensors its sums. It reads what it needs of the forward steps from sequences
+that the forward loop has stacked. Under `create_graph` it reads only the carries and computes the
+rest again, so that it has a history, and every order works the same way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeAlias, TypeVar, final
+
+from treadle.capturing import graphs
+from treadle.capturing.recorder import tracing
+from treadle.core.errors import CaptureError
+from treadle.core.fused import shared_backend
+from treadle.core.mode import mode
+from treadle.core.tape import Edge, Node, Saved, edge_of, freed
+from treadle.core.tensor import Tensor
+from treadle.ir.graph import Node as GraphNode
+from treadle.ir.graph import Value
+from treadle.ir.op import Needs
+from treadle.ir.primitives.creation import zeros
+from treadle.scanning.body import BodyTrace
+from treadle.scanning.program import Loop, Program, build, dependents, is_worth_keeping
+
+T = TypeVar("T")
+
+#: What each input of a step takes: for a carry its first value, for a slice its whole sequence.
+Operands: TypeAlias = Mapping[Value, Tensor | Saved]
+
+
+@final
+@dataclass(eq=False)
+class Step:
+    """Tensors of `trace` in the parts that `Loop` describes. Inputs are leaves."""
+
+    trace: BodyTrace
+    length: int
+    reverse: bool
+    carries: Sequence[Tensor]
+    slices: Sequence[Tensor]
+    shared: Sequence[Tensor]
+    updated: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    sums: Sequence[Tensor] = ()
+    effects: Sequence[GraphNode] = ()
+    _cache: dict[Hashable, Any] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        trace = self.trace
+        parts = self.carries, self.slices, self.updated, self.outputs, self.sums
+        carries, slices, updated, outputs, sums = (list(map(trace.read, xs)) for xs in parts)
+        self.loop = Loop(
+            carries, slices, updated, outputs, sums, self.effects, self.length, self.reverse
+        )
+        self.results = [*self.updated, *self.outputs, *self.sums]
+        inputs = [*self.carries, *self.slices, *self.shared, *trace.reached_from(self.results)]
+        #: What gradients can go to.
+        self.sources = [x for x in inputs if x.requires_grad]
+        #: The positions of the results that can have a gradient.
+        ends = [*self.carries, *self.outputs, *self.sums]
+        self.tracked = [i for i, x in enumerate(ends) if x.requires_grad]
+
+    def bind(self, pairs: Mapping[Tensor, Tensor]) -> tuple[Operands, dict[Tensor, Edge]]:
+        """The arguments of `run` that give some leaves the values and histories of tensors."""
+        operands = {self.trace.read(leaf): x for leaf, x in pairs.items()}
+        return operands, {leaf: edge_of(x) for leaf, x in pairs.items()}
+
+    def run(self, operands: Operands, edges: Mapping[Tensor, Edge]) -> list[Tensor]:
+        """The last carries, the stacked outputs and the sums, with their history."""
+        trace = self.trace
+        edges = {**trace.origins(), **edges}
+        own_edges = [edges.get(x) for x in self.sources] if mode.grad else []
+        needs = tuple([edge is not None for edge in own_edges])
+        program, inputs, kept = self._cached(self._forward, needs if any(needs) else ())
+        operands = {**{trace.inputs[s]: x for s, x in trace.outside.items()}, **operands}
+        results = program([_unpacked(operands[x]) for x in inputs])
+        if any(needs):
+            stacked = dict(zip(kept, results[len(self.results) :], strict=True))
+            _Scan(self, operands, stacked, own_edges, [results[i] for i in self.tracked])
+        return results[: len(self.results)]
+
+    def _cached(self, make: Callable[..., T], *arguments: Hashable) -> T:
+        key = (make.__name__, *arguments)
+        if key not in self._cache:
+            with tracing:
+                self._cache[key] = make(*arguments)
+        return self._cache[key]
+
+    def _forward(self, needs: Needs) -> tuple[Program, list[Value], list[Value]]:
+        """The program, its inputs, and the values that it stacks for gradients that `needs`."""
+        kept = self._wanted_by_gradients(needs) if needs else []
+        loop = self.loop
+        program, inputs = build(self.trace.graph, loop._replace(outputs=[*loop.outputs, *kept]))
+        # The caller's results come first.
+        results, end = program.graph.outputs, len(loop.carries) + len(loop.outputs)
+        results += results[end : end + len(kept)]
+        del results[end : end + len(kept)]
+        return program, inputs, kept
+
+    def _wanted_by_gradients(self, needs: Needs) -> list[Value]:
+        try:
+            return self.backward_pass((True,) * len(self.tracked), needs, False).reads
+        except CaptureError:
+            raise
+        except RuntimeError:  # it comes again if somebody does ask for a gradient
+            return []
+
+    def backward_pass(self, present: Needs, needs: Needs, create_graph: bool) -> _Pass:
+        return self._cached(self._trace_backward, present, needs, create_graph)
+
+    def _trace_backward(self, present: Needs, needs: Needs, create_graph: bool) -> _Pass:
+        trace, count = self.trace, len(self.carries)
+        computed = dependents(trace.graph, [*self.loop.carries, *self.loop.slices])
+        seeded = {i for i, has in zip(self.tracked, present, strict=True) if has}
+        needed = [x for x, need in zip(self.sources, needs, strict=True) if need]
+        backend = shared_backend("scan", self.results)
+        with trace.active(grad=create_graph):
+            seeds = {i: trace.leaf(self.results[i], backend, create_graph) for i in self.tracked}
+            found, effects = self._pull_back(seeds, seeded, needed)
+            carried = [i for i in sorted(seeded) if i < count]
+            updated = [
+                found[x] if (x := self.carries[i]) in found else zeros(x, x) for i in carried
+            ]
+        slices = [x for x in self.slices if x in found]
+        shared = [x for x in needed if x in found and x not in {*self.carries, *slices}]
+        first_sum = count + len(self.outputs)
+        step = Step(
+            trace,
+            self.length,
+            not self.reverse,
+            carries=[seeds[i] for i in carried],
+            slices=[*(seeds[i] for i in sorted(seeded) if count <= i < first_sum), *self.slices],
+            shared=[*(seeds[i] for i in sorted(seeded) if i >= first_sum), *self.shared],
+            updated=updated,
+            outputs=[found[x] for x in slices],
+            sums=[found[x] for x in shared],
+            effects=effects,
+        )
+        keepable = {*filter(is_worth_keeping, computed), *self.loop.carries} - {*self.loop.slices}
+        results = [*step.loop.updated, *step.loop.outputs, *step.loop.sums]
+        read = graphs.needs(results, effects, keepable).sources & keepable
+        values = [*trace.graph.inputs, *(x for node in trace.graph.nodes for x in node.outputs)]
+        reads = [x for x in values if x in read]
+        return _Pass(
+            {i: seeds[i] for i in seeded},
+            [*(self.carries[i] for i in carried), *slices, *shared],
+            reads,
+            replace(step, slices=[*step.slices, *(trace.tensor(x, backend) for x in reads)]),
+            replace(step, slices=[*step.slices, *self.carries]),
+        )
+
+    def _pull_back(
+        self, seeds: Mapping[int, Tensor], seeded: set[int], needed: Sequence[Tensor]
+    ) -> tuple[dict[Tensor, Tensor], list[GraphNode]]:
+        """One step's gradients and their effects. Each carry that they reach joins `seeded`.
+
+        Seeding every carry would multiply zeros by derivatives that may be infinite.
+        """
+        nodes = self.trace.graph.nodes
+        wanted = [*dict.fromkeys([*(x for x in self.carries if x.requires_grad), *needed])]
+        while True:
+            start = len(nodes)
+            pairs = [(self.results[i], seeds[i]) for i in sorted(seeded)]
+            found = self.trace.pull_back([pair for pair in pairs if pair[0].requires_grad], wanted)
+            reached = {i for i, x in enumerate(self.carries) if x in found}
+            if reached <= seeded:
+                return found, [node for node in nodes[start:] if node.has_effect]
+            seeded |= reached
+
+    def with_carries_as_outputs(self) -> Step:
+        return self._cached(self._carries_as_outputs)
+
+    def _carries_as_outputs(self) -> Step:
+        return replace(self, outputs=self.carries, sums=(), effects=())
+
+
+class _Pass(NamedTuple):
+    """A backward pass of a step, in two forms."""
+
+    #: The leaves that take the gradients of results, by the position of the result.
+    seeds: dict[int, Tensor]
+    #: The sources that its results are the gradients of.
+    targets: list[Tensor]
+    #: The values of the forward step that `reading` takes as slices.
+    reads: list[Value]
+    reading: Step
+    #: It takes the forward step's carries as slices.
+    recomputing: Step
+
+
+def _unpacked(x: Tensor | Saved) -> Tensor:
+    return x.unpack("scan") if isinstance(x, Saved) else x
+
+
+def _saved(operands: Operands) -> dict[Value, Saved]:
+    return {value: x if isinstance(x, Saved) else Saved(x) for value, x in operands.items()}
+
+
+@final
+class _Scan(Node):
+    """One run of a loop, as a step on the tape."""
+
+    __slots__ = ("saved",)
+
+    def __init__(
+        self,
+        step: Step,
+        operands: Operands,
+        stacked: Operands,
+        edges: Sequence[Edge],
+        results: Sequence[Tensor],
+    ) -> None:
+        self.saved: tuple[Step, Operands, Operands] | None = step, _saved(operands), _saved(stacked)
+        super().__init__(edges, results)
+
+    def __repr__(self) -> str:
+        return "<scan backward>"
+
+    def release(self) -> None:
+        self.saved = None
+
+    def backward(self, grads: Sequence[Tensor | None], needs: Needs) -> Sequence[Tensor | None]:
+        if self.saved is None:
+            raise freed("scan")
+        step, operands, stacked = self.saved
+        edges = dict(zip(step.sources, self.edges, strict=True))
+        traced = step.backward_pass(tuple([grad is not None for grad in grads]), needs, mode.grad)
+        backward = traced.reading
+        if mode.grad or not all(x in stacked for x in traced.reads):
+            carries = step.with_carries_as_outputs().run(operands, edges)[len(step.carries) :]
+            stacked, histories = step.bind(dict(zip(step.carries, carries, strict=True)))
+            backward, edges = traced.recomputing, edges | histories
+
+        given = dict(zip(step.tracked, grads, strict=True))
+        some = next(grad for grad in grads if grad is not None)
+        seeds, histories = step.bind(
+            {
+                seed: zeros(some, seed) if (grad := given[i]) is None else grad
+                for i, seed in traced.seeds.items()
+            }
+        )
+        results = backward.run({**operands, **stacked, **seeds}, edges | histories)
+        found = dict(zip(traced.targets, results, strict=True))
+        return [found.get(x) for x in step.sources]
