@@ -145,6 +145,33 @@ def test_a_later_write_to_what_is_needed_is_an_error(run, call, spoiled):
         run(step)
 
 
+@pytest.mark.parametrize("inner", [plainly, balanced])
+def test_a_later_write_to_what_is_read_but_not_saved_is_an_error_too(run, inner):
+    x, shift = td.ones(2, requires_grad=True), td.ones(2)
+
+    def step():
+        y = checkpoint(inner, lambda x: (x + shift).sin(), x)
+        shift.add_(1)
+        y.backward()
+
+    with pytest.raises(RuntimeError, match="inplace"):
+        run(step)
+
+
+def test_arguments_that_share_memory_do_so_in_the_second_run(run):
+    x = td.tensor([1.0, 2.0], requires_grad=True)
+
+    def segment(whole, part):
+        whole.mul_(3)
+        return part * part
+
+    def step():
+        y = x * 1
+        return autograd.grad(checkpoint(segment, y, y[1:]), x)
+
+    assert run(step)[0].tolist() == [0, 36]
+
+
 def test_a_function_that_changes_between_its_runs_is_refused():
     model = nn.Sequential(nn.Tanh(), nn.Dropout())
     y = checkpoint(model, td.ones(2, requires_grad=True))

@@ -131,8 +131,20 @@ class Keeper:
     ) -> None:
         """Called once `op` has saved its operands, and before it saves its results."""
 
+    def on_read(self, operand: Tensor) -> None:
+        """`operand` goes into an operation on the tape, here or under an inner keeper."""
+
     def on_write(self, target: Tensor) -> None:
         """`target` still has its old values."""
+
+    @final
+    def after_read(self, operands: Sequence[Any]) -> None:
+        if self.trace is mode.trace:
+            for x in operands:
+                if isinstance(x, Tensor):
+                    self.on_read(x)
+        if self.outer is not None:
+            self.outer.after_read(operands)
 
     @final
     def before_write(self, target: Tensor) -> None:
@@ -220,6 +232,7 @@ class OpNode(Node):
             saved[i] = Saved(x) if isinstance(x, Tensor) else x
         keeper = mode.keeper
         if keeper is not None and keeper.trace is mode.trace:
+            keeper.after_read(operands)
             keeper.on_result(op, operands, params, results)
         for i in saved_results:
             saved[len(edges) + i] = Saved(results[i])

@@ -86,14 +86,23 @@ class _Evicted(NamedTuple):
 
 
 class _Collector(Keeper):
-    """Lists what the tape saves."""
+    """Lists what the tape saves, and refuses to read what has changed since the first run."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str, versions: dict[Storage, int]) -> None:
         super().__init__()
+        self.name, self.versions = name, versions
         self.saved: list[Saved] = []
 
     def on_save(self, saved: Saved) -> None:
         self.saved.append(saved)
+
+    def on_read(self, operand: Tensor) -> None:
+        if self.versions.get(operand._storage, operand._version) != operand._version:
+            raise CheckpointError(
+                f"{self.name} must run again for the backward pass, but a tensor of "
+                f"{type_of(operand)} that it reads has since been modified by an inplace "
+                "operation. Pass it a .clone() as an argument."
+            )
 
 
 @final
@@ -114,6 +123,7 @@ class _Segment(Keeper):
         self.evicted: list[_Evicted] = []
         #: What the function writes to, with the values that it had before.
         self.before = weakref.WeakKeyDictionary[Storage, Tensor]()
+        self.versions = weakref.WeakKeyDictionary[Storage, int]()
 
     def _keep(self, x: Any) -> Any:
         if not isinstance(x, Tensor):
@@ -126,6 +136,9 @@ class _Segment(Keeper):
         x = saved.tensor
         assert x is not None
         self.evicted.append(_Evicted(weakref.ref(saved), weakref.ref(x._storage), type_of(x)))
+
+    def on_read(self, operand: Tensor) -> None:
+        self.versions.setdefault(operand._storage, operand._version)
 
     def on_write(self, target: Tensor) -> None:
         base = target if target._base is None else target._base[0]
@@ -162,16 +175,24 @@ class _Segment(Keeper):
                 saved.hold(new.tensor, saved.version if from_outside else new.version)
 
     def _run_again(self) -> list[Saved]:
+        # One for each storage, so that arguments which share memory still do.
+        hidden = functools.cache(lambda storage, dtype: opaque(_whole(storage, dtype)))
+
         @functools.cache
         def stand_in(argument: _Argument) -> Tensor:
-            x = with_history(argument.saved.unpack(self.name), argument.edge)
-            return x if mode.trace is None else opaque(x)
+            x, edge = argument.saved.unpack(self.name), argument.edge
+            if mode.trace is None:
+                return with_history(x, edge)
+            if isinstance(edge, Tensor):
+                return opaque(edge)
+            return with_history(through(x._chain, hidden(x._storage, x.dtype)), edge)
 
         with using(keeper=None, grad=True):
             args, kwargs = mapped(
                 lambda x: stand_in(x) if type(x) is _Argument else x, self.arguments
             )
-            collector = _Collector()
+            unwritten = {s: version for s, version in self.versions.items() if s not in self.before}
+            collector = _Collector(self.name, unwritten)
             with _rewound(dict(self.before)), using(**self.settings, keeper=collector):
                 self.function(*args, **kwargs)
         return collector.saved
