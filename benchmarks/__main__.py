@@ -2,13 +2,13 @@
 
 import argparse
 import json
-import math
 import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -17,8 +17,8 @@ from benchmarks.runners import OURS, PEERS, RUNNERS, STORED_AS
 from benchmarks.timing import duration
 from benchmarks.workloads import WORKLOADS, workload_named
 
-#: How far a runner's first losses may be from the first runner's, relatively.
-TOLERANCE = {"float32": 1e-3, "float64": 1e-5, "bfloat16": 1e-1}
+#: How far a runner's first losses may be from the first runner's, as a share of the largest.
+TOLERANCE = {"float32": 1e-3, "float64": 1e-5, "bfloat16": 5e-2}
 
 
 class WorkerError(Exception):
@@ -113,8 +113,7 @@ def disagreements(results, tolerance):
     for runner, result in results.items():
         first = next(iter(results))
         got, expected = result["losses"], results[first]["losses"]
-        pairs = zip(got, expected, strict=True)
-        if not all(math.isclose(a, b, rel_tol=tolerance) for a, b in pairs):
+        if not np.allclose(got, expected, rtol=0, atol=tolerance * max(expected)):
             yield f"{runner} has the losses {got}, but {first} has {expected}"
 
 

@@ -181,7 +181,8 @@ class Gpt(Workload):
                 self.head = nn.Linear(width, vocabulary)
 
             def forward(self, tokens):
-                x = self.tokens(tokens) + self.positions(lib.arange(tokens.shape[1]))
+                places = lib.arange(tokens.shape[1], device=tokens.device)
+                x = self.tokens(tokens) + self.positions(places)
                 return self.head(self.norm(self.blocks(x)))
 
         return Transformer(self.layers, self.context, self.vocabulary)
