@@ -22,6 +22,8 @@ from treadle.autograd import is_grad_enabled as is_grad_enabled
 from treadle.autograd import no_grad as no_grad
 from treadle.autograd import set_grad_enabled as set_grad_enabled
 from treadle.backends.base import Device as _Device
+from treadle.backends.precision import get_float32_matmul_precision as get_float32_matmul_precision
+from treadle.backends.precision import set_float32_matmul_precision as set_float32_matmul_precision
 from treadle.backends.cpu.threads import get_num_threads as get_num_threads
 from treadle.backends.cpu.threads import set_num_threads as set_num_threads
 from treadle.capturing import capture as capture
@@ -73,6 +75,7 @@ float32 = float = _dtypes.float32
 float64 = double = _dtypes.float64
 
 if TYPE_CHECKING:
+    from treadle import cuda as cuda
     from treadle import distributions as distributions
     from treadle import linalg as linalg
     from treadle import nn as nn

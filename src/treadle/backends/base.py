@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType
 
 from treadle.ir.dtypes import DType
 from treadle.ir.graph import Graph, Source
-from treadle.ir.types import Array, Shape
+from treadle.ir.interpreter import run_reference
+from treadle.ir.op import Params, Primitive
+from treadle.ir.types import Array, Scalar, Shape, Typed
 
 
 @dataclass(frozen=True, init=False)
@@ -94,6 +97,19 @@ class Backend(ABC):
     def assign(self, target: Array, source: Array) -> None:
         """Copy `source`, which may overlap `target` or lie on the host, into `target`."""
         target[...] = source
+
+    def item(self, array: Array, *, unchanged: bool) -> Scalar:
+        """The one element of `array`, which may be known already if nothing has written to it."""
+        return array.item()
+
+    def interprets(self, op: Primitive, size: int) -> bool:
+        """Whether an eager call on `size` elements runs the reference, and not a program."""
+        return size <= op.direct
+
+    def run_reference(
+        self, op: Primitive, arrays: Sequence[Array], params: Params, types: Sequence[Typed]
+    ) -> list[Array]:
+        return run_reference(self.xp, op, arrays, params, types)
 
     @abstractmethod
     def compile(self, graph: Graph) -> Executable: ...
