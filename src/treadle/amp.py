@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast, final
 
-from treadle import cuda
+from treadle.backends import backend_for
 from treadle.backends.base import Device
 from treadle.core.fused import Fused
 from treadle.core.mode import mode, using
@@ -140,7 +140,7 @@ class GradScaler(Watched):
         growth_interval: int = 2000,
         enabled: bool = True,
     ) -> None:
-        if enabled and Device(device).type == "cuda" and not cuda.is_available():
+        if enabled and not _is_available(Device(device)):
             message = "GradScaler: there is no GPU, so it is turned off. Pass device='cpu'."
             warnings.warn(message, stacklevel=2)
             enabled = False
@@ -263,6 +263,14 @@ class GradScaler(Watched):
         self._configure(scale, *(state_dict[name] for name in names))
         self._scale.fill_(scale)
         self._streak.fill_(streak)
+
+
+def _is_available(device: Device) -> bool:
+    try:
+        backend_for(device)
+    except RuntimeError:
+        return False
+    return True
 
 
 def _require_gradients(grads: Sequence[Tensor]) -> None:

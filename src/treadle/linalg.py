@@ -26,6 +26,7 @@ from treadle.ops.arguments import (
     check_floating,
     check_tensors,
 )
+from treadle.ops.autocast import autocasting
 from treadle.ops.promotion import to_dtype
 from treadle.ops.registry import numpy_keywords
 
@@ -74,12 +75,14 @@ def _run(op: Primitive, problem: str, *operands: Tensor, **params: Any) -> list[
     return results
 
 
+@autocasting
 def inv(A: Tensor) -> Tensor:
     """The inverse. `solve(A, B)` is faster and more exact than `inv(A) @ B`."""
     _check_matrices("inv", A, square=True)
     return _run(linalg.inv, "the input matrix is singular, so it has no inverse.", A)[0]
 
 
+@autocasting
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """`X` such that `A @ X = B`, or `X @ A = B` unless `left`. Batches broadcast.
 
@@ -113,6 +116,7 @@ def _solve(a: Tensor, b: Tensor) -> Tensor:
     return _run(linalg.solve, "the input matrix is singular, so there is no one solution.", a, b)[0]
 
 
+@autocasting
 def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     """The lower triangle `L` with `L @ L.mT = A`, or its transpose, from that triangle of `A`."""
     _check_matrices("cholesky", A, square=True)
@@ -124,6 +128,7 @@ def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     return lower.mT if upper else lower
 
 
+@autocasting
 def qr(A: Tensor, mode: str = "reduced") -> QR:
     """Orthonormal columns `Q` and an upper triangle `R` with `Q @ R = A`.
 
@@ -138,6 +143,7 @@ def qr(A: Tensor, mode: str = "reduced") -> QR:
     return QR(A.new_empty(0) if mode == "r" else q, r)
 
 
+@autocasting
 def eigh(A: Tensor, UPLO: str = "L") -> Eigh:
     """Ascending eigenvalues, and eigenvectors as columns, of a symmetric matrix.
 
@@ -151,6 +157,7 @@ def eigh(A: Tensor, UPLO: str = "L") -> Eigh:
     return Eigh(*_run(linalg.eigh, problem, A if UPLO in "Ll" else A.mT))
 
 
+@autocasting
 def svd(A: Tensor, full_matrices: bool = True) -> SVD:
     """`U @ diag(S) @ Vh = A`, with `S` descending. `U` and `Vh` are square if `full_matrices`.
 
@@ -163,6 +170,7 @@ def svd(A: Tensor, full_matrices: bool = True) -> SVD:
 
 
 @numpy_keywords
+@autocasting
 def norm(
     input: Tensor,
     ord: float | str | None = None,

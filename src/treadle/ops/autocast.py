@@ -1,7 +1,8 @@
 """Which operations change the dtype of their operands under `autocast`, and the hook that does it.
 
 The lists are PyTorch's, by the name of the function. Casts are ordinary operations on the tape and
-are never cached, so nothing that one call does can affect the next.
+are never cached, so nothing that one call does can affect the next. A function is decorated with
+`autocasting`, or calls `cast_for` itself where a wrapper would cost too much of a small operation.
 """
 
 from __future__ import annotations
@@ -36,7 +37,7 @@ _WIDENED = {
         *("exp", "expm1", "log", "log1p", "log2", "log10", "pow", "reciprocal", "rsqrt"),
         *("acos", "asin", "cosh", "sinh", "tan", "softplus", "softmax", "log_softmax"),
         *("sum", "prod", "cumsum", "cumprod", "logsumexp", "norm", "cdist", "cosine_similarity"),
-        *("layer_norm", "group_norm", "rms_norm", "interpolate"),
+        *("layer_norm", "group_norm", "rms_norm", "interpolate", "dot"),
     },
 }
 
@@ -60,7 +61,7 @@ def cast_for(operation: str, x: Any) -> Any:
 
 def autocasting(function: Function) -> Function:
     """Under autocast, cast the arguments as the lists say, and run `function` with autocast off."""
-    name = function.__name__.lstrip("_")
+    name = function.__name__
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from treadle.core.composite import composite
+from treadle.core.mode import using
 from treadle.core.tensor import Tensor
 from treadle.ir.op import Joint, Needs
 from treadle.ir.primitives.pointwise import where
 from treadle.ir.types import DTypeError, ShapeError, broadcast_shapes
 from treadle.ops.arguments import as_number, check_floating, check_tensors
+from treadle.ops.autocast import autocasting
 from treadle.ops.promotion import to_dtype, widened
 
 __all__ = ["cdist"]
@@ -33,7 +35,8 @@ def _by_products_vjp(
     x, y = _centred(x, y)
 
     def pull(weights: Tensor, own: Tensor, others: Tensor) -> Tensor:
-        return own * weights.sum(-1, keepdim=True) - weights @ others
+        with using(autocast=()):
+            return own * weights.sum(-1, keepdim=True) - weights @ others
 
     return [pull(weights, x, y) if needs[0] else None, pull(weights.mT, y, x) if needs[1] else None]
 
@@ -53,6 +56,7 @@ def _by_products(x: Tensor, y: Tensor) -> Tensor:
     return to_dtype(squares.relu().sqrt(), x.dtype)
 
 
+@autocasting
 def cdist(
     x1: Tensor,
     x2: Tensor,

@@ -10,6 +10,7 @@ import numpy as np
 
 from treadle.core.dispatch import apply, binary, unary
 from treadle.core.fused import number
+from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
 from treadle.ir.primitives import derived, pointwise, special
@@ -19,6 +20,7 @@ from treadle.ir.primitives.reductions import reduce_max
 from treadle.ir.primitives.views import reshape
 from treadle.ir.types import DTypeError, ShapeError
 from treadle.ops.arguments import as_int, as_number, check_floating, check_tensors, not_a_tensor
+from treadle.ops.autocast import cast_for
 from treadle.ops.conversion import checked_number
 from treadle.ops.creation import tensor
 from treadle.ops.limits import LARGEST
@@ -54,7 +56,7 @@ def _unary(name: str, op: Elementwise, convert: _Unary = lambda x: x) -> _Unary:
     def function(input: Tensor) -> Tensor:
         if not isinstance(input, Tensor):
             raise not_a_tensor(name, input)
-        return unary(op, input if input.dtype in op.native else convert(input))
+        return unary(op, input if input.dtype in op.native else cast_for(name, convert(input)))
 
     return _elementwise(function, name)
 
@@ -282,6 +284,8 @@ _LARGEST_UNROLLED = 8
 
 @in_place
 def pow(input: TensorOrNumber, exponent: TensorOrNumber) -> Tensor:
+    if mode.autocast:
+        input, exponent = cast_for("pow", (input, exponent))
     if (
         isinstance(input, Tensor)
         and input.dtype.is_floating_point

@@ -8,14 +8,18 @@ import string
 from typing import Any
 
 from treadle.core.dispatch import apply
+from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.ir.primitives import products, views
 from treadle.ir.types import DTypeError, Shape, ShapeError, broadcast_shapes
 from treadle.ops.arguments import check_tensors
+from treadle.ops.autocast import autocasting, cast_for
 from treadle.ops.registry import attach, export, method
 
 
-def _product(x: Tensor, y: Tensor, spec: str) -> Tensor:
+def _product(name: str, x: Tensor, y: Tensor, spec: str) -> Tensor:
+    if mode.autocast:
+        x, y = cast_for(name, (x, y))
     return apply(products.matmul, (x, y), {"spec": spec})
 
 
@@ -34,7 +38,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     spec, new_left, new_right = _plan(left, right)
     x = input if new_left == left else views.reshape(input, shape=new_left)
     y = other if new_right == right else views.reshape(other, shape=new_right)
-    return _product(x, y, spec)
+    return _product("matmul", x, y, spec)
 
 
 @functools.lru_cache(1024)
@@ -65,25 +69,25 @@ def _check_ranks(name: str, x: Tensor, y: Tensor, ranks: tuple[int, int]) -> Non
 @method
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     _check_ranks("mm", input, mat2, (2, 2))
-    return _product(input, mat2, "mk,kn->mn")
+    return _product("mm", input, mat2, "mk,kn->mn")
 
 
 @method
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     _check_ranks("bmm", input, mat2, (3, 3))
-    return _product(input, mat2, "bmk,bkn->bmn")
+    return _product("bmm", input, mat2, "bmk,bkn->bmn")
 
 
 @method
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     _check_ranks("mv", input, vec, (2, 1))
-    return _product(input, vec, "mk,k->m")
+    return _product("mv", input, vec, "mk,k->m")
 
 
 @method
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     _check_ranks("dot", input, tensor, (1, 1))
-    return _product(input, tensor, "k,k->")
+    return _product("dot", input, tensor, "k,k->")
 
 
 @method
@@ -93,6 +97,7 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 
 
 @method
+@autocasting
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:
@@ -101,6 +106,7 @@ def addmm(
 
 
 @method
+@autocasting
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from treadle.core.composite import composite
 from treadle.core.dispatch import apply
+from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
 from treadle.ir.op import Op, Primitive
@@ -26,6 +27,7 @@ from treadle.ops.arguments import (
     check_floating,
     check_tensors,
 )
+from treadle.ops.autocast import autocasting, cast_for
 from treadle.ops.promotion import to_dtype, to_floating, widened
 from treadle.ops.registry import export, in_place, method
 
@@ -43,7 +45,7 @@ def _finish(result: Tensor, like: Tensor, axes: Shape, keepdim: bool) -> Tensor:
 def _accumulated(name: str, x: Tensor, dtype: DTypeLike) -> Tensor:
     """`x` in the dtype that it is summed or multiplied in: integers in int64."""
     if dtype is None and x.dtype.is_floating_point:
-        return x
+        return cast_for(name, x) if mode.autocast else x
     return to_dtype(x, as_dtype(name, dtype, dtypes.int64))
 
 
@@ -279,6 +281,7 @@ def _norm(x: Tensor, *, p: float, axes: Shape, keepdim: bool) -> Tensor:
 
 
 @method
+@autocasting
 def norm(
     input: Tensor,
     p: float | str | None = "fro",
@@ -313,6 +316,7 @@ def _logsumexp(x: Tensor, *, axes: Shape, keepdim: bool) -> Tensor:
 
 
 @method
+@autocasting
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(x)))`."""
     axes = as_axes("logsumexp", dim, len(input._shape))
@@ -352,12 +356,14 @@ def _one_axis(name: str, x: Tensor, dim: int) -> dict[str, Shape]:
 
 
 @method
+@autocasting
 def softmax(input: Tensor, dim: int, dtype: DTypeLike = None) -> Tensor:
     """`exp(x) / sum(exp(x))` along `dim`."""
     return apply(_softmax, (_floats("softmax", input, dtype),), _one_axis("softmax", input, dim))
 
 
 @method
+@autocasting
 def log_softmax(input: Tensor, dim: int, dtype: DTypeLike = None) -> Tensor:
     """`x - logsumexp(x)` along `dim`."""
     x = _floats("log_softmax", input, dtype)
@@ -398,6 +404,7 @@ def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
 
 
 @method
+@autocasting
 def trace(input: Tensor) -> Tensor:
     if len(input._shape) != 2:
         raise ShapeError(f"trace: expected a matrix, but got shape {list(input._shape)}.")

@@ -10,6 +10,7 @@ from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import DType
 from treadle.nn.functional.common import applied, operand, require_choice, require_floating
 from treadle.ops import elementwise, reductions
+from treadle.ops.autocast import autocasting
 from treadle.ops.elementwise import where
 from treadle.ops.promotion import widened
 
@@ -138,6 +139,7 @@ def _softplus(x: Tensor, beta: Tensor, threshold: Tensor) -> Tensor:
     return where(beta * y > threshold, y, _logsigmoid(-beta * y) / -beta).to(x.dtype)
 
 
+@autocasting
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, and `x` itself where `beta * x` is over `threshold`."""
     return _activate("softplus", _softplus, input, beta, threshold)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from treadle.core.composite import composite
+from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.ir.primitives.products import matmul
 from treadle.ir.primitives.reductions import sum_to
 from treadle.ir.types import ShapeError, broadcast_shapes
 from treadle.nn.functional.common import require_dtype_of, require_floating, require_tensors
+from treadle.ops.autocast import cast_for
 
 
 def batch_labels(count: int) -> str:
@@ -49,6 +51,8 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, from (..., in), (out, in) and (out,) to (..., out)."""
     require_tensors("linear", input=input, weight=weight)
+    if mode.autocast:
+        input, weight, bias = cast_for("linear", (input, weight, bias))
     if len(weight._shape) == 1:
         return _linear(input, weight[None], bias).squeeze(-1)
     return _linear(input, weight, bias)

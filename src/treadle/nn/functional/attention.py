@@ -16,6 +16,7 @@ from treadle.ir.types import DTypeError, ShapeError, broadcast_shapes
 from treadle.nn.functional.affine import batch_labels
 from treadle.nn.functional.common import operand, require_dtype_of, require_floating
 from treadle.nn.functional.dropouts import dropped, next_state, require_probability
+from treadle.ops.autocast import autocasting
 from treadle.ops.elementwise import where
 from treadle.ops.promotion import widened
 
@@ -132,6 +133,7 @@ def _share_heads(x: Tensor, query: Tensor) -> Tensor:
     )
 
 
+@autocasting
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

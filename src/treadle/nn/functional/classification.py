@@ -20,6 +20,7 @@ from treadle.nn.functional.common import (
     require_tensors,
 )
 from treadle.nn.functional.losses import REDUCTIONS, reduction_from
+from treadle.ops.autocast import autocasting
 from treadle.ops.elementwise import where
 from treadle.ops.promotion import promote_types, widened
 
@@ -179,6 +180,7 @@ def _require_constant(name: str, weight: Tensor | None) -> None:
         raise RuntimeError(f"{name} has no gradient for the class weights. Pass weight.detach().")
 
 
+@autocasting
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -217,6 +219,7 @@ def _nll_loss(
     return targets.reduce(-targets.weights * targets.pick(widened(x)), reduction).to(x.dtype)
 
 
+@autocasting
 def nll_loss(
     input: Tensor,
     target: Tensor,

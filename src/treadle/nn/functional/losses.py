@@ -19,6 +19,7 @@ from treadle.nn.functional.common import (
     require_shape,
     require_tensors,
 )
+from treadle.ops.autocast import autocasting
 from treadle.ops.elementwise import where
 from treadle.ops.promotion import promote_types
 
@@ -87,6 +88,7 @@ def _mse_loss(x: Tensor, y: Tensor) -> Tensor:
     return error * error
 
 
+@autocasting
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -107,6 +109,7 @@ def _l1_loss(x: Tensor, y: Tensor) -> Tensor:
     return (x - y).abs()
 
 
+@autocasting
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -132,6 +135,7 @@ def _huber_loss(x: Tensor, y: Tensor, delta: Tensor) -> Tensor:
     return _huber(x - y, delta)
 
 
+@autocasting
 def huber_loss(
     input: Tensor,
     target: Tensor,
@@ -152,6 +156,7 @@ def _smooth_l1_loss(x: Tensor, y: Tensor, beta: Tensor) -> Tensor:
     return _huber(x - y, beta) / beta
 
 
+@autocasting
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -202,6 +207,7 @@ def _binary_cross_entropy(x: Tensor, y: Tensor) -> Tensor:
     return _surprise(x, y)
 
 
+@autocasting
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -224,6 +230,7 @@ def _binary_cross_entropy_with_logits(x: Tensor, y: Tensor, pos_weight: Tensor |
     return (1 - y) * x - (1 + (pos_weight - 1) * y) * logsigmoid(x)
 
 
+@autocasting
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -246,6 +253,7 @@ def _kl_div(x: Tensor, y: Tensor, *, log_target: bool) -> Tensor:
     return y * (where(y == 0, 1, y).log() - x)
 
 
+@autocasting
 def kl_div(
     input: Tensor,
     target: Tensor,

@@ -15,6 +15,7 @@ from treadle.ir.op import Joint, Needs
 from treadle.ir.primitives.reductions import reduce_sum, sum_to
 from treadle.ir.types import Shape, ShapeError, TensorType, broadcast_shapes
 from treadle.nn.functional.common import operand, require_floating, require_shape, require_tensors
+from treadle.ops.autocast import autocasting
 from treadle.ops.creation import zeros_like
 from treadle.ops.limits import finfo
 from treadle.ops.promotion import promote_types, widened
@@ -112,6 +113,7 @@ def _trailing_plan(
     return _Plan(x._shape, tuple(range(leading, x.ndim)), (1,) * leading + shape, eps)
 
 
+@autocasting
 def layer_norm(
     input: Tensor,
     normalized_shape: Sequence[int],
@@ -140,6 +142,7 @@ def _rms_norm(x: Tensor, weight: Tensor | None, *, plan: _Plan) -> Tensor:
     return plan.scale(y * (plan.mean(y * y) + plan.eps).rsqrt(), weight).to(x.dtype)
 
 
+@autocasting
 def rms_norm(
     input: Tensor,
     normalized_shape: Sequence[int],
@@ -170,6 +173,7 @@ def _channel_plan(name: str, x: Tensor, eps: float, **per_channel: Tensor | None
     return _Plan(x._shape, tuple(range(2, x.ndim)), (1, channels) + (1,) * (x.ndim - 2), eps)
 
 
+@autocasting
 def group_norm(
     input: Tensor,
     num_groups: int,
@@ -311,6 +315,7 @@ def _cosine_similarity(x: Tensor, y: Tensor, *, dim: int, eps: float) -> Tensor:
     return (x * y).sum(dim).to(dtype)
 
 
+@autocasting
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """`sum(normalize(x1) * normalize(x2))` along `dim`."""
     require_tensors("cosine_similarity", x1=x1, x2=x2)

@@ -16,6 +16,7 @@ from treadle.ir.primitives.views import overwrite
 from treadle.ir.types import Array, Shape, ShapeError
 from treadle.nn.functional.common import require_choice, require_floating, require_tensors
 from treadle.ops.arguments import as_ints
+from treadle.ops.autocast import autocasting
 from treadle.ops.promotion import widened
 
 #: How many spatial dimensions each mode works on.
@@ -160,6 +161,7 @@ def _for_each_axis(name: str, value: Any, x: Tensor) -> list[Any]:
     return values
 
 
+@autocasting
 def interpolate(
     input: Tensor,
     size: int | Sequence[int] | None = None,
