@@ -46,8 +46,9 @@ def test_products_over_several_batch_and_summed_axes(spec):
 @pytest.mark.parametrize(
     ("dtype", "tolerance"), [(np.float64, 1e-13), (ml_dtypes.bfloat16, 2**-7), (np.float16, 2**-10)]
 )
-def test_products_of_other_dtypes(spec, dtype, tolerance):
-    product(spec, {"m": 61, "n": 45, "k": 600}, dtype=dtype, tolerance=tolerance)
+@pytest.mark.parametrize("depth", [33, 2600])
+def test_products_of_other_dtypes(spec, dtype, tolerance, depth):
+    product(spec, {"m": 61, "n": 45, "k": depth}, dtype=dtype, tolerance=tolerance)
 
 
 def test_products_of_strided_and_reversed_operands():

@@ -6,7 +6,8 @@ from treadle.compiler.fuse import fuse
 from treadle.compiler.lower import lower
 from treadle.compiler.memory import assign_memory
 from treadle.compiler.plan import Plan
-from treadle.compiler.simplify import simplify
+from treadle.compiler.recompute import recompute
+from treadle.compiler.simplify import remove_dead_nodes, simplify
 from treadle.compiler.tasks import Target, form_kernels
 from treadle.ir.graph import Graph
 
@@ -16,6 +17,8 @@ VALIDATE = False
 
 def make_plan(graph: Graph, target: Target) -> Plan:
     graph = simplify(graph)
+    recompute(graph)
+    remove_dead_nodes(graph)
     if VALIDATE:
         graph.validate()
     plan = lower(graph, lambda body: make_plan(body, target.inside_a_loop()))

@@ -33,7 +33,7 @@ def with_axes(stage: Stage, pieces: Sequence[Piece]) -> Stage:
 
 
 def canonical(stage: Stage) -> Stage:
-    """`stage` with the fewest axes, in the order of its memory. A contraction sums over its last."""
+    """`stage` with the fewest axes, in the order of its memory; contracted ones come last."""
     axes = [axis for axis, extent in enumerate(stage.extents) if extent > 1]
     strides = [access.at.strides for access in stage.accesses]
     if stage.factors:

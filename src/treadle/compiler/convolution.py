@@ -121,7 +121,7 @@ def conv_input_grad(
 def _phases(
     size: int, positions: int, kernel: int, stride: int, padding: tuple[int, int], dilation: int
 ) -> list[tuple[range, range, tuple[int, int]]]:
-    """For each phase that any tap meets: its inputs, those taps, and the padding of the gradient."""
+    """For each phase that taps meet: its inputs, those taps, and the gradient's padding."""
     phases = []
     for start in range(min(stride, size)):
         inputs, shift = range(start, size, stride), start + padding[0]

@@ -66,9 +66,7 @@ class Expression(Body):
         if not dense:
             return Home.new(x.shape, x.dtype)
         strides = max(dense, key=lambda load: load.buffer.nbytes).at.strides
-        order = sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
-        buffer, layout = Home.new(tuple(x.shape[axis] for axis in order), x.dtype)
-        return Home(buffer, permute.layout(layout, axes=inverse(order)))
+        return Home.in_order(x, sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
     def load(self, home: Home, point: Point) -> int:
         return self.add(Instr("load", home.buffer.dtype, (), self.access(home, point)))

@@ -119,7 +119,7 @@ def identity(combine: str, dtype: DType) -> Scalar:
 
 
 class Cut(NamedTuple):
-    """Task `t` takes the indices from `t * block` of `axis`: `block` of them, or all that remain."""
+    """Task `t` takes `block` indices of `axis` from `t * block` on, or all that remain."""
 
     axis: int
     block: int

@@ -22,7 +22,7 @@ from treadle.ir.primitives.pointwise import Elementwise, add, bit_or
 from treadle.ir.primitives.products import matmul, terms
 from treadle.ir.primitives.reductions import Reduction, Running
 from treadle.ir.primitives.scan import scan
-from treadle.ir.primitives.views import View, concat, inverse, overwrite, permute, pieces, subscript
+from treadle.ir.primitives.views import View, concat, overwrite, permute, pieces, subscript
 from treadle.ir.types import Layout, Shape, contiguous_strides, type_of
 
 
@@ -127,7 +127,7 @@ class _Lowering:
 
     def expression(self, extents: Shape, node: Node | None = None) -> Expression:
         body = Expression(extents, self.find, self.house)
-        body.sources.add(node and node.source)
+        body.sources.add(node.source if node else None)
         return body
 
     def emit(self, body: Expression, store: Store, **fields: Any) -> None:
@@ -238,8 +238,7 @@ class _Lowering:
         user, *others = self.residence.users[x]
         if others or user is None or user.op is not permute:
             return Home.new(x.shape, x.dtype)
-        buffer, permuted = Home.new(user.outputs[0].shape, x.dtype)
-        return Home(buffer, permute.layout(permuted, axes=inverse(user.params["axes"])))
+        return Home.in_order(x, user.params["axes"])
 
     def gather(self, node: Node, x: Value, index: Value, *, axis: int) -> Home:
         (out,) = node.outputs
@@ -258,7 +257,7 @@ class _Lowering:
 
     def overwrite(self, node: Node, x: Value, part: Value, *, key: Any) -> Home:
         home = self._to_update(x)
-        self.copy(part, Home(home.buffer, subscript.layout(home.layout, key=key)))
+        self.copy(part, home.seen(subscript, key=key))
         return home
 
     def _to_update(self, x: Value) -> Home:
@@ -271,7 +270,7 @@ class _Lowering:
         home = Home.new(out.shape, out.dtype)
         cuts = pieces(out.shape, axis, [part.shape[axis] for part in parts])
         for part, cut in zip(parts, cuts, strict=True):
-            self.copy(part, Home(home.buffer, subscript.layout(home.layout, **cut)))
+            self.copy(part, home.seen(subscript, **cut))
         return home
 
     def scan(

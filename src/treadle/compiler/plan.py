@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from treadle.compiler.kernel import Buffer, Kernel, Stage
 from treadle.ir.dtypes import DType
 from treadle.ir.graph import Node
-from treadle.ir.types import Array, Layout, TensorType
+from treadle.ir.primitives.views import View, inverse, permute
+from treadle.ir.types import Array, Layout, TensorType, Typed
 
 
 class Home(NamedTuple):
@@ -23,6 +24,17 @@ class Home(NamedTuple):
     @staticmethod
     def new(shape: tuple[int, ...], dtype: DType) -> Home:
         return Home(Buffer(dtype, math.prod(shape)), Layout.contiguous(shape))
+
+    @staticmethod
+    def in_order(like: Typed, order: Sequence[int]) -> Home:
+        """A new home in which the dimensions lie in `order`, from the outermost in."""
+        home = Home.new(tuple(like.shape[axis] for axis in order), like.dtype)
+        return home.seen(permute, axes=inverse(order))
+
+    def seen(self, view: View, **params: Any) -> Home:
+        layout = view.layout(self.layout, **params)
+        assert layout is not None, "only a reshape can need a copy"
+        return Home(self.buffer, layout)
 
 
 @dataclass(eq=False)
@@ -110,7 +122,8 @@ class Plan:
         """Replace each run of stages; nothing moves across a step of another kind."""
         steps: list[Step] = []
         for are_stages, run in itertools.groupby(self.steps, lambda step: isinstance(step, Stage)):
-            steps += rewrite(cast(list[Stage], list(run))) if are_stages else run
+            members = list(run)
+            steps += rewrite(cast(list[Stage], members)) if are_stages else members
         self.steps = steps
 
     def validate(self) -> None:

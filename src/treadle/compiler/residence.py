@@ -45,7 +45,7 @@ class Residence:
         self._store_what_is_dear_to_repeat(graph)
 
     def _find_updates_in_place(self, graph: Graph) -> None:
-        """Copy out the slices that are read before an update, so that it need not copy the whole."""
+        """Copy out the slices that are read before an update, so that the whole can stay put."""
         for node in graph.nodes:
             if node.op in (overwrite, scatter, scatter_add):
                 base = node.inputs[0]
@@ -75,7 +75,7 @@ class Residence:
                     p.reads for p, x in zip(parts, node.inputs, strict=True) if x.size >= out.size
                 ]
                 cost = _Cost(
-                    _operations(node) + sum(p.operations for p in parts), frozenset().union(*large)
+                    operations(node) + sum(p.operations for p in parts), frozenset().union(*large)
                 )
                 dear = cost.operations > _MOST_REPEATED_OPERATIONS or len(cost.reads) > 1
                 too_long = cost.operations > _MOST_OPERATIONS
@@ -85,7 +85,8 @@ class Residence:
                     costs[out] = cost
 
 
-def _operations(node: Node) -> int:
+def operations(node: Node) -> int:
+    """What the node costs, in cheap operations."""
     if isinstance(node.op, View):
         return 0
     return 1 if node.op.name in CHEAP else _MOST_REPEATED_OPERATIONS + 1

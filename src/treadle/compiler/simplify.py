@@ -125,7 +125,7 @@ def _made_by(x: Value, op: Primitive) -> Node | None:
 
 def _constant(x: Value) -> Scalar | None:
     node = _made_by(x, full)
-    return node and Instr.const(node.params["value"], x.dtype).number
+    return Instr.const(node.params["value"], x.dtype).number if node else None
 
 
 def _filled(like: Value, value: Scalar) -> Value:

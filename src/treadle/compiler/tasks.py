@@ -19,6 +19,8 @@ from treadle.compiler.plan import Plan
 
 #: How many stages may be put off in order to reach one that joins the kernel.
 _LOOKAHEAD = 16
+#: And how much of the kernel's results may wait for them: beyond it, memory grows and goes cold.
+_WAITING_BYTES = 2 << 20
 
 
 class Target(ABC):
@@ -68,6 +70,8 @@ def _kernels(waiting: deque[Stage], target: Target, uses: Counter[Buffer]) -> It
                 put_off.append(stage)
                 read.update(reads)
                 written.update(writes)
+                if sum(buffer.nbytes for buffer in read & rows.written) > _WAITING_BYTES:
+                    break
         if len(rows.members) > 1:
             kernel, finishing = _cut(rows.cut(), rows.private(uses))
         else:

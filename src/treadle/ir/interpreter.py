@@ -25,7 +25,7 @@ def run_reference(
     xp: ModuleType, op: Primitive, arrays: Sequence[Array], params: Params, types: Sequence[Typed]
 ) -> list[Array]:
     """The results of `op` as contiguous arrays of `types`. 16-bit floats compute in float32."""
-    widened = [x.astype(np.float32) if _is_half(x) else x for x in arrays]
+    widened = [x.astype(np.float32) if _is_half(x) and not op.moves_only else x for x in arrays]
     results = QUIET.copy().run(op.reference, xp, *widened, **params)
     pairs = zip(results if op.returns_tuple else (results,), types, strict=True)
     return [QUIET.copy().run(xp.asarray, x, t.dtype.numpy, order="C") for x, t in pairs]

@@ -17,7 +17,7 @@ _HUGE_PAGE = 2 << 20
 def aligned_empty(shape: Shape, dtype: np.dtype[Any], boundary: int = ALIGNMENT) -> Array:
     nbytes = math.prod(shape) * dtype.itemsize
     memory = np.empty(nbytes + boundary, np.uint8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % boundary
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % boundary
     return np.ndarray(shape, dtype, memory, start)
 
 

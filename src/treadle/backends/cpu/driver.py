@@ -213,7 +213,7 @@ class _Team:
                     code.call(pool.follow(Shared.RELEASE, uint8), seat[Seat.LOCK])
 
     def take_tasks(self, thread: Vec) -> None:
-        """A task that is taken keeps its kernel from ending, so only then is the record safe to read."""
+        """The record is safe to read only with a task in hand: that keeps the kernel running."""
         code, pool = self.code, self.pool
         with code.loop(self.size) as turn:
             word = self.seat((thread + turn) % self.size) + Seat.RANGE
@@ -242,7 +242,7 @@ class _Team:
                     self._sleep(seat, seen)
 
     def _sleep(self, seat: Pointer, seen: Vec) -> None:
-        """Whoever clears the flag decides: if it is the caller, the lock is released exactly once."""
+        """Whoever clears the flag decides: if that is the caller, it releases the lock once."""
         code, pool = self.code, self.pool
         _swap(seat + Seat.ASLEEP, 1)
         must_wait = Carried(_read(pool + Shared.GENERATION).eq(seen))

@@ -22,8 +22,11 @@ from treadle.backends.cpu.nest import Nest, NestEmitter, block_ends
 from treadle.backends.cpu.routine import Argument, Cursors, Lifter, Place, Routine, Scratch, Walker
 from treadle.backends.cpu.tiling import Roles, round_up, tiling_of
 from treadle.backends.cpu.values import Int, Pointer, Vec, smaller, times
-from treadle.compiler.kernel import Instr, Stage
-from treadle.ir.dtypes import bool_, int64
+from treadle.compiler.kernel import Access, Instr, Stage
+from treadle.ir.dtypes import bool_, float32, int64
+
+_CACHE_LINE = 64
+_DISTANT_BYTES = 64 << 10
 
 
 class Packing(NamedTuple):
@@ -55,6 +58,9 @@ class Gemm(NamedTuple):
     pack_right: Packing | None
     #: Whether the packed right factor is still there from the thread's task or turn before.
     resident: bool
+    paired: bool
+    #: What the epilogue touches outside the near caches: it is fetched while the tiles compute.
+    distant: tuple[Place, ...]
 
 
 def schedule_gemm(
@@ -78,13 +84,18 @@ def schedule_gemm(
     def packing(
         grain: microkernels.Grain | None, width: int, pitch: int, lasting: bool = False
     ) -> Packing | None:
-        elements = math.prod(tiling.depth_blocks) * width + lanes * pitch
-        function = grain and address(microkernels.pack, dtype, lanes, grain)
+        *sweeps, inner = tiling.depth_blocks
+        elements = math.prod(sweeps) * -(-inner >> tiling.paired) * width + lanes * pitch
+        function = grain and address(microkernels.pack, dtype, lanes, grain, tiling.paired)
         return Packing(lift(function), take(elements, lasting), lift(pitch)) if function else None
 
     def tile(columns: int) -> Argument:
         vectors = -(-columns // lanes)
-        return lift(address(microkernels.tile, dtype.compute, lanes, tiling.tile_rows, vectors))
+        return lift(
+            address(
+                microkernels.tile, dtype.compute, lanes, tiling.tile_rows, vectors, tiling.paired
+            )
+        )
 
     depth = tuple(
         (axis, lift(size) if size < block[axis] else None)
@@ -132,7 +143,17 @@ def schedule_gemm(
         packing(tiling.pack_left, strip_pitch, strip_pitch),
         packing(tiling.pack_right, packed_columns, panel, resident),
         resident,
+        tiling.paired,
+        tuple(
+            dict.fromkeys(lifter.access(a) for a in stage.accesses if _is_distant(a, stage, roles))
+        ),
     )
+
+
+def _is_distant(access: Access, stage: Stage, roles: Roles) -> bool:
+    streams = access.at.strides[roles.column] == 1 and access.at.strides[roles.row]
+    large = access.buffer.space != "task" and access.buffer.nbytes >= _DISTANT_BYTES
+    return bool(streams) and large and not access.gathered and access not in stage.factors
 
 
 def gemm_routine(gemm: Gemm) -> str:
@@ -198,7 +219,9 @@ class _GemmEmitter:
             left = self._pack(gemm.left, self.row, gemm.pack_left, self.cursors[gemm.left])
             tile_rows = code.number(gemm.tile_rows)
             start = loops.enter_context(self.blocks(self.row, tile_rows, kept))
-            self._tiles(left._replace(start=left.start + times(start, left.side)), right, first)
+            self._tiles(
+                left._replace(start=left.start + times(start, left.side)), right, first, last
+            )
             with code.when(last):
                 self._epilogue()
             if self.in_passes:
@@ -208,12 +231,17 @@ class _GemmEmitter:
     def sweeps(self) -> Int:
         return 1 if self.swept is None else self.extents[self.swept]
 
+    @property
+    def steps(self) -> Int:
+        """The steps that a tile takes along the innermost axis of the depth."""
+        return (self.extents[self.inner] + 1) >> 1 if self.gemm.paired else self.extents[self.inner]
+
     def _right_factor(self, column: Vec) -> _Factor:
         """Its `side` is the distance between panels, divided by the width of one."""
         gemm, code = self.gemm, self.code
         if gemm.pack_right is None:
             return self._pack(gemm.right, self.column, None, self.cursors[gemm.right])
-        depth = times(self.sweeps, self.extents[self.inner])
+        depth = times(self.sweeps, self.steps)
         packed, base = self._packed(gemm.pack_right, depth), column * depth if gemm.resident else 0
         stale = code.starts_afresh() if gemm.resident else code.const(1, bool_)
         with code.when(stale), self.blocks(self.column, code.number(gemm.panel_columns)) as start:
@@ -224,15 +252,17 @@ class _GemmEmitter:
     def _packed(self, packing: Packing, side: Int) -> _Factor:
         pitch = self.code.number(packing.pitch)
         start = self.code.scratch(packing.offset, self.sums.value.dtype)
-        return _Factor(start, side, pitch, times(pitch, self.extents[self.inner]))
+        return _Factor(start, side, pitch, times(pitch, self.steps))
 
     def _pack(
         self, place: Place, side: int, packing: Packing | None, start: Pointer, offset: Int = 0
     ) -> _Factor:
-        """The current block of a factor, copied `offset` elements into its scratch if it is packed."""
+        """The current block of a factor. If packed, it goes `offset` elements into its scratch."""
         stride = self.walker.stride
         sweep = 0 if self.swept is None else stride(place, self.swept)
         source = _Factor(start, stride(place, side), stride(place, self.inner), sweep)
+        if packing is None and self.gemm.paired:
+            return _Factor(start.to(float32), source.side >> 1, 1, sweep >> 1)
         if packing is None:
             return source
         packed = self._packed(packing, 1)
@@ -245,18 +275,28 @@ class _GemmEmitter:
             )
         return packed
 
-    def _tiles(self, left: _Factor, right: _Factor, first: Vec) -> None:
+    def _tiles(self, left: _Factor, right: _Factor, first: Vec, last: Vec) -> None:
         gemm, code = self.gemm, self.code
         columns, panel = self.extents[self.column], code.number(gemm.panel_columns)
         with code.loop(columns, panel) as start:
+            if gemm.distant:
+                with code.when(last):
+                    self._prefetch(start, smaller(panel, columns - start))
             slot: Any = (start + panel <= columns).select(gemm.tile.slot, gemm.edge_tile.slot)
             code.call(
                 code.function(Argument(slot)),
                 *(left.start, right.start + times(start, right.side), self.sums.value + start),
                 *(self.extents[self.row], first.select(0, 1, int64)),
-                *(self.extents[self.inner], self.sweeps, code.number(gemm.block_columns)),
+                *(self.steps, self.sweeps, code.number(gemm.block_columns)),
                 *(left.side, left.k, left.sweep, right.k, right.sweep),
             )
+
+    def _prefetch(self, start: Vec, count: Int) -> None:
+        corners = {place: self.cursors[place] + start for place in self.gemm.distant}
+        with self.code.loop(self.extents[self.row]) as row:
+            for line in self.walker.advance(corners, self.row, row).values():
+                with self.code.loop(count, _CACHE_LINE // line.dtype.itemsize) as column:
+                    (line + column).prefetch()
 
     def _epilogue(self) -> None:
         nest = self.gemm.epilogue

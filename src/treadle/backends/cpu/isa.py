@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from treadle.ir.dtypes import DType
+from treadle.ir.dtypes import DType, bfloat16
 
 
 class Isa(NamedTuple):
@@ -17,6 +17,10 @@ class Isa(NamedTuple):
     triple: str
     cpu: str
     features: str = ""
+
+    def multiplies_pairs(self, dtype: DType) -> bool:
+        """Whether one instruction adds two products of `dtype` to each float32 lane."""
+        return dtype is bfloat16 and self.vector_bytes == 64 and "+avx512bf16" in self.features
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize

@@ -26,7 +26,7 @@ _MOST_RESIDENT_BYTES = 8 << 20
 
 
 class Entries(NamedTuple):
-    """Where in the table the arrays of one plan are: its arena, and the first of each other kind."""
+    """Where the arrays of one plan are in the table: its arena, and the first of each kind."""
 
     arena: int
     input: int

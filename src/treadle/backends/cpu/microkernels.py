@@ -6,18 +6,19 @@ from typing import Literal
 
 from treadle.backends.cpu.builder import Carried, Function, VectorLoop
 from treadle.backends.cpu.operations import cast
-from treadle.backends.cpu.values import Int, Vec, smaller
-from treadle.ir.dtypes import DType, int64
+from treadle.backends.cpu.values import Int, Vec, smaller, type_name
+from treadle.ir.dtypes import DType, float32, int64
 
 #: Along which of its axes a panel's elements are neighbours in memory.
 Grain = Literal["across", "along", "neither"]
 
 
-def tile(dtype: DType, lanes: int, rows: int, vectors: int) -> str:
+def tile(dtype: DType, lanes: int, rows: int, vectors: int, paired: bool) -> str:
     """`c[i, j] (+)= sum over s, k of a[i, s, k] * b[s, k, j]`, with the sums held in registers.
 
     All of `rows` by `vectors * lanes` is written, but only `valid` rows of `a` are read: the rows
-    beyond repeat the last. So one tile serves ragged edges too.
+    beyond repeat the last. So one tile serves ragged edges too. If `paired`, each element of `a`
+    and `b` is two bfloat16 numbers that follow each other along `k`.
     """
     code = Function()
     a, b, c = (code.pointer_parameter(dtype) for _ in range(3))
@@ -25,6 +26,7 @@ def tile(dtype: DType, lanes: int, rows: int, vectors: int) -> str:
         code.integer_parameter() for _ in range(10)
     )
     starts = [a + smaller(i, valid - 1) * a_row if i else a for i in range(rows)]
+    multiply_add = _add_two_products if paired else Vec.fma
     zero = code.const(0, dtype).splat(lanes)
     sums = {(i, j): Carried(zero) for i in range(rows) for j in range(vectors)}
 
@@ -35,7 +37,7 @@ def tile(dtype: DType, lanes: int, rows: int, vectors: int) -> str:
             for i, start in enumerate(starts):
                 left = start[offset.value].splat(lanes)
                 for j in range(vectors):
-                    sums[i, j].value = left.fma(right[j], sums[i, j].value)
+                    sums[i, j].value = multiply_add(left, right[j], sums[i, j].value)
             offset.value += a_k
             line.value += b_k
 
@@ -48,23 +50,31 @@ def tile(dtype: DType, lanes: int, rows: int, vectors: int) -> str:
     return code.finish()
 
 
-def pack(dtype: DType, lanes: int, grain: Grain) -> str:
+def _add_two_products(x: Vec, y: Vec, total: Vec) -> Vec:
+    code, pairs = x.code, [z.as_type(f"<{2 * z.lanes} x bfloat>") for z in (x, y)]
+    call = code.declared("llvm.x86.avx512bf16.dpbf16ps.512", total.type, [total, *pairs])
+    return code.value(total.dtype, total.lanes, call)
+
+
+def pack(dtype: DType, lanes: int, grain: Grain, paired: bool) -> str:
     """`panel[k * pitch + j] = source[k * k_stride + j * j_stride]`, in the dtype for computing.
 
-    It writes whole vectors, and up to `lanes` lines beyond `depth`, with values of no meaning.
+    It writes whole vectors, and up to `lanes` lines beyond `depth`, with values of no meaning. If
+    `paired`, nothing is converted: each line of the panel holds two values of `k`.
     """
     code = Function()
     source, panel = code.pointer_parameter(dtype), code.pointer_parameter(dtype.compute)
     depth, width, k_stride, j_stride, pitch = (code.integer_parameter() for _ in range(5))
 
     if grain == "along":
-        along = VectorLoop(code, depth, lanes)
+        along = VectorLoop(code, depth, lanes << paired)
         with code.loop(width, lanes) as j:
             lines = [source + smaller(j + i, width - 1) * j_stride for i in range(lanes)]
 
             def turn(k: Int, mask: Vec | None) -> None:
-                square = [cast((line + k).load(lanes, mask), dtype.compute) for line in lines]
-                target = panel + (pitch * k + j)
+                loaded = [(line + k).load(along.lanes, mask) for line in lines]
+                square = [_as_words(x) if paired else cast(x, dtype.compute) for x in loaded]
+                target = panel + (pitch * (k >> paired) + j)
                 for line in _transposed(square):
                     target.store(line)
                     target += pitch
@@ -74,15 +84,28 @@ def pack(dtype: DType, lanes: int, grain: Grain) -> str:
 
     across = VectorLoop(code, width, lanes)
     offsets = None if grain == "across" else code.vector(range(lanes), int64) * j_stride
-    with code.loop(depth) as k:
-        line, target = source + k * k_stride, panel + k * pitch
+    with code.loop(depth, 1 << paired) as k:
+        target = panel + (k >> paired) * pitch
 
         def move(j: Int, mask: Vec | None) -> None:
-            values = (line + (j if offsets is None else j_stride * j)).load(lanes, mask, offsets)
-            (target + j).store(cast(values, dtype.compute))
+            def line(k: Int) -> Vec:
+                start = source + (k_stride * k + (j if offsets is None else j_stride * j))
+                return start.load(lanes, mask, offsets)
+
+            if paired:
+                second = (k + 1 < depth).select(line(smaller(k + 1, depth - 1)), 0)
+                in_turn = [i // 2 + i % 2 * lanes for i in range(2 * lanes)]
+                (target + j).store(_as_words(line(k).shuffle(second, in_turn)))
+            else:
+                (target + j).store(cast(line(k), dtype.compute))
 
         across.run(move)
     return code.finish()
+
+
+def _as_words(halves: Vec) -> Vec:
+    words = type_name(float32, halves.lanes // 2)
+    return halves.code.value(float32, halves.lanes // 2, f"bitcast {halves} to {words}")
 
 
 def _transposed(square: list[Vec]) -> list[Vec]:

@@ -43,16 +43,12 @@ def _halves(lanes: int) -> str:
 def _widen(x: Vec) -> Vec:
     if x.dtype is bfloat16:
         return (x.convert("zext", uint32) << 16).convert("bitcast", float32)
-    halves = x.renamed(x.code.assign(f"bitcast {x} to {_halves(x.lanes)}"))
-    halves.type = _halves(x.lanes)
-    return halves.convert("fpext", float32)
+    return x.as_type(_halves(x.lanes)).convert("fpext", float32)
 
 
 def _narrow(x: Vec, dtype: DType) -> Vec:
     if dtype is float16:
-        halves = x.renamed(x.code.assign(f"fptrunc {x} to {_halves(x.lanes)}"))
-        halves.type = _halves(x.lanes)
-        return halves.convert("bitcast", float16)
+        return x.as_type(_halves(x.lanes), "fptrunc").convert("bitcast", float16)
     # The processor's own conversion flushes denormals, so round to even on the bits.
     bits = x.convert("bitcast", uint32)
     rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16

@@ -37,6 +37,8 @@ _ALIGNED_OUTPUT = 16 << 10
 #: A shorter program keeps the interpreter's lock: to get it back can take a thread milliseconds.
 _BRIEF_NANOSECONDS = 20_000
 _SIGNATURE = (ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object)
+_KEEPING_THE_LOCK = ctypes.PYFUNCTYPE(*_SIGNATURE)
+_RELEASING_THE_LOCK = ctypes.CFUNCTYPE(*_SIGNATURE)
 
 
 class _Segment(NamedTuple):
@@ -81,8 +83,8 @@ class Program(Executable):
         self._allocators = [_allocator(like) for like in plan.outputs]
         self._parallel = any(stage.cuts for stage, _ in _stages(plan.steps))
         duration = sum(target.time(stage) * runs for stage, runs in _stages(plan.steps))
-        prototype = ctypes.PYFUNCTYPE if duration < _BRIEF_NANOSECONDS else ctypes.CFUNCTYPE
-        self._launch = pool.native(driver.run_kernels, prototype(*_SIGNATURE))
+        prototype = _KEEPING_THE_LOCK if duration < _BRIEF_NANOSECONDS else _RELEASING_THE_LOCK
+        self._launch = pool.native(driver.run_kernels, prototype)
         self._arena_bytes, self._scratch_bytes = plan.arena_bytes, linker.scratch_bytes
         if plan.arena_bytes > _LARGE_ARENA:
             weakref.finalize(self, _spare_arenas.clear)
@@ -154,7 +156,8 @@ class Program(Executable):
         entry, start = self._linker.entries.locate(home.buffer)
         assert entry is not None
         address = arrays[entry].ctypes.data + start + offset * dtype.itemsize
-        first = np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(address), dtype)
+        memory = memoryview((ctypes.c_char * dtype.itemsize).from_address(address))
+        first = np.frombuffer(memory, dtype)
         return np.lib.stride_tricks.as_strided(first, shape, [n * dtype.itemsize for n in strides])
 
     def _first_failure(self, arrays: tuple[Array, ...]) -> Exception:

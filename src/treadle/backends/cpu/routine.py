@@ -16,7 +16,6 @@ from treadle.compiler.kernel import Access, Buffer, Index, Instr, Stage, Store
 from treadle.compiler.memory import aligned
 from treadle.ir.dtypes import DType, int64, uint8
 
-
 GRID_RANK = 3
 
 

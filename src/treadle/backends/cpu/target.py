@@ -42,7 +42,7 @@ class CpuTarget(Target):
         return CpuTarget(self.isa, in_a_loop=True)
 
     def time(self, stage: Stage) -> float:
-        """Counted in vectors of 64 bytes, so that tasks, and with them sums, are alike on any CPU."""
+        """A vector is taken to have 16 lanes."""
         if not stage.extents:
             return len(stage.body)
         axis = roles_of(stage).column if stage.factors else vector_axis_of(stage)
@@ -110,7 +110,7 @@ class CpuTarget(Target):
         return [Cut(axis, _block(stage.extents[axis], tasks))] if tasks > 1 else ()
 
     def _cut_contraction(self, stage: Stage, most: int) -> list[Cut]:
-        """More tasks keep more cores busy, but each packs its factors anew. Try the likely grids."""
+        """More tasks keep more cores busy, but each packs its factors anew: try some grids."""
         roles, extents = roles_of(stage), stage.extents
         lanes = self.isa.lanes(roles.left.buffer.dtype.compute)
         panel = panel_vectors(extents[roles.column], lanes, self.isa) * lanes

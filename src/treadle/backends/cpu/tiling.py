@@ -21,7 +21,7 @@ _STRIP_ROWS = 48
 
 
 class Roles(NamedTuple):
-    """The axes of a contraction as those of `out[row, column] = Σ left[row, k] * right[k, column]`."""
+    """A contraction's axes as those of `out[row, column] = Σ left[row, k] right[k, column]`."""
 
     left: Access
     right: Access
@@ -98,6 +98,8 @@ class Tiling(NamedTuple):
     #: How each factor is packed; None where the tile reads it where it lies.
     pack_left: Grain | None
     pack_right: Grain | None
+    #: Whether the tile takes two steps of the depth at once.
+    paired: bool
 
 
 def tiling_of(stage: Stage, roles: Roles, isa: Isa, *, resident: bool) -> Tiling:
@@ -118,7 +120,12 @@ def tiling_of(stage: Stage, roles: Roles, isa: Isa, *, resident: bool) -> Tiling
 
     # A left factor that is read across its grain wastes most of each cache line that it loads.
     scattered = abs(roles.left.at.strides[inner]) > 1 and reach(roles.left) > 2 * _FIRST_LEVEL_BYTES
-    pack_left = dtype.compute is not dtype or (scattered and block[roles.column] > panel)
+    paired = isa.multiplies_pairs(dtype)
+    # Pairs can be read where they lie, if no row starts or ends in the middle of one.
+    steps = (n for axis, n in enumerate(roles.left.at.strides) if axis != inner)
+    even = all(n % 2 == 0 for n in (*steps, block[inner], stage.extents[inner]))
+    as_it_is = roles.left.at.strides[inner] == 1 and even if paired else dtype.compute is dtype
+    pack_left = not as_it_is or (scattered and block[roles.column] > panel)
     readable = (
         dtype.compute is dtype
         and grain(roles.right, roles.column) == "across"
@@ -127,6 +134,7 @@ def tiling_of(stage: Stage, roles: Roles, isa: Isa, *, resident: bool) -> Tiling
     repays = resident or rows > 2 * tile_rows
     pack_right = not readable or (repays and reach(roles.right) > _FIRST_LEVEL_BYTES)
 
+    size >>= paired
     deepest = _DEEPEST_BLOCK * 4 // size // (4 if pack_left and not resident else 1)
     depth_blocks = [1] * len(roles.depth)
     depth_blocks[-1] = min(block[inner], even_block(block[inner], deepest, lanes))
@@ -142,4 +150,5 @@ def tiling_of(stage: Stage, roles: Roles, isa: Isa, *, resident: bool) -> Tiling
         _STRIP_ROWS // tile_rows * tile_rows,
         grain(roles.left, roles.row) if pack_left else None,
         grain(roles.right, roles.column) if pack_right else None,
+        paired,
     )

@@ -136,6 +136,12 @@ class Vec:
         target = type_name(dtype, self.lanes)
         return self.code.value(dtype, self.lanes, f"{opcode} {self} to {target}")
 
+    def as_type(self, type: str, opcode: str = "bitcast") -> Vec:
+        """Convert to an LLVM type that has no dtype here, for an instruction that needs it."""
+        converted = self.renamed(self.code.assign(f"{opcode} {self} to {type}"))
+        converted.type = type
+        return converted
+
     def shuffle(self, other: Vec, picks: Sequence[int]) -> Vec:
         """The lanes at `picks` of itself followed by `other`."""
         if len(picks) == 1:
@@ -219,6 +225,12 @@ class Pointer:
         else:
             name, operands = self._masked("store", "scatter", value.lanes, mask, offsets)
             self.code.emit(self.code.declared(name, "void", [value, *operands]))
+
+    def prefetch(self) -> None:
+        read, second_level, data = (self.code.const(n, int32) for n in (0, 2, 1))
+        self.code.emit(
+            self.code.declared("llvm.prefetch.p0", "void", [self, read, second_level, data])
+        )
 
     def _masked(
         self, in_a_row: str, apart: str, lanes: int, mask: Vec | None, offsets: Vec | None
