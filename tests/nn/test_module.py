@@ -247,3 +247,37 @@ def test_a_model_is_freed_by_reference_counts_alone():
 def test_a_missing_name_says_that_treadle_lacks_it(module):
     with pytest.raises(AttributeError, match=f"Treadle lacks 'Nothing'.*{module.__name__}"):
         _ = module.Nothing
+
+
+def with_notes(nn):
+    class Noted(nn.Linear):
+        note = "none"
+
+        def get_extra_state(self):
+            return {"note": self.note}
+
+        def set_extra_state(self, state):
+            self.note = state["note"]
+
+    return nn.Sequential(Noted(2, 2), nn.Linear(2, 2))
+
+
+def test_extra_state_is_saved_and_loaded_under_pytorchs_keys():
+    source, target = with_notes(nn), with_notes(nn)
+    source[0].note = "trained"
+    state = source.state_dict()
+    assert list(state) == list(with_notes(torch.nn).state_dict())
+    target.load_state_dict(state)
+    assert target[0].note == "trained"
+    del state["0._extra_state"]
+    assert target.load_state_dict(state, strict=False).missing_keys == ["0._extra_state"]
+
+
+def test_a_loading_method_that_would_not_be_called_is_refused():
+    class Old(nn.Linear):
+        def _load_from_state_dict(self, *args):
+            pass
+
+    model = nn.Sequential(Old(2, 2))
+    with pytest.raises(NotImplementedError, match="Old defines _load_from_state_dict"):
+        model.load_state_dict(model.state_dict())

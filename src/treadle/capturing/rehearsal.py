@@ -9,7 +9,6 @@ from typing import Any, final
 
 from treadle.capturing.facts import Probe
 from treadle.capturing.observer import ITERATOR, RANDOM, Observer, refusal
-from treadle.capturing.origin import Origin, origin_of
 from treadle.capturing.reach import HOST_RANDOM, Reach
 from treadle.core.errors import CaptureError
 
@@ -20,15 +19,8 @@ class _Spectator(Observer):
 
     objection: CaptureError | None = None
 
-    def _event(self, frame: FrameType, event: str, argument: Any) -> None:
-        if self._aside is not None:
-            if frame is self._aside and event == "return":
-                self._aside = None
-        elif origin_of(frame.f_code.co_filename) is not Origin.TREADLE:
-            if event == "call":
-                self._call(frame)
-            elif event == "c_call":
-                self._c_call(frame, argument)
+    def _is_watching(self) -> bool:
+        return True
 
     def _refuse(self, frame: FrameType | None, effect: tuple[str, str]) -> None:
         try:

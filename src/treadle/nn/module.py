@@ -17,6 +17,7 @@ from treadle.nn.parameter import Parameter, settled
 from treadle.ops.creation import empty
 
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
+_EXTRA_STATE = "_extra_state"
 
 
 class IncompatibleKeys(NamedTuple):
@@ -331,13 +332,33 @@ class Module(Watched):
                 if tensor is not None and name not in self._non_persistent_buffers_set:
                     yield registry, name
 
+    def get_extra_state(self) -> Any:
+        """Define this and `set_extra_state` to keep any other value in the state dict."""
+        raise NotImplementedError(f"{type(self).__name__} defines no get_extra_state method.")
+
+    def set_extra_state(self, state: Any) -> None:
+        raise NotImplementedError(f"{type(self).__name__} defines no set_extra_state method.")
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self), method, None) is not getattr(Module, method, None)
+
+    def _refuse_override(self, method: str) -> None:
+        if self._overrides(method):
+            raise NotImplementedError(
+                f"{type(self).__name__} defines {method}, which Treadle does not call. Use "
+                "get_extra_state and set_extra_state, or edit the state dict itself."
+            )
+
     def state_dict(
         self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
         """The parameters and persistent buffers by their paths. They share the module's memory."""
+        self._refuse_override("_save_to_state_dict")
         destination = OrderedDict() if destination is None else destination
         for registry, name in self._saved_here():
             destination[prefix + name] = registry[name] if keep_vars else registry[name].detach()
+        if self._overrides("get_extra_state"):
+            destination[prefix + _EXTRA_STATE] = self.get_extra_state()
         for name, child in self._modules.items():
             if child is not None:
                 child.state_dict(
@@ -355,15 +376,23 @@ class Module(Watched):
         if not isinstance(state_dict, Mapping):
             got = type(state_dict).__name__
             raise TypeError(f"load_state_dict: expected a dict of tensors, but got {got}.")
+        modules = dict(self.named_modules(remove_duplicate=False))
+        for module in modules.values():
+            module._refuse_override("_load_from_state_dict")
+        extras = {
+            _joined(path, _EXTRA_STATE): module
+            for path, module in modules.items()
+            if module._overrides("set_extra_state")
+        }
         places = {
             _joined(path, name): (registry, name)
-            for path, module in self.named_modules(remove_duplicate=False)
+            for path, module in modules.items()
             for registry, name in module._saved_here()
             if name not in module._optional_state or _joined(path, name) in state_dict
         }
         keys = IncompatibleKeys(
-            [key for key in places if key not in state_dict],
-            [key for key in state_dict if key not in places],
+            [key for key in (*places, *extras) if key not in state_dict],
+            [key for key in state_dict if key not in places and key not in extras],
         )
         found = [(key, *place) for key, place in places.items() if key in state_dict]
         problems = [
@@ -378,6 +407,10 @@ class Module(Watched):
             raise RuntimeError("\n  ".join([heading, *problems]))
 
         with using(grad=False):
+            # These go first: they may raise, and then no tensor has been loaded.
+            for key, module in extras.items():
+                if key in state_dict:
+                    module.set_extra_state(state_dict[key])
             for key, registry, name in found:
                 old, new = registry[name], state_dict[key]
                 if not assign:

@@ -17,6 +17,7 @@ from treadle.ir.types import Array, Shape, ShapeError
 from treadle.nn.functional.common import require_choice, require_floating, require_tensors
 from treadle.ops.arguments import as_ints
 from treadle.ops.autocast import autocasting
+from treadle.ops.elementwise import where
 from treadle.ops.promotion import widened
 
 #: How many spatial dimensions each mode works on.
@@ -65,8 +66,9 @@ def _pad_with(x: Tensor, pad: Shape, value: float) -> Tensor:
 def _pad(x: Tensor, *, pad: Shape, mode: str) -> Tensor:
     for axis, before, after in _sides(x, pad):
         size = x.shape[axis]
-        most = {"reflect": size - 1, "circular": size}.get(mode, math.inf)
-        if max(before, after) > most or min(size, size + before + after) < 1:
+        start, kept = max(-before, 0), size + min(before, 0) + min(after, 0)
+        most = {"reflect": size - 1, "circular": kept}.get(mode, math.inf)
+        if max(before, after, 0) > most or min(size, size + before + after) < 1:
             raise ShapeError(
                 f"pad: dimension {axis} of shape {list(x.shape)} is too small for {mode} padding "
                 f"of ({before}, {after})."
@@ -75,8 +77,7 @@ def _pad(x: Tensor, *, pad: Shape, mode: str) -> Tensor:
         if mode == "reflect":
             positions = most - abs(most - abs(positions))
         elif mode == "circular":
-            start, stop = max(-before, 0), size + min(after, 0)
-            positions = start + (positions - start) % (stop - start)
+            positions = start + (positions - start) % kept
         x = _take(x, axis, positions)
     return x
 
@@ -111,10 +112,6 @@ def _cubic(distance: Array) -> Array:
 def _taps(old: int, new: int, step: float, mode: str, corners: bool) -> list[tuple[Array, Array]]:
     """Pairs of positions and weights, whose weighted sum makes `new` elements out of `old`."""
     outputs = np.arange(new)
-    if mode == "area":
-        first, stop = outputs * old // new, -(-(outputs + 1) * old // new)
-        widths = stop - first
-        return [(first + tap, (tap < widths) / widths) for tap in range(widths.max())]
     centres = np.linspace(0, old - 1, new) if corners else (outputs + 0.5) * step - 0.5
     if mode == "bicubic":
         nearby = [np.floor(centres) + tap for tap in (-1, 0, 1, 2)]
@@ -123,25 +120,63 @@ def _taps(old: int, new: int, step: float, mode: str, corners: bool) -> list[tup
     return [(below, 1 - fraction), (below + 1, fraction)]
 
 
-def _nearest(x: Tensor, axis: int, new: int, step: float, exact: bool) -> Tensor:
-    old, outputs = x.shape[axis], np.arange(new, dtype=np.float32)
+def _nearest_positions(new: int, step: float, exact: bool = False) -> Array:
     # In float32, because its rounding decides ties as PyTorch does.
-    positions = np.floor((outputs + 0.5 if exact else outputs) * np.float32(step))
-    if new % old or (positions != np.arange(new) // (new // old)).any():
+    outputs = np.arange(new, dtype=np.float32)
+    return np.floor((outputs + 0.5 if exact else outputs) * np.float32(step))
+
+
+def _repeats(positions: Array, old: int) -> bool:
+    """Whether `positions` takes each of `old` elements equally often."""
+    new = len(positions)
+    return new % old == 0 and (positions == np.arange(new) // (new // old)).all()
+
+
+def _nearest(x: Tensor, axis: int, new: int, step: float, exact: bool) -> Tensor:
+    old, positions = x.shape[axis], _nearest_positions(new, step, exact)
+    if not _repeats(positions, old):
         return _take(x, axis, positions)
     # Plain repeats need no gather, and their gradient is a sum and no scatter.
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     return x.unsqueeze(axis + 1).expand(*before, old, new // old, *after).flatten(axis, axis + 1)
 
 
+def _is_ambiguous(old: Shape, sizes: Shape, steps: tuple[float, ...], mode: str) -> bool:
+    """Whether some of PyTorch's kernels use the fraction of the factor, and others drop it."""
+    if mode == "bicubic":
+        return sizes == old and any(step != 1 for step in steps)
+    return mode == "nearest" and any(
+        new in (n, 2 * n) and not _repeats(_nearest_positions(new, step), n)
+        for n, new, step in zip(old, sizes, steps, strict=True)
+    )
+
+
+def _area(x: Tensor, axis: int, new: int) -> Tensor:
+    """The means of windows, each read at the width of the widest and then masked."""
+    old, outputs = x.shape[axis], np.arange(new)
+    first, stop = outputs * old // new, -(-(outputs + 1) * old // new)
+    positions = first[:, None] + np.arange((stop - first).max())
+    inside = _along(x, axis, (positions < stop[:, None]).ravel())
+    windows = where(inside, _take(x, axis, positions.ravel()), 0).unflatten(axis, positions.shape)
+    return windows.sum(axis + 1) / _along(x, axis, (stop - first).astype(x.dtype.numpy))
+
+
 @composite()
 def _interpolate(
     x: Tensor, *, sizes: Shape, steps: tuple[float, ...], mode: str, corners: bool
 ) -> Tensor:
+    if not corners and _is_ambiguous(x.shape[2:], sizes, steps, mode):
+        raise ValueError(
+            f"interpolate: the scale_factor takes {list(x.shape[2:])} to {list(sizes)}, as a whole "
+            f"factor would, and PyTorch has no one answer for the mode {mode!r} there. Pass size, "
+            "or recompute_scale_factor=True."
+        )
     y = widened(x)
     for axis, (new, step) in enumerate(zip(sizes, steps, strict=True), 2):
         if mode.startswith("nearest"):
             y = _nearest(y, axis, new, step, exact=mode != "nearest")
+        elif mode == "area":
+            y = _area(y, axis, new)
         elif new != y.shape[axis] or (mode == "bicubic" and step != 1):
             first, *others = (
                 _take(y, axis, positions) * _along(y, axis, weights.astype(y.dtype.numpy))
