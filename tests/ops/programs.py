@@ -33,7 +33,7 @@ ROUNDING = (
     *("{x} * {y}", "{x} ** 2", "{x}.tanh().prod({d})", "{x}.tanh().cumprod({d})"),
     *(
         "{x}.double() @ {y}.double()",
-        "{x} @ {x}.mT",
+        "{x} @ (+{x}).mT",
         "{x}.float().mT @ {y}.float()",
         "T.addcmul({x}, {y}, {z}, value={c})",
     ),

@@ -150,7 +150,7 @@ class _Route(NamedTuple):
 
 _routes: dict[tuple[Hashable, ...], _Route] = {}
 _MOST_ROUTES = 4096
-_LONGEST_KEY = 64
+_LONGEST_KEY = 80
 
 
 def _compute(op: Any, operands: Sequence[Any], params: Params, backend: Backend) -> Any:
@@ -158,7 +158,8 @@ def _compute(op: Any, operands: Sequence[Any], params: Params, backend: Backend)
     signature = [op, backend]
     for x in operands:
         if isinstance(x, Tensor):
-            signature += x._shape, x.dtype, x._storage.backend
+            storage = x._storage
+            signature += x._shape, x.dtype, storage.backend, not storage.shape
             x = x._array
             if x is None:
                 raise leaked()

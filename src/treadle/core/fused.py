@@ -39,12 +39,12 @@ def as_argument(x: Any) -> Tensor | None:
 
 
 def shared_backend(name: str, operands: Sequence[Any], default: Backend = CPU) -> Backend:
-    """The back end of the operands. CPU tensors without dimensions go along with any."""
+    """The back end of the operands. A CPU scalar goes along with any, even if it is expanded."""
     found = None
     for x in operands:
         if isinstance(x, Tensor):
             backend = x._storage.backend
-            if backend is found or (backend is CPU and not x._shape):
+            if backend is found or (backend is CPU and not (x._shape and x._storage.shape)):
                 continue
             if found is not None:
                 raise RuntimeError(
@@ -127,7 +127,7 @@ class Fused:
             return self._step_by_step(arguments, params)
         tensors = [x for x in arguments if x is not None]
         body = {"name": self.name, "body": recording.graph}
-        results = trace.apply(region, tensors, body, shared_backend(self.name, tensors))
+        results = trace.apply(region, tensors, body, _backend_of(signature))
         for position in reversed(recording.written):
             trace.write(operands[position], results.pop())
         return recording.arrange(results)
@@ -157,6 +157,11 @@ def _prepare_writes(operands: Sequence[Any], written: Sequence[int]) -> bool:
         for x in targets:
             mode.keeper.before_write(x)
     return True
+
+
+def _backend_of(signature: Sequence[Any]) -> Backend:
+    """The first that is not the CPU's. The operations of the body refuse what may not be mixed."""
+    return next((entry[2] for entry in signature if entry and entry[2] is not CPU), CPU)
 
 
 def _record(fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...]) -> _Recording:
@@ -194,5 +199,5 @@ def _compile(
     fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...]
 ) -> tuple[_Recording, Executable, Backend]:
     recording = _record(fused, signature, params)
-    backend = next((entry[2] for entry in signature if entry and entry[2] is not CPU), CPU)
+    backend = _backend_of(signature)
     return recording, backend.compile(recording.graph), backend

@@ -140,6 +140,8 @@ class Op:
 
 #: Up to this many elements, NumPy finishes before a compiled kernel could be looked up and called.
 SMALL = 16384
+#: Beyond this many, merely copying them on all threads repays planning a kernel for their shape.
+THREADED_COPY = 1 << 19
 ALWAYS = 1 << 62
 
 

@@ -49,7 +49,8 @@ def as_int(name: str, value: Any) -> int:
 
 def as_number(name: str, value: Any) -> Scalar:
     """A Python number from a Python or NumPy number, or a tensor of one element."""
-    if value.__class__ in _PYTHON_DTYPES:
+    kind: type = value.__class__  # not type(): a captured function's float is a stand-in
+    if kind in _PYTHON_DTYPES:
         return value
     if isinstance(value, np.generic | Tensor):
         value = value.item()

@@ -17,7 +17,7 @@ from treadle.core.tape import Node, edge_of
 from treadle.core.tensor import Tensor, wrap
 from treadle.ir import dtypes
 from treadle.ir.dtypes import DType
-from treadle.ir.op import Needs
+from treadle.ir.op import THREADED_COPY, Needs
 from treadle.ir.primitives import pointwise, views
 from treadle.ir.types import DTypeError, Scalar, ShapeError, broadcast_shapes
 from treadle.ops.arguments import DeviceLike, as_backend, as_dtype, as_number, check_tensors
@@ -181,10 +181,6 @@ def checked_number(name: str, value: Any, dtype: DType) -> Scalar:
     return number_as(value, dtype)
 
 
-#: From this many elements on, writing on all threads repays planning a kernel for the shape.
-THREADED_WRITE = 1 << 19
-
-
 @Fused
 def _assign(target: Tensor, source: Tensor) -> None:
     source = to_dtype(source, target.dtype)
@@ -194,7 +190,7 @@ def _assign(target: Tensor, source: Tensor) -> None:
 
 
 def _overwritten(target: Tensor, source: Tensor) -> Tensor:
-    is_large = mode.trace is None and math.prod(target._shape) >= THREADED_WRITE
+    is_large = mode.trace is None and math.prod(target._shape) > THREADED_COPY
     if is_large and not (mode.grad and (target.requires_grad or source.requires_grad)):
         _assign(target, source)
     else:

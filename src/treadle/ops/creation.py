@@ -18,7 +18,7 @@ from treadle.core.tensor import Size, Tensor, wrap
 from treadle.ir import dtypes
 from treadle.ir.dtypes import DType
 from treadle.ir.interpreter import QUIET
-from treadle.ir.op import SMALL
+from treadle.ir.op import SMALL, THREADED_COPY
 from treadle.ir.primitives import creation, pointwise, views
 from treadle.ir.types import Scalar, Shape, ShapeError
 from treadle.ops.arguments import (
@@ -30,7 +30,7 @@ from treadle.ops.arguments import (
     as_shape,
     check_tensors,
 )
-from treadle.ops.conversion import THREADED_WRITE, checked_number, converted
+from treadle.ops.conversion import checked_number, converted
 from treadle.ops.exchange import dtype_of_array, from_numpy, refuse_arrays_in_a_trace
 from treadle.ops.promotion import (
     dtype_of_number,
@@ -155,7 +155,7 @@ def _filled(shape: Shape, value: Scalar | None, dtype: DType, backend: Backend) 
         params = {"shape": shape, "dtype": dtype, "value": 0 if value is None else value}
         return apply(creation.full, (), params, backend)
     array = backend.empty(shape, dtype)
-    if value is not None and backend is CPU and array.size >= THREADED_WRITE:
+    if value is not None and backend is CPU and array.size > THREADED_COPY:
         return wrap(array, backend).fill_(value)
     if value is not None:
         array.fill(value)

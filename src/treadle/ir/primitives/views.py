@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from treadle.ir.op import ALWAYS, Joint, Operand, Params, Primitive, Vjp
+from treadle.ir.op import ALWAYS, THREADED_COPY, Joint, Operand, Params, Primitive, Vjp
 from treadle.ir.primitives.creation import zeros
 from treadle.ir.types import Array, DTypeError, Layout, Shape, ShapeError, TensorType, Typed
 
@@ -301,7 +301,7 @@ concat: Primitive = Primitive(
     vjp=Joint(
         lambda grad, types, axis: split(grad, axis=axis, sizes=tuple(t.shape[axis] for t in types))
     ),
-    direct=ALWAYS,
+    direct=THREADED_COPY,
     moves_only=True,
 )
 
@@ -333,6 +333,6 @@ stack = Primitive(
     infer=_stacked_type,
     vjp=Joint(_stack_vjp),
     expand=_stack_by_concat,
-    direct=ALWAYS,
+    direct=THREADED_COPY,
     moves_only=True,
 )
