@@ -3,7 +3,7 @@
 import pytest
 
 import treadle as td
-from tests.capture.support import follows_eager, mlp
+from tests.capture.support import follows_eager, mlp, refused
 from treadle import nn
 from treadle.utils.checkpoint import checkpoint
 
@@ -86,6 +86,24 @@ def test_hooks_run_once_and_are_guarded():
             yield w.grad
 
     follows_eager(program)
+
+
+def test_a_change_that_only_the_backward_pass_would_see_is_refused():
+    config = {"gain": 2.0}
+
+    @td.capture
+    def function(x):
+        hidden = x * 1
+        hidden.register_hook(lambda grad: grad * config["gain"])
+        return hidden.sum()
+
+    x = td.ones(1, requires_grad=True)
+    for config["gain"] in (2.0, 3.0, 4.0):
+        assert td.autograd.grad(function(x), x)[0].item() == config["gain"]
+    result = function(x)
+    config["gain"] = 5.0
+    with refused("from 4.0 to 5.0", "register_hook"):
+        result.backward()
 
 
 def test_a_checkpointed_segment_inside_and_around():

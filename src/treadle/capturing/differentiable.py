@@ -93,13 +93,13 @@ class Stage:
         self.programs = programs
         self.sources = sources
         self.results = results
-        self._passes: dict[tuple[Needs, Needs, bool], _Pass] = {}
+        self.passes: dict[tuple[Needs, Needs, bool], _Pass] = {}
 
     def backward_pass(self, present: Needs, needs: Needs, create_graph: bool) -> _Pass:
         key = (present, needs, create_graph)
-        if key not in self._passes:
-            self._passes[key] = _Pass(self, *key)
-        return self._passes[key]
+        if key not in self.passes:
+            self.passes[key] = _Pass(self, *key)
+        return self.passes[key]
 
     def plan(self) -> list[Value] | None:
         """The values that the call should keep; None if no result can be differentiated.
@@ -210,6 +210,16 @@ class Call(Node):
 
     def _traced(self, present: Needs, needs: Needs) -> _Pass:
         recorder = self.stage.recorder
+        for fact in recorder.read_backward:
+            if not fact.holds():
+                raise CaptureError.at(
+                    f"Between a call of {recorder.name} and its backward pass, {fact.change()}, "
+                    "and a hook or rule in that pass reads it.",
+                    "Change it before the call, or after the backward pass.",
+                    fact.source,
+                )
+        if traced := self.stage.passes.get((present, needs, mode.grad)):
+            return traced
         try:
             with recorder.active():
                 return self.stage.backward_pass(present, needs, mode.grad)

@@ -9,10 +9,12 @@ from typing import Any, final
 
 import numpy as np
 
+from treadle.backends.base import Backend
+from treadle.backends.cpu import CPU
 from treadle.capturing import aliasing, graphs, side_effects
 from treadle.capturing.differentiable import Stage, sources_of
 from treadle.capturing.facts import Attribute, Fact, Holds, Place, Probe
-from treadle.capturing.floats import ValueNeeded
+from treadle.capturing.floats import Number, ValueNeeded
 from treadle.capturing.observer import Observer
 from treadle.capturing.outputs import Outputs
 from treadle.capturing.recorder import Recorder
@@ -46,6 +48,8 @@ class Subject:
     fixed: set[Hashable] = field(default_factory=set)
     #: The shape that each argument must have, once known; None if any will do.
     shapes: dict[str, Shape] | None = None
+    #: Gives the back end that NumPy arguments go to.
+    array_backend: Callable[[], Backend] = field(default=lambda: CPU)
 
     def check_shapes(self, given: Mapping[str, Shape]) -> None:
         for name, shape in (self.shapes or {}).items():
@@ -77,6 +81,18 @@ def settings() -> dict[str, Any]:
     return dict(vars(mode))
 
 
+def _checkable(facts: Sequence[Fact]) -> list[Fact]:
+    """Those of `facts` that a backward pass can check when it runs, long after the call."""
+    found = []
+    for fact in dict.fromkeys(facts):
+        value = fact.value if isinstance(fact, Holds) else None
+        if type(value) is Number:
+            raise ValueNeeded(value.roots)
+        if fact.guards and not (isinstance(value, Tensor) and value._array is None):
+            found.append(fact)
+    return found
+
+
 def _global_settings() -> list[Fact]:
     return [
         Probe(get_default_dtype, "the default dtype", None, False, set_default_dtype),
@@ -95,6 +111,7 @@ class Draft:
         #: An epoch in which all facts held.
         self.epoch = 0
         self.recorder = Recorder(subject.name, subject.run, fixed, pinned)
+        self.recorder.given.array_backend = subject.array_backend()
         self.stage: Stage | None = None
         #: The values that the backward passes of the results start from.
         self.kept: list[Value] = []
@@ -174,11 +191,13 @@ class Draft:
             self.stage = Stage(
                 recorder, self.subject.programs, sources_of(recorder, results), results
             )
+            start = len(recorder.reach.noted)
             self.kept = self.stage.plan() or []
+            recorder.read_backward = _checkable(recorder.reach.noted[start:])
 
     def _refuse_other_changes(self) -> None:
         name = self.subject.name
-        self.recorder.given.refuse_changes(name)
+        self.recorder.given.refuse_changes(name, self.recorder.writes)
         for setting, value in self.settings.items():
             if getattr(mode, setting) != value:
                 raise CaptureError.at(

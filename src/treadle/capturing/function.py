@@ -9,7 +9,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Mapping
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any, ClassVar
 
 import numpy as np
@@ -87,7 +87,12 @@ class Captured:
         self._latest = recording.replay
 
     def _run_eagerly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        args, kwargs = trees.mapped(_as_tensor, (args, kwargs))
+        def as_tensor(x: Any) -> Any:
+            if not isinstance(x, np.ndarray):
+                return x
+            return from_numpy(x).to(self._subject.array_backend().device)
+
+        args, kwargs = trees.mapped(as_tensor, (args, kwargs))
         return self._subject.run(*args, **kwargs)
 
     def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -170,7 +175,7 @@ class Captured:
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """As a method it has recordings for each instance, which go when the instance goes."""
-        if instance is None:
+        if instance is None or not isinstance(self._subject.function, FunctionType):
             return self
         method = MethodType(self._subject.function, instance)
         attributes = own_attributes(instance)
@@ -212,10 +217,6 @@ class _Methods:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Methods, ()
-
-
-def _as_tensor(x: Any) -> Any:
-    return from_numpy(x) if isinstance(x, np.ndarray) else x
 
 
 def _is_final(fact: Fact) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, final
 
 import numpy as np
 
+from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
 from treadle.capturing import trees
 from treadle.capturing.facts import equals, is_plain, same, shown
@@ -96,6 +97,8 @@ class Inputs:
         self.pinned = pinned
         self.lines = floats.lines
         self.signature = Signature()
+        #: Where the stand-ins of NumPy arrays are. A program on any device takes host arrays.
+        self.array_backend: Backend = CPU
         #: By the storage of the stand-in.
         self.found: dict[Storage, Input] = {}
         self._by_identity: dict[int, Input] = {}
@@ -166,7 +169,8 @@ class Inputs:
             self.require(f"{variable} is {twin.variable}")
             self.signature.words[label] = f"the same as {twin.label}"
             return twin.stand_in
-        storage = Storage(real._array, real._shape, real._storage.backend)
+        backend = real._storage.backend if value is real else self.array_backend
+        storage = Storage(real._array, real._shape, backend)
         storage.lent = True  # so that its strides count, as they would for the tensor itself
         stand_in = make(storage, None, real._shape, real.dtype)
         stand_in._requires_grad = real.requires_grad
@@ -221,9 +225,11 @@ class Inputs:
             found.real = found.stand_in
         self._originals.clear()
 
-    def refuse_changes(self, name: str) -> None:
+    def refuse_changes(self, name: str, written: Collection[Storage]) -> None:
         """The function worked on copies of the caller's containers and tensor objects."""
         changed = [found.label for found in self.found.values() if vars(found.stand_in)]
+        if self.array_backend is not CPU:  # where a write would reach only the uploaded copy
+            changed += [f.label for s, f in self.found.items() if s in written and not f.is_tensor]
         for label, container, before in self._containers:
             branch, children = trees.split(container) or (None, [])
             if not (same(branch, before[0]) and same(tuple(children), tuple(before[1]))):

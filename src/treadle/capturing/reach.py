@@ -66,6 +66,8 @@ class Reach:
 
     def __init__(self) -> None:
         self.facts: dict[Hashable, Fact] = {}
+        #: The facts in the order that they were needed in, each as often as it was.
+        self.noted: list[Fact] = []
         #: The line that assigns to the place of a fact.
         self.stores: dict[Fact, Source] = {}
         #: Whether an iterator with hidden state is in reach, and the line that names one itself.
@@ -82,6 +84,7 @@ class Reach:
         self._mentions: dict[str, list[Use]] = collections.defaultdict(list)
         self._reflecting = False
         self._functions: dict[int, list[FunctionType]] = collections.defaultdict(list)
+        self._cells: dict[str, list[Place]] = collections.defaultdict(list)
         self._ran: dict[int, CodeType] = {}
         self._defined: set[CodeType] = set()
         self._imports: set[str] = set()
@@ -134,6 +137,10 @@ class Reach:
             self.reflect()
         made_here = code in self._defined
         self._defined.update(reads.nested)
+        if made_here:  # its maker's uses cover these, but `noted` should show who needs them
+            for name in set(code.co_freevars) & reads.variables.keys():
+                for cell in self._cells[name]:
+                    self._place(cell, reads.variables[name], At(name, reads.variables[name].source))
         if set(code.co_freevars) - {"__class__"} and not (made_here or self._functions[id(code)]):
             # A frame does not know its function, and only that has the cells.
             for holder in gc.get_referrers(code):
@@ -176,6 +183,7 @@ class Reach:
         if key not in self.facts:
             self.facts[key] = make()
         self.facts[key].polled |= polled
+        self.noted.append(self.facts[key])
         return cast(F, self.facts[key])
 
     def _tensor(self, x: Tensor, at: At) -> None:
@@ -333,7 +341,8 @@ class Reach:
         variables = reads_of(code).variables
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if name in variables and name != "__class__":
-                self._place(facts.Variable(cell), variables[name], At(name, variables[name].source))
+                self._cells[name].append(place := facts.Variable(cell))
+                self._place(place, variables[name], At(name, variables[name].source))
         at = At(f"a default of {function.__name__}")
         self._pending.extend((value, _NOTHING, at) for value in function.__defaults__ or ())
         for name in function.__kwdefaults__ or ():

@@ -9,6 +9,7 @@ from typing import Any, final
 
 from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
+from treadle.capturing.facts import Fact
 from treadle.capturing.floats import Floats, Number, ValueNeeded
 from treadle.capturing.inputs import Inputs
 from treadle.capturing.reach import Reach
@@ -78,6 +79,8 @@ class Recorder(Trace):
         self.changes: dict[tuple[int, Any], Source | None] = {}
         #: The first use of each input with a history, by which gradients would have to leave.
         self.histories: dict[str, Source | None] = {}
+        #: What the user's code in a backward pass reads: hooks, and rules of the user's own.
+        self.read_backward: list[Fact] = []
         self._grads_before: dict[int, tuple[Tensor, Any]] = {}
         self._versions: dict[Storage, int] = {}
 

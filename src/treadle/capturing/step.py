@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, final
 import numpy as np
 
 from treadle import autograd
+from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
 from treadle.capturing import trees
 from treadle.capturing.facts import Attribute, Holds, Item, Place
@@ -21,7 +22,7 @@ from treadle.core.errors import CaptureError, NonFiniteError
 from treadle.core.mode import mode, using
 from treadle.core.tensor import Tensor, wrap
 from treadle.ir.primitives.control import check
-from treadle.ir.types import ShapeError
+from treadle.ir.types import Shape, ShapeError
 from treadle.ops.clipping import clip_factor, total_norm
 from treadle.ops.creation import zeros
 
@@ -124,7 +125,9 @@ class CapturedStep(Captured):
         self._optimizer = optimizer
         self.skipped = 0
         self.accumulate = Captured(function, self._gather, {"optimizer": optimizer})
-        self._subject.shapes = self.accumulate._subject.shapes = {} if fixed_shapes else None
+        shapes: dict[str, Shape] | None = {} if fixed_shapes else None
+        for subject in (self._subject, self.accumulate._subject):
+            subject.shapes, subject.array_backend = shapes, self._backend
         self._on_failure = self._failed
         self._skips = on_nonfinite == "skip"
         self._accumulator = _Accumulator()
@@ -159,11 +162,16 @@ class CapturedStep(Captured):
             )
         self._limit._array[...] = self._max_grad_norm = _limit(limit)
 
+    def _parameters(self) -> list[Tensor]:
+        return [p for group in self._optimizer.param_groups for p in group["params"]]
+
+    def _backend(self) -> Backend:
+        return next((p._storage.backend for p in self._parameters()), CPU)
+
     def _differentiate(self, args: Any, kwargs: Any) -> tuple[StepResult, dict[Tensor, Tensor]]:
         with using(grad=True):
             loss, others = _loss_and_others(self.__name__, self._subject.function(*args, **kwargs))
-        groups = self._optimizer.param_groups
-        parameters = [p for group in groups for p in group["params"] if p.requires_grad]
+        parameters = [p for p in self._parameters() if p.requires_grad]
         grads = {}
         if parameters and loss.requires_grad:
             found = autograd.grad(loss, parameters, allow_unused=True)
