@@ -77,12 +77,14 @@ float64 = double = _dtypes.float64
 if TYPE_CHECKING:
     from treadle import cuda as cuda
     from treadle import distributions as distributions
+    from treadle import fabric as fabric
     from treadle import linalg as linalg
     from treadle import nn as nn
     from treadle import optim as optim
     from treadle import profiler as profiler
     from treadle import testing as testing
     from treadle import utils as utils
+    from treadle.fabric import Fabric as Fabric
     from treadle.serialization import load as load
     from treadle.serialization import save as save
 else:
@@ -91,6 +93,8 @@ else:
         """Load a submodule on its first use."""
         if name in ("load", "save"):
             return getattr(importlib.import_module("treadle.serialization"), name)
+        if name == "Fabric":
+            return importlib.import_module("treadle.fabric").Fabric
         if name.isidentifier() and importlib.util.find_spec(f"treadle.{name}") is not None:
             return importlib.import_module(f"treadle.{name}")
         raise AttributeError(f"Treadle lacks '{name}': there is no treadle.{name}.", name=name)

@@ -1,0 +1,71 @@
+"""Start the processes of a job, and recognise one that a launcher has started."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import shutil
+import sys
+import sysconfig
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+#: Where MPICH, Open MPI and srun say how many processes they have started.
+_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+#: The process that is the rank. Its children inherit the launcher's variables, but are no ranks.
+_RANK_PID = "TREADLE_RANK_PID"
+#: Set if the launcher writes to a terminal, which the ranks cannot tell from their pipes.
+_TERMINAL = "TREADLE_TERMINAL"
+_INSTALL = "Several processes need an extra: pip install 'treadle[mpi]'"
+
+
+def claim_job() -> int:
+    """The number of processes in this one's job."""
+    size = next((int(os.environ[name]) for name in _SIZES if name in os.environ), 1)
+    if size == 1 or os.environ.setdefault(_RANK_PID, str(os.getpid())) != str(os.getpid()):
+        return 1
+    return size
+
+
+def has_terminal() -> bool:
+    """Whether what is written to standard error ends up on a terminal."""
+    return sys.stderr.isatty() or os.environ.get(_TERMINAL) == "1"
+
+
+def import_mpi(module: str) -> Any:
+    """A module of mpi4py. Importing `MPI` starts a thread and opens sockets, so it comes late."""
+    try:
+        return importlib.import_module(f"mpi4py.{module}")
+    except ImportError as error:
+        error.add_note(_INSTALL)
+        raise
+
+
+def exec_ranks(count: int, command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
+    """Replace this process by a launcher that runs `command` as `count` ranks on this machine."""
+    folders = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    mpiexec = shutil.which("mpiexec", path=folders)
+    if mpiexec is None:
+        raise RuntimeError(f"Fabric: found no mpiexec to start {count} processes. {_INSTALL}")
+    # The ranks' output goes through pipes, and they have no need to listen to the network.
+    defaults = {"PYTHONUNBUFFERED": "1", "UCX_NET_DEVICES": "lo"}
+    defaults[_TERMINAL] = str(int(has_terminal()))
+    inherited = {name: value for name, value in environment.items() if name != _RANK_PID}
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os.execve(mpiexec, [mpiexec, "-n", str(count), *command], defaults | inherited)
+
+
+def restart_as_ranks(count: int) -> NoReturn:
+    """Run this program again from its start, as `count` ranks."""
+    if hasattr(sys, "ps1") or "ipykernel" in sys.modules or sys.argv[0] in ("", "-"):
+        raise RuntimeError(
+            f"Fabric.launch: {count} processes each run the script from its start, but this is an "
+            "interactive session. Put the code in a file, or use devices=1."
+        )
+    if _RANK_PID in os.environ:
+        raise RuntimeError(
+            "Fabric.launch: this process is the child of a rank, and cannot start a job. Keep the "
+            "launch under `if __name__ == '__main__':`."
+        )
+    exec_ranks(count, [sys.executable, *sys.orig_argv[1:]], os.environ)

@@ -1,0 +1,129 @@
+"""Where `Fabric.log` writes numbers. Only rank 0 calls a logger."""
+
+from __future__ import annotations
+
+import atexit
+import csv
+import functools
+import io
+import json
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, final
+
+from treadle.fabric.world import current_world
+from treadle.serialization.atomic import replacing
+
+
+class Logger(ABC):
+    """Anything with `log_metrics` serves as a logger; this class names the usual methods."""
+
+    @abstractmethod
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None: ...
+
+    @abstractmethod
+    def log_hyperparams(self, params: Any) -> None:
+        """Record the settings of a run: a dict, or an object such as `argparse` returns."""
+
+    @abstractmethod
+    def finalize(self, status: str = "success") -> None:
+        """Write out what is pending. Logging may go on afterwards."""
+
+
+class _FolderLogger(Logger):
+    """Writes into `root_dir/name/version_N`, by default with the first N that is not taken."""
+
+    def __init__(
+        self,
+        root_dir: str | os.PathLike[str],
+        name: str = "logs",
+        version: int | str | None = None,
+    ) -> None:
+        self.root_dir, self.name = os.fspath(root_dir), name
+        if version is None:
+            folder = Path(self.root_dir, name)
+            taken = (re.fullmatch(r"version_(\d+)", x.name) for x in folder.glob("version_*"))
+            version = max((int(match[1]) for match in taken if match), default=-1) + 1
+        self.version = version
+        leaf = version if isinstance(version, str) else f"version_{version}"
+        self.log_dir = os.path.join(self.root_dir, name, leaf)
+        #: The step of a call that names none.
+        self._next_step = 0
+
+    def _file(self, name: str) -> Path:
+        os.makedirs(self.log_dir, exist_ok=True)
+        return Path(self.log_dir, name)
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        if current_world().rank == 0:
+            step = self._next_step if step is None else step
+            self._next_step = step + 1
+            self._write({name: float(value) for name, value in metrics.items()}, step)
+
+    @abstractmethod
+    def _write(self, metrics: dict[str, float], step: int) -> None: ...
+
+    def log_hyperparams(self, params: Any) -> None:
+        if current_world().rank == 0:
+            settings = dict(params) if isinstance(params, Mapping) else vars(params)
+            self._file("hparams.json").write_text(json.dumps(settings, indent=2, default=str))
+
+
+@final
+class CSVLogger(_FolderLogger):
+    """A row of `metrics.csv` for each call, written at once. An existing file is continued."""
+
+    @functools.cached_property
+    def _path(self) -> Path:
+        return self._file("metrics.csv")
+
+    @functools.cached_property
+    def _columns(self) -> list[str]:
+        self._path.touch()
+        with self._path.open(newline="") as file:
+            return next(csv.reader(file), [])
+
+    def _write(self, metrics: dict[str, float], step: int) -> None:
+        row = {"step": step, **metrics}
+        if new := [name for name in row if name not in self._columns]:
+            self._widen([*self._columns, *new])
+        with self._path.open("a", newline="") as file:
+            csv.DictWriter(file, self._columns).writerow(row)
+
+    def _widen(self, columns: list[str]) -> None:
+        writer = csv.DictWriter(text := io.StringIO(), columns)
+        writer.writeheader()
+        with self._path.open(newline="") as file:
+            writer.writerows(csv.DictReader(file))
+        content = text.getvalue().encode()
+        with replacing(self._path, len(content)) as replacement:
+            replacement.write(content)
+        self._columns = columns
+
+    def finalize(self, status: str = "success") -> None:
+        """No row is ever pending."""
+
+
+@final
+class TensorBoardLogger(_FolderLogger):
+    """Event files for TensorBoard. This needs the `tensorboard` extra."""
+
+    @functools.cached_property
+    def experiment(self) -> Any:
+        """The `SummaryWriter`, for images, histograms and the like. Use it on rank 0."""
+        from treadle.utils.tensorboard import SummaryWriter  # an optional dependency
+
+        atexit.register(self.finalize)
+        return SummaryWriter(self.log_dir)
+
+    def _write(self, metrics: dict[str, float], step: int) -> None:
+        for name, value in metrics.items():
+            self.experiment.add_scalar(name, value, step)
+
+    def finalize(self, status: str = "success") -> None:
+        if writer := vars(self).pop("experiment", None):
+            atexit.unregister(self.finalize)
+            writer.close()

@@ -1,0 +1,219 @@
+"""The processes of a job, and how they talk: through MPI, unless there is only one.
+
+MPI hangs when ranks disagree on what comes next. So each exchange starts with a roll call, in which
+every rank names what it is about to do. If the answers differ, all of them raise.
+"""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import sys
+import time
+import zlib
+from typing import Any, NoReturn, final
+
+import numpy as np
+
+from treadle.backends.cpu import threads
+from treadle.core.errors import CaptureError, user_source
+from treadle.core.mode import mode
+from treadle.fabric import launcher
+from treadle.ir.types import Array
+
+#: A rank that has waited this many seconds for the others sleeps between its looks.
+_PATIENCE = 0.02
+#: The seconds that a rank which ends with an error status gives the others to end too.
+_GRACE = 3.0
+_LEAVING = "the end of its script"
+
+
+class World:
+    """A job of one process. Every method that exchanges data must be called by all ranks."""
+
+    #: Nothing in it changes, so a recording needs no guards for it.
+    _read_when_called = ()
+
+    rank = local_rank = node_rank = 0
+    size = local_size = nodes = 1
+
+    def meet(self, purpose: str, optional: bool = False) -> bool:
+        """Wait until all ranks have come for the same `purpose`, and raise if they have not.
+
+        If it is `optional`, return False instead. The ranks that came for another then wait on.
+        """
+        return True
+
+    def reduce(self, purpose: str, array: Array, operation: str = "sum") -> Array:
+        """The elementwise "sum", "max" or "min" over the ranks."""
+        return array.copy()
+
+    def stack(self, purpose: str, array: Array) -> Array:
+        """The arrays of all ranks, which have one shape, along a new first axis."""
+        return array[None].copy()
+
+    def gather(self, purpose: str, value: Any) -> list[Any]:
+        """The Python objects of all ranks."""
+        return [value]
+
+    def broadcast(self, purpose: str, value: Any, source: int = 0) -> Any:
+        """The Python object of the rank `source`."""
+        return value
+
+
+@final
+class MpiWorld(World):
+    """The processes that a launcher has started. When one of them fails, it ends all."""
+
+    def __init__(self, expected: int) -> None:
+        self._mpi = mpi = launcher.import_mpi("MPI")
+        # Unlike the plain communicator, this one sends objects of more than 2 GB.
+        self._all = launcher.import_mpi("util.pkl5").Intracomm(mpi.COMM_WORLD.Dup())
+        self.rank, self.size = self._all.rank, self._all.size
+        if self.size != expected:
+            raise RuntimeError(
+                f"Fabric: the launcher started {expected} processes, but MPI connects {self.size}. "
+                "Use the mpiexec of the MPI that mpi4py loads, or srun --mpi=pmi2."
+            )
+        self._answers = np.empty(self.size, np.int64)
+        self._pid, self._status = os.getpid(), 0
+        self._watch_for_the_end()
+
+        local = self._all.Split_type(mpi.COMM_TYPE_SHARED)
+        self.local_rank, self.local_size = local.rank, local.size
+        leaders = self._all.allgather(local.bcast(self.rank))
+        self.nodes = len(set(leaders))
+        self.node_rank = sorted(set(leaders)).index(leaders[self.rank])
+        _divide_cores(local.allgather(_cores()))
+
+    def meet(self, purpose: str, optional: bool = False) -> bool:
+        if mode.trace is not None:
+            raise CaptureError.at(
+                f"{purpose} waits for the other ranks, which a replay of {mode.trace.name} would "
+                "not do again.",
+                "Call it outside the captured function.",
+            )
+        answer = _answer(purpose, optional)
+        while True:
+            self._wait(self._all.Iallgather(answer, self._answers))
+            answers = self._answers.tolist()
+            if answers.count(answers[0]) == self.size:
+                return True
+            if optional:
+                return False
+            if min(answers) >= 0:
+                raise self._disagreement(purpose)
+
+    def _wait(self, request: Any) -> None:
+        """MPI's own wait would keep a core from the rank that is awaited, and ignore Ctrl-C."""
+        start = time.monotonic()
+        while not request.Test():
+            waited = time.monotonic() - start
+            if waited < _PATIENCE:
+                os.sched_yield()
+            else:
+                time.sleep(0.0005)
+            if self._status and waited > _GRACE:
+                self._abort()
+
+    def _disagreement(self, purpose: str) -> RuntimeError:
+        source = user_source()
+        place = f", {os.path.basename(source.file)}:{source.line}" if source else ""
+        ranks: dict[str, list[str]] = {}
+        for rank, where in enumerate(self._all.allgather(purpose + place)):
+            ranks.setdefault(where, []).append(str(rank))
+        lines = [f"  rank {', '.join(numbers)}: {where}" for where, numbers in ranks.items()]
+        advice = (
+            "All must take the same steps in the same order. If some have run out of batches, pass "
+            "pad=True to setup_dataloaders."
+        )
+        return RuntimeError("\n".join(["Fabric: the ranks are out of step.", *lines, advice]))
+
+    def reduce(self, purpose: str, array: Array, operation: str = "sum") -> Array:
+        self.meet(f"{purpose} ({operation} of {array.dtype.char}{list(array.shape)})")
+        result = np.empty(array.shape, array.dtype)
+        how = getattr(self._mpi, operation.upper())
+        self._all.Allreduce(np.asarray(array, order="C"), result, how)
+        return result
+
+    def stack(self, purpose: str, array: Array) -> Array:
+        self.meet(f"{purpose} ({array.dtype.char}{list(array.shape)})")
+        result = np.empty((self.size, *array.shape), array.dtype)
+        self._all.Allgather(np.asarray(array, order="C"), result)
+        return result
+
+    def gather(self, purpose: str, value: Any) -> list[Any]:
+        self.meet(purpose)
+        return self._all.allgather(value)
+
+    def broadcast(self, purpose: str, value: Any, source: int = 0) -> Any:
+        self.meet(f"{purpose} from rank {source}")
+        received = self._all.bcast(value if self.rank == source else None, source)
+        return value if self.rank == source else received
+
+    # The end of the job.
+
+    def _watch_for_the_end(self) -> None:
+        report, leave = sys.excepthook, sys.exit
+
+        def fail(*error: Any) -> None:
+            print(f"Rank {self.rank} of {self.size} failed:", file=sys.stderr)
+            report(*error)
+            if os.getpid() == self._pid:  # and not a child that it has forked
+                self._status = 1
+                self._abort()
+
+        def exit(status: Any = None, /) -> NoReturn:
+            # Python tells its exit handlers nothing of the status.
+            self._status = status if isinstance(status, int) else int(status is not None)
+            leave(status)
+
+        sys.excepthook, sys.exit = fail, exit
+        atexit.register(self._leave)
+
+    def _leave(self) -> None:
+        """Answer each roll call until all ranks are leaving, so that none waits for this one."""
+        if os.getpid() != self._pid or self._mpi.Is_finalized():
+            return
+        while True:
+            try:
+                self.meet(_LEAVING)
+            except RuntimeError:
+                if self._status:
+                    self._abort()
+            else:
+                return
+
+    def _abort(self) -> None:
+        print(f"Rank {self.rank} ends the job with status {self._status}.", file=sys.stderr)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        time.sleep(0.2)  # The launcher drops the output that it has not passed on yet.
+        self._mpi.COMM_WORLD.Abort(self._status)
+
+
+@functools.lru_cache(256)
+def _answer(purpose: str, optional: bool) -> Array:
+    """A number for `purpose`, negative if it is optional."""
+    code = zlib.crc32(purpose.encode(errors="replace"))
+    return np.array([~code if optional else code], np.int64)
+
+
+def _cores() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+
+
+def _divide_cores(neighbours: list[set[int]]) -> None:
+    """Share this rank's cores with the ranks that may run on them too, unless the user chose."""
+    available = threads.available_cores()
+    if not os.environ.get("TREADLE_NUM_THREADS") and threads.get_num_threads() == available:
+        sharing = sum(not cores.isdisjoint(_cores()) for cores in neighbours)
+        threads.set_num_threads(max(1, available // sharing))
+
+
+@functools.cache
+def current_world() -> World:
+    """The job that this process is part of. The first call joins it."""
+    size = launcher.claim_job()
+    return World() if size == 1 else MpiWorld(size)
