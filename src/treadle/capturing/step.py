@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, final
 
 import numpy as np
 
-from treadle import autograd
 from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
 from treadle.capturing import trees
@@ -18,6 +17,7 @@ from treadle.capturing.facts import Attribute, Holds, Item, Place
 from treadle.capturing.function import Captured
 from treadle.capturing.recorder import Recorder
 from treadle.capturing.result import StepResult
+from treadle.capturing.rules import StepRules
 from treadle.core.errors import CaptureError, NonFiniteError
 from treadle.core.mode import mode, using
 from treadle.core.tensor import Tensor, wrap
@@ -123,6 +123,7 @@ class CapturedStep(Captured):
             )
         super().__init__(function, self._update, {"optimizer": optimizer})
         self._optimizer = optimizer
+        self._rules: StepRules = getattr(optimizer, "step_rules", StepRules())
         self.skipped = 0
         self.accumulate = Captured(function, self._gather, {"optimizer": optimizer})
         shapes: dict[str, Shape] | None = {} if fixed_shapes else None
@@ -174,8 +175,7 @@ class CapturedStep(Captured):
         parameters = [p for p in self._parameters() if p.requires_grad]
         grads = {}
         if parameters and loss.requires_grad:
-            found = autograd.grad(loss, parameters, allow_unused=True)
-            grads = {p: grad for p, grad in zip(parameters, found, strict=True) if grad is not None}
+            grads = self._rules.gradients(loss, parameters)
         if not grads:
             raise RuntimeError(
                 f"capture_step: the loss of {self.__name__} reaches no parameter of the optimizer. "
@@ -195,18 +195,19 @@ class CapturedStep(Captured):
             self._refuse_nesting(self, 'A step with on_nonfinite="skip"')
         result, found = self._differentiate(args, kwargs)
         with using(grad=False):
-            grads = self._accumulator.average(found)
+            grads, loss = self._rules.combine(self._accumulator.average(found), result.loss)
             result._grad_norm = norm = total_norm(list(grads.values()))
             try:
-                loss = result.loss.reshape(())
-                check(~norm.isfinite(), norm, loss, error=NonFiniteError, message=_NON_FINITE)
+                loss = loss.reshape(())
+                refused = self._rules.refuses(norm, loss)
+                check(refused, norm, loss, error=NonFiniteError, message=_NON_FINITE)
             except NonFiniteError as error:  # only when it runs eagerly
                 self._failed(error)
                 return result
             if self._limit is not None:
                 factor = clip_factor(norm, self._limit)
                 grads = {p: (grad * factor).to(grad.dtype) for p, grad in grads.items()}
-            self._optimizer.step(grads=grads)
+            self._rules.update(self._optimizer, grads, norm)
         return result
 
     def _refuse_nesting(self, part: Captured, what: str) -> None:
