@@ -56,6 +56,12 @@ def test_products_of_strided_and_reversed_operands():
     checked(lambda x, y: matmul(x, y, spec="mk,kn->mn"), x[::-2, ::3], y[:80:2, ::-3])
 
 
+@pytest.mark.parametrize("width", [5, 32, 37])
+def test_maps_over_reversed_rows(width):
+    (x,) = arrays((6, width))
+    checked(lambda x, y: x - y, x, x[:, ::-1], tolerance=0)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_convolutions_and_their_gradients(seed):
     rng = np.random.default_rng(seed)

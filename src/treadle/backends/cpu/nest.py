@@ -46,7 +46,7 @@ def vector_axis_of(stage: Stage) -> int:
     strides = [access.at.strides for access in stage.accesses]
 
     def cost(axis: int) -> float:
-        steps = sum(0 if not s[axis] else 1 if s[axis] == 1 else 12 for s in strides)
+        steps = sum(0 if not s[axis] else 1 if abs(s[axis]) == 1 else 12 for s in strides)
         return (1 + steps) / min(stage.extents[axis], 8)
 
     return min(reversed(range(len(stage.extents))), key=cost, default=-1)
@@ -203,6 +203,10 @@ class NestEmitter:
         return pointer, 1 if across is None else lanes, across
 
     def _load(self, place: Place, scope: _Scope, offset: Vec | None = None) -> Vec:
+        lanes = self.nest.lanes
+        if offset is None and lanes > 1 and place.strides[self.nest.vector_axis] == -1:
+            mask = None if scope.mask is None else _reversed(scope.mask)
+            return _reversed((scope.cursors[place] + (1 - lanes)).load(lanes, mask))
         pointer, lanes, offsets = self._address(place, scope, offset)
         return pointer.load(lanes, scope.mask if lanes > 1 else None, offsets)
 
@@ -245,6 +249,10 @@ class NestEmitter:
         dtype = self.nest.body[store.value].dtype
         drifts = dtype is float32 and store.combine == "add" and self.nest.sums_in_float64
         return float64 if drifts else dtype
+
+
+def _reversed(x: Vec) -> Vec:
+    return x.shuffle(x, range(x.lanes)[::-1])
 
 
 def _fold_lanes(combine: str, x: Vec) -> Vec:

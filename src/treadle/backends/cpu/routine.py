@@ -78,7 +78,7 @@ Locate: TypeAlias = Callable[[Buffer], tuple[int | None, int]]
 
 
 class Lifter:
-    """Collects the arguments of one stage. Strides of one along `vector_axis` stay constants."""
+    """Collects the arguments of one stage. Strides of ±1 along `vector_axis` stay constants."""
 
     def __init__(self, stage: Stage, vector_axis: int, locate: Locate) -> None:
         self.stage, self.vector_axis, self.locate = stage, vector_axis, locate
@@ -115,7 +115,7 @@ class Lifter:
 
     def _motion(self, index: Index) -> tuple[tuple[Lifted, ...], tuple[Lifted, ...]]:
         strides = tuple(
-            n if n == 0 or (n == 1 and axis == self.vector_axis) else self._once(axis, n)
+            n if n == 0 or (abs(n) == 1 and axis == self.vector_axis) else self._once(axis, n)
             for axis, n in enumerate(index.strides)
         )
         return strides, tuple(n and self._once(("task", g), n) for g, n in enumerate(index.steps))
