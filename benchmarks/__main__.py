@@ -2,79 +2,54 @@
 
 import argparse
 import json
-import os
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-import numpy as np
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from benchmarks.processes import WorkerError, disagreements, empty_cache, in_worker, keep_to_cores
 from benchmarks.runners import OURS, PEERS, RUNNERS, STORED_AS
 from benchmarks.timing import duration
-from benchmarks.workloads import WORKLOADS, workload_named
+from benchmarks.workloads import ALL_WORKLOADS, LARGE_WORKLOADS, WORKLOADS, workload_named
 
 #: How far a runner's first losses may be from the first runner's, as a share of the largest.
 TOLERANCE = {"float32": 1e-3, "float64": 1e-5, "bfloat16": 5e-2}
 
 
-class WorkerError(Exception):
-    """A worker failed. The message is the end of what it printed."""
-
-
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("names", nargs="*", metavar="name", help=f"any of {', '.join(WORKLOADS)} (default: all)")
+    usual, large = ", ".join(WORKLOADS), ", ".join(LARGE_WORKLOADS)
+    add("names", nargs="*", metavar="name", help=f"any of {usual} (the default), and {large}")
     add("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="give none for no peers")
     add("--ours", nargs="*", choices=OURS, default=list(OURS), help="Treadle's modes to run")
     add("--dtype", choices=STORED_AS, default="float32", help="bfloat16 means autocast")
     add("--seed", type=int, help="draw each workload's sizes from this seed")
     add("--threads", type=int, default=2, help="cores for each runner (default: 2)")
     add("--seconds", type=float, default=3.0, help="time spent on timed steps (default: 3)")
+    add("--no-warm", action="store_true", help="skip the second start, on a filled cache")
     add("--quick", action="store_true", help="only the captured step, for half a second")
     add("--json", type=Path, metavar="FILE", help="also write all measurements here")
     args = parser.parse_args()
-    if unknown := [name for name in args.names if name not in WORKLOADS]:
-        parser.error(f"expected workloads out of {', '.join(WORKLOADS)}, but got {unknown[0]!r}")
+    if unknown := [name for name in args.names if name not in ALL_WORKLOADS]:
+        parser.error(f"expected workloads out of {usual}, {large}, but got {unknown[0]!r}")
     if args.threads < 1 or args.seconds <= 0 or (args.seed or 0) < 0:
         parser.error("--threads and --seconds must be positive, and --seed not negative")
     if args.quick:
-        args.ours, args.peers, args.seconds = ["treadle"], [], 0.5
+        args.ours, args.peers, args.seconds, args.no_warm = ["treadle"], [], 0.5, True
     return args
-
-
-def in_worker(job, threads, cache):
-    """The result of `job` from a new process, with all caches of compiled code under `cache`."""
-    env = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
-    env |= dict.fromkeys(["TREADLE_NUM_THREADS", "OMP_NUM_THREADS"], str(threads))
-    env |= {
-        "TREADLE_CACHE_DIR": f"{cache}/treadle",
-        "TORCHINDUCTOR_CACHE_DIR": f"{cache}/torch",
-        "JAX_COMPILATION_CACHE_DIR": f"{cache}/jax",
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-        "JAX_PLATFORMS": "cpu",
-    }
-    command = [sys.executable, "-m", "benchmarks.worker", json.dumps(job)]
-    root = Path(__file__).parent.parent
-    done = subprocess.run(command, env=env, cwd=root, capture_output=True, text=True)
-    if done.returncode:
-        ending = "\n".join(done.stderr.strip().splitlines()[-6:])
-        raise WorkerError(ending or f"exit status {done.returncode}")
-    return json.loads(done.stdout.splitlines()[-1])
 
 
 def measure(runner, name, args):
     """Run from an empty cache, then start once more on the cache that this has left."""
     job = {"task": "train", "runner": runner, "workload": name}
     job |= {"seed": args.seed, "dtype": args.dtype}
-    with tempfile.TemporaryDirectory(prefix="treadle-benchmark-") as cache:
+    with empty_cache() as cache:
         try:
             result = in_worker(job | {"seconds": args.seconds}, args.threads, cache)
-            if not args.quick:
+            if not args.no_warm:
                 again = in_worker(job | {"seconds": 0}, args.threads, cache)
                 result["warm_first_call"] = again["first_call"]
         except WorkerError as error:
@@ -84,7 +59,7 @@ def measure(runner, name, args):
 
 def measure_peak(args):
     """FLOP/s of bare fused multiply-adds, in the dtype of the weights."""
-    with tempfile.TemporaryDirectory(prefix="treadle-benchmark-") as cache:
+    with empty_cache() as cache:
         return in_worker({"task": "peak", "dtype": STORED_AS[args.dtype]}, args.threads, cache)
 
 
@@ -108,17 +83,8 @@ def tabulate(results, flops, peak):
     return table
 
 
-def disagreements(results, tolerance):
-    """A complaint about each runner whose first losses are not those of the first runner."""
-    for runner, result in results.items():
-        first = next(iter(results))
-        got, expected = result["losses"], results[first]["losses"]
-        if not np.allclose(got, expected, rtol=0, atol=tolerance * max(expected)):
-            yield f"{runner} has the losses {got}, but {first} has {expected}"
-
-
 def race(name, args, peak, console):
-    """Print one workload's table. Return its results, and whether they can be trusted."""
+    """Print one workload's table. Return its results, which are `sound` if they can be trusted."""
     workload = workload_named(name, args.seed)
     console.print(f"\n{name}: {workload}")
     results = {}
@@ -135,14 +101,12 @@ def race(name, args, peak, console):
         console.print(complaint, style="red")
     # A peer may fail: torch.compile cannot differentiate twice.
     sound = not complaints and all(runner in finished for runner in args.ours)
-    return {"sizes": str(workload), "flops": workload.flops(), "runners": results}, sound
+    return {"sizes": str(workload), "flops": workload.flops(), "runners": results, "sound": sound}
 
 
 def main():
     args = parse_arguments()
-    if hasattr(os, "sched_setaffinity"):
-        # Workers inherit this, and it is the only limit that XLA's thread pool follows.
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.threads])
+    keep_to_cores(args.threads)
     console = Console(highlight=False, markup=False, width=100)
     peak = measure_peak(args)
     console.print(
@@ -152,9 +116,9 @@ def main():
     races = {name: race(name, args, peak, console) for name in args.names or WORKLOADS}
     if args.json:
         report = {"dtype": args.dtype, "threads": args.threads, "seed": args.seed, "peak": peak}
-        report["workloads"] = {name: results for name, (results, _) in races.items()}
+        report["workloads"] = races
         args.json.write_text(json.dumps(report, indent=2))
-    return 0 if all(sound for _, sound in races.values()) else 1
+    return 0 if all(results["sound"] for results in races.values()) else 1
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from benchmarks.workloads import VISCOSITY, Cnn, Gpt, Lstm, Mlp, Pinn, initial_weight
+from benchmarks.workloads import VISCOSITY, Cnn, Gpt, Lstm, Mlp, Pinn, ResNet, initial_weight
 
 EPSILON = 1e-5
 MOMENTUM = 0.1
@@ -47,13 +47,17 @@ class Net:
             x = self.linear(2 * depth, activation(x) if depth else x, width)
         return x
 
-    def convolution(self, name, x, outputs):
-        shape = (outputs, x.shape[-1], 3, 3)
+    def convolution(self, name, x, outputs, size=3, stride=1, bias=True):
+        shape = (outputs, x.shape[-1], size, size)
         weight = self.weight(f"{name}.weight", shape, lambda w: w.transpose(2, 3, 1, 0))
-        operands = x.astype(self.dtype), weight.astype(self.dtype)
-        layouts = ("NHWC", "HWIO", "NHWC")
-        y = jax.lax.conv_general_dilated(*operands, (1, 1), "SAME", dimension_numbers=layouts)
-        return y + self.bias(f"{name}.bias", outputs)
+        y = jax.lax.conv_general_dilated(
+            x.astype(self.dtype),
+            weight.astype(self.dtype),
+            window_strides=(stride, stride),
+            padding=[(size // 2, size // 2)] * 2,
+            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        )
+        return y + self.bias(f"{name}.bias", outputs) if bias else y
 
     def _normalise(self, name, x, mean, variance):
         scale, shift = (self.weight(f"{name}.{part}", x.shape[-1:]) for part in ("weight", "bias"))
@@ -93,8 +97,12 @@ def _cross_entropy(logits, labels):
     return optax.softmax_cross_entropy_with_integer_labels(_widened(logits), labels).mean()
 
 
+def _mlp_output(sizes, net, x):
+    return net.dense(x, sizes.widths, jax.nn.relu)
+
+
 def _mlp(sizes, net, x, y):
-    out = net.dense(x, sizes.widths, jax.nn.relu)
+    out = _mlp_output(sizes, net, x)
     return _cross_entropy(out, y) if sizes.classify else jnp.square(out - y).mean()
 
 
@@ -112,6 +120,21 @@ def _cnn(sizes, net, images, labels):
     return _cross_entropy(logits, labels)
 
 
+def _resnet(sizes, net, images, labels):
+    def unit(name, x, outputs, size, stride):
+        x = net.convolution(f"{name}.0", x, outputs, size, stride, bias=False)
+        return net.batch_norm(f"{name}.1", x)
+
+    x = jax.nn.relu(unit(0, images.transpose(0, 2, 3, 1), sizes.channels[0], 7, 2))
+    padding = ((0, 0), (1, 1), (1, 1), (0, 0))
+    x = jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
+    for block, (_, outputs, stride) in enumerate(sizes.blocks()):
+        hidden = jax.nn.relu(unit(f"3.{block}.first", x, outputs, 3, stride))
+        shortcut = unit(f"3.{block}.shortcut", x, outputs, 1, stride) if stride > 1 else x
+        x = jax.nn.relu(unit(f"3.{block}.second", hidden, outputs, 3, 1) + shortcut)
+    return _cross_entropy(net.linear(6, x.mean((1, 2)), sizes.classes), labels)
+
+
 def _attention(sizes, qkv):
     parts = qkv.reshape(sizes.batch, sizes.context, 3, sizes.heads, -1)
     q, k, v = parts.transpose(2, 0, 3, 1, 4)
@@ -120,17 +143,21 @@ def _attention(sizes, qkv):
     return (weights.astype(v.dtype) @ v).transpose(0, 2, 1, 3).reshape(-1, sizes.width)
 
 
-def _gpt(sizes, net, tokens, targets):
+def _gpt_output(sizes, net, tokens):
     width = sizes.width
-    x = net.weight("tokens.weight", (sizes.vocabulary, width))[tokens]
-    x = (x + net.weight("positions.weight", (sizes.context, width))).reshape(-1, width)
+    table = net.weight("tokens.weight", (sizes.vocabulary, width))
+    x = (table[tokens] + net.weight("positions.weight", (sizes.context, width))).reshape(-1, width)
     for block in (f"blocks.{layer}" for layer in range(sizes.layers)):
         qkv = net.linear(f"{block}.qkv", net.layer_norm(f"{block}.norm1", x), 3 * width)
         x += net.linear(f"{block}.project", _attention(sizes, qkv), width)
         hidden = net.linear(f"{block}.up", net.layer_norm(f"{block}.norm2", x), 4 * width)
         x += net.linear(f"{block}.down", jax.nn.gelu(hidden, approximate=True), width)
-    logits = net.linear("head", net.layer_norm("norm", x), sizes.vocabulary)
-    return _cross_entropy(logits, targets.ravel())
+    x = net.layer_norm("norm", x)
+    return net.product(x, table.T) if sizes.tied else net.linear("head", x, sizes.vocabulary)
+
+
+def _gpt(sizes, net, tokens, targets):
+    return _cross_entropy(_gpt_output(sizes, net, tokens), targets.ravel())
 
 
 def _lstm(sizes, net, x, labels):
@@ -165,4 +192,10 @@ def _pinn(sizes, net, points):
 
 def twin_of(workload):
     """The loss of `workload`, as a function of `(workload, net, *batch)`."""
-    return {Mlp: _mlp, Cnn: _cnn, Gpt: _gpt, Lstm: _lstm, Pinn: _pinn}[type(workload)]
+    twins = {Mlp: _mlp, Cnn: _cnn, ResNet: _resnet, Gpt: _gpt, Lstm: _lstm, Pinn: _pinn}
+    return twins[type(workload)]
+
+
+def output_of(workload):
+    """The model of `workload` without its loss, as a function of `(workload, net, x)`."""
+    return {Mlp: _mlp_output, Gpt: _gpt_output}[type(workload)]

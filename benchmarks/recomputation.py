@@ -3,7 +3,8 @@
     python -m benchmarks.recomputation [--layers 24] [--width 256] [--batch 8192]
 
 Each way runs in a process of its own. Memory is the growth of that process's peak resident size
-over what it had with the model, the input and a pass on a small batch behind it.
+over what it had with the model, the input and a pass on a small batch behind it. An eager way is
+compared with the plain eager pass, and a captured one with the plain captured pass.
 """
 
 import argparse
@@ -36,7 +37,7 @@ def segments(model, x):
     return x
 
 
-#: Each way, and the share of the plain eager pass's memory that it aims to save.
+#: Each way, and the share of the plain pass's memory, in the same mode, that it aims to save.
 WAYS = {plain: None, balanced: 1 / 3, segments: 2 / 3}
 
 
@@ -76,8 +77,8 @@ def main():
     print(f"{'':20}{'peak MB':>8}{'saved':>7}{'target':>8}{'ms':>7}{'gradient norm':>15}")
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
-        whole = None
         for captured in False, True:
+            whole = None
             for way, target in WAYS.items():
                 grown, seconds, norm = pool.submit(run, way, captured).result()
                 whole = whole or grown or 1

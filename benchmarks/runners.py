@@ -19,15 +19,20 @@ MAX_GRAD_NORM = 1.0
 STORED_AS = {"float32": "float32", "float64": "float64", "bfloat16": "float32"}
 
 
+def initial_model(lib, workload, dtype="float32"):
+    model = workload.model(lib).to(getattr(lib, STORED_AS[dtype]))
+    with lib.no_grad():
+        for name, parameter in model.named_parameters():
+            parameter.copy_(lib.from_numpy(initial_weight(name, tuple(parameter.shape))))
+    return model
+
+
 class Training:
     """What Treadle and PyTorch have in common. `lib` is one of the two."""
 
     def __init__(self, lib, workload, dtype):
         self.lib = lib
-        self.model = workload.model(lib).to(getattr(lib, STORED_AS[dtype]))
-        with lib.no_grad():
-            for name, parameter in self.model.named_parameters():
-                parameter.copy_(lib.from_numpy(initial_weight(name, tuple(parameter.shape))))
+        self.model = initial_model(lib, workload, dtype)
         self.optimizer = lib.optim.AdamW(
             self.model.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True
         )
@@ -129,3 +134,34 @@ PEERS = {
     "jax": jax_jitted,
 }
 RUNNERS = OURS | PEERS
+
+
+def library_of(runner):
+    """The module `treadle` or `torch`, for a runner that uses one of them."""
+    return importlib.import_module(runner.partition("-")[0])
+
+
+def predictor(runner, workload):
+    """`(predict, batches)`, where `predict(*batch)` is the model's output as a NumPy array."""
+    inputs = [batch[:1] for batch in workload.batches("float32")]
+    if runner == "jax":
+        return _jax_predictor(workload, inputs)
+    lib = library_of(runner)
+    model = initial_model(lib, workload).eval()
+    if runner == "treadle":
+        model = lib.capture(model)
+    elif runner == "torch-compile":
+        model = lib.compile(model, dynamic=False)
+    return lambda x: model(x).numpy(), [(lib.tensor(x),) for (x,) in inputs]
+
+
+def _jax_predictor(workload, inputs):
+    import jax
+
+    from benchmarks.jax_models import Net, output_of
+
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    model = functools.partial(output_of(workload), workload)
+    weights, buffers = Net.initial(model, inputs[0], "float32", "float32")
+    predict = jax.jit(lambda weights, x: model(Net(weights, buffers, "float32"), x))
+    return lambda x: np.asarray(predict(weights, x)), jax.device_put(inputs)

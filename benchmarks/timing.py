@@ -21,3 +21,11 @@ def medians(contenders, rounds):
             function()
             times[name].append(time.perf_counter() - start)
     return {name: statistics.median(samples) for name, samples in times.items()}
+
+
+def markdown_row(cells):
+    return f"| {' | '.join(cells)} |"
+
+
+def markdown_head(columns):
+    return markdown_row(columns) + "\n" + "|---" * len(columns) + "|"

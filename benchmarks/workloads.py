@@ -138,6 +138,68 @@ class Cnn(Workload):
 
 
 @dataclass(frozen=True)
+class ResNet(Workload):
+    """A 7x7 stem and a max-pool, then two residual blocks for each of `channels`."""
+
+    batch: int
+    side: int
+    channels: tuple[int, ...]
+    classes: int
+
+    def blocks(self):
+        """The input channels, output channels and stride of each block."""
+        inputs = self.channels[0]
+        for stage, outputs in enumerate(self.channels):
+            yield inputs, outputs, 2 if stage else 1
+            yield outputs, outputs, 1
+            inputs = outputs
+
+    def model(self, lib):
+        nn = lib.nn
+
+        def unit(inputs, outputs, size, stride):
+            convolution = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
+            return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
+
+        class Block(nn.Module):
+            def __init__(self, inputs, outputs, stride):
+                super().__init__()
+                self.first = unit(inputs, outputs, 3, stride)
+                self.second = unit(outputs, outputs, 3, 1)
+                self.shortcut = unit(inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
+
+            def forward(self, x):
+                return (self.second(self.first(x).relu()) + self.shortcut(x)).relu()
+
+        return nn.Sequential(
+            unit(3, self.channels[0], 7, 2),
+            nn.ReLU(),
+            nn.MaxPool2d(3, 2, 1),
+            nn.Sequential(*(Block(*sizes) for sizes in self.blocks())),
+            nn.AdaptiveAvgPool2d(1),
+            nn.Flatten(),
+            nn.Linear(self.channels[-1], self.classes),
+        )
+
+    def sample(self, rng):
+        images = rng.normal(size=(self.batch, 3, self.side, self.side))
+        return images, rng.integers(self.classes, size=self.batch)
+
+    def flops(self):
+        stem = 49 * 3 * self.channels[0] * math.ceil(self.side / 2) ** 2
+        side, rest = math.ceil(self.side / 4), self.channels[-1] * self.classes
+        for inputs, outputs, stride in self.blocks():
+            side = math.ceil(side / stride)
+            shortcut = inputs if stride > 1 else 0
+            rest += (9 * inputs + 9 * outputs + shortcut) * outputs * side**2
+        return 2 * self.batch * (2 * stem + 3 * rest)
+
+    def resized(self, rng):
+        channels = tuple(_near(rng, count) for count in self.channels)
+        return ResNet(_odd_batch(rng, self.batch), _near(rng, self.side), channels, self.classes)
+
+
+@dataclass(frozen=True)
 class Gpt(Workload):
     batch: int
     layers: int
@@ -145,9 +207,11 @@ class Gpt(Workload):
     heads: int
     context: int
     vocabulary: int
+    #: Whether the logits come from the table of tokens, as in GPT-2, or from a layer of their own.
+    tied: bool = False
 
     def model(self, lib):
-        nn, width, heads = lib.nn, self.width, self.heads
+        nn, width, heads, tied = lib.nn, self.width, self.heads, self.tied
         attend = nn.functional.scaled_dot_product_attention
 
         class Block(nn.Module):
@@ -178,7 +242,9 @@ class Gpt(Workload):
                 self.positions = nn.Embedding(context, width)
                 self.blocks = nn.Sequential(*(Block() for _ in range(layers)))
                 self.norm = nn.LayerNorm(width)
-                self.head = nn.Linear(width, vocabulary)
+                self.head = nn.Linear(width, vocabulary, bias=not tied)
+                if tied:
+                    self.head.weight = self.tokens.weight
 
             def forward(self, tokens):
                 places = lib.arange(tokens.shape[1], device=tokens.device)
@@ -285,10 +351,16 @@ WORKLOADS = {
     "lstm": Lstm(batch=32, steps=50, inputs=32, hidden=128),
     "pinn": Pinn(batch=1024, widths=(2, 64, 64, 64, 1)),
 }
+#: Published architectures at their real widths. A step takes long, so they run only when named.
+LARGE_WORKLOADS = {
+    "resnet18": ResNet(batch=16, side=112, channels=(64, 128, 256, 512), classes=1000),
+    "distilgpt2": Gpt(4, layers=6, width=768, heads=12, context=128, vocabulary=50257, tied=True),
+}
+ALL_WORKLOADS = WORKLOADS | LARGE_WORKLOADS
 
 
 def workload_named(name, seed=None):
     """The workload at its fixed sizes, or at those that `seed` draws."""
     if seed is None:
-        return WORKLOADS[name]
-    return WORKLOADS[name].resized(np.random.default_rng([seed, zlib.crc32(name.encode())]))
+        return ALL_WORKLOADS[name]
+    return ALL_WORKLOADS[name].resized(np.random.default_rng([seed, zlib.crc32(name.encode())]))
