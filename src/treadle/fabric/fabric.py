@@ -252,7 +252,7 @@ class Fabric(Watched):
 
     @staticmethod
     def _trainable(modules: Iterable[Module], optimizers: Iterable[Optimizer] = ()) -> list[Tensor]:
-        found = [p for module in modules for p in module.parameters()]
+        found: list[Tensor] = [p for module in modules for p in module.parameters()]
         found += [p for optimizer in optimizers for p in parameters_of(optimizer)]
         return [p for p in dict.fromkeys(found) if p.requires_grad]
 
@@ -286,15 +286,16 @@ class Fabric(Watched):
         """
         if (clip_val is None) == (max_norm is None):
             raise ValueError("Fabric.clip_gradients: expected either clip_val or max_norm.")
-        if isinstance(optimizer, FabricOptimizer):
-            optimizer.step_rules.synchronize()
-        parameters = parameters_of(optimizer)
+        parameters, norm = self._trainable((), [optimizer]), None
+        self._synchronized.ensure(self.strategy, parameters)
         if clip_val is not None:
             clip_grad_value_(parameters, clip_val)
-        if max_norm is None:
-            return None
-        raises = error_if_nonfinite and self._precision.scaler is None
-        return clip_grad_norm_(parameters, max_norm, norm_type, raises)
+        if max_norm is not None:
+            raises = error_if_nonfinite and self._precision.scaler is None
+            norm = clip_grad_norm_(parameters, max_norm, norm_type, raises)
+        if self.world_size > 1:
+            self._synchronized.add(parameters)
+        return norm
 
     # Checkpoints.
 

@@ -107,7 +107,8 @@ class FabricModule(Module):
     def _apply(self, convert: Callable[[Tensor], Tensor]) -> Self:
         for module in self._parts():
             module._apply(convert)
-        for module in (self, *self.modules()):
+        _follow(self, convert)
+        for module in self.modules():
             _follow(module, convert)
         return self
 

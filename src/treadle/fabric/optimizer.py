@@ -60,19 +60,15 @@ class Steering(StepRules, Watched):
 
     # In the user's loop.
 
-    def synchronize(self) -> None:
-        """Combine the gradients now, unless `Fabric.backward` has done so."""
-        if self.strategy.world.size > 1:
-            parameters = [p for p in parameters_of(self.optimizer) if p.requires_grad]
-            if not self._synchronized.covers(parameters):
-                self.strategy.synchronize(parameters)
-                self._synchronized.add(parameters)
+    def _synchronize(self) -> None:
+        parameters = [p for p in parameters_of(self.optimizer) if p.requires_grad]
+        self._synchronized.ensure(self.strategy, parameters)
 
     def step(self, closure: Callable[[], Any] | None) -> Any:
         """Step on `.grad`."""
         try:
             if closure is None:
-                self.synchronize()
+                self._synchronize()
                 return self._apply(self._norm)
             if self._precision.scaler is not None:  # Whether to step depends on what it computes.
                 loss = self._evaluate(closure)
@@ -93,7 +89,7 @@ class Steering(StepRules, Watched):
     def _evaluate(self, closure: Callable[[], Any]) -> Any:
         with using(grad=True):
             loss = closure()
-        self.synchronize()
+        self._synchronize()
         return loss
 
     def _norm(self) -> Tensor:
@@ -122,7 +118,8 @@ class FabricOptimizer:
 
     @staticmethod
     def around(steering: Steering) -> Any:
-        wrapper: Any = object.__new__(_wrapper_class(type(steering.optimizer)))
+        cls: type = type(steering.optimizer)
+        wrapper: Any = object.__new__(_wrapper_class(cls))
         vars(wrapper)["step_rules"] = steering
         return wrapper
 

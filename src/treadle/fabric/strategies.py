@@ -130,23 +130,33 @@ class Synchronized:
     _read_when_called = ()
 
     def __init__(self) -> None:
-        #: The gradient of each parameter: those of eager code, and those of each trace.
-        self._grads = weakref.WeakKeyDictionary[object, dict[Tensor, Tensor | None]]()
+        #: The mark of each parameter's gradient: those of eager code, and those of each trace.
+        self._grads = weakref.WeakKeyDictionary[object, dict[Tensor, object]]()
 
-    def _current(self) -> dict[Tensor, Tensor | None]:
+    @staticmethod
+    def _mark(p: Tensor) -> object:
+        """Equal at two times only if the gradient has been neither replaced nor written to."""
+        return None if p.grad is None else (p.grad._storage, p.grad._version)
+
+    def _current(self) -> dict[Tensor, object]:
         return self._grads.setdefault(mode.trace or self, {})
 
     def add(self, parameters: Iterable[Tensor]) -> None:
-        self._current().update((p, p.grad) for p in parameters)
+        self._current().update((p, self._mark(p)) for p in parameters)
 
     def discard(self, parameters: Iterable[Tensor]) -> None:
         current = self._current()
         for p in parameters:
             current.pop(p, None)
 
-    def covers(self, parameters: Iterable[Tensor]) -> bool:
+    def ensure(self, strategy: Strategy, parameters: Sequence[Tensor]) -> None:
+        """Combine the gradients now, unless that has been done."""
+        if strategy.world.size == 1:
+            return
         current = self._current()
-        return all(p in current and current[p] is p.grad for p in parameters)
+        if not all(p in current and current[p] == self._mark(p) for p in parameters):
+            strategy.synchronize(parameters)
+            self.add(parameters)
 
 
 def parameters_of(optimizer: Optimizer) -> list[Tensor]:

@@ -1,0 +1,311 @@
+"""Scenarios that each of two ranks runs: `ranks.py FOLDER NAME...`. Those that pass leave a file."""
+
+import itertools
+import random
+import sys
+import warnings
+from pathlib import Path
+
+import pytest
+
+import treadle as td
+import treadle.nn.functional as F
+from tests.fabric.support import Run, adam, loader, network, samples, weights
+from treadle import nn
+from treadle.backends.cpu.threads import available_cores
+from treadle.testing import assert_close
+from treadle.utils.data import DataLoader, TensorDataset
+
+STRATEGIES = ("ddp", "sharded")
+SCENARIOS = {}
+
+
+def scenario(function):
+    SCENARIOS[function.__name__] = function
+    return function
+
+
+def on_cpu(strategy="ddp", **options):
+    fabric = td.Fabric("cpu", strategy=strategy, **options)
+    return fabric, fabric.global_rank
+
+
+def assert_ranks_agree(fabric, x):
+    first, second = fabric.all_gather(x)
+    assert first.equal(second)
+
+
+def eager_epoch(fabric, model, optimizer, batches):
+    for i, (x, y) in enumerate(batches):
+        with fabric.no_backward_sync(model, enabled=i % 2 == 0):
+            fabric.backward(F.mse_loss(model(x), y) / 2)
+        if i % 2:
+            fabric.clip_gradients(model, optimizer, max_norm=0.5)
+            optimizer.step()
+            optimizer.zero_grad()
+
+
+def captured_epoch(fabric, model, optimizer, batches):
+    train = td.capture_step(lambda x, y: F.mse_loss(model(x), y), optimizer, max_grad_norm=0.5)
+    for i, batch in enumerate(batches):
+        (train if i % 2 else train.accumulate)(*batch)
+
+
+def wholly_captured_epoch(fabric, model, optimizer, batches):
+    step = td.capture(lambda *pair: eager_epoch(fabric, model, optimizer, pair))
+    batches = iter(batches)
+    for first in batches:
+        step(first, next(batches))
+
+
+@scenario
+def two_ranks_equal_one_on_the_doubled_batch(folder):
+    alone = network()
+    reference = adam(alone)
+    td.manual_seed(5)
+    for x, y in loader(8):
+        F.mse_loss(alone(x), y).backward()
+        assert nn.utils.clip_grad_norm_(alone.parameters(), 0.5) > 0.5
+        reference.step()
+        reference.zero_grad()
+    epochs = eager_epoch, captured_epoch, wholly_captured_epoch
+    for strategy, epoch in itertools.product(STRATEGIES, epochs):
+        fabric, rank = on_cpu(strategy)
+        model = network(seed=rank)
+        model, optimizer = fabric.setup(model, adam(model))
+        td.manual_seed(5 + rank)
+        epoch(fabric, model, optimizer, fabric.setup_dataloaders(loader(2)))
+        assert_close(weights(model), weights(alone))
+        assert_close(optimizer.state_dict()["state"], reference.state_dict()["state"])
+        assert_ranks_agree(fabric, weights(model))
+
+
+@scenario
+def sharding_halves_the_state_of_each_parameter(folder):
+    fabric, _ = on_cpu("sharded")
+    run = Run(fabric, 0).until(1)
+    sizes = [state["exp_avg"].numel() for state in run.optimizer.state.values()]
+    assert sizes == [8, 3, 3, 1]
+
+
+@scenario
+def a_step_combines_gradients_that_backward_has_not(folder):
+    fabric, rank = on_cpu()
+    x, y = (part[rank::2] for part in samples())
+    for kind in (td.optim.SGD, td.optim.LBFGS):
+        model = network()
+        model, optimizer = fabric.setup(model, kind(model.parameters(), lr=0.1))
+
+        def closure(model=model):
+            model.zero_grad()
+            loss = F.mse_loss(model(x), y)
+            loss.backward()
+            return loss
+
+        optimizer.step(closure)
+        if kind is td.optim.SGD:
+            fabric.backward(F.mse_loss(model(x), y))
+            F.mse_loss(model(x), y).backward()
+            optimizer.step()
+        assert not weights(model).equal(weights(network()))
+        assert_ranks_agree(fabric, weights(model))
+
+
+@scenario
+def a_head_used_only_without_sync_is_still_reduced(folder):
+    for strategy, captured in itertools.product(STRATEGIES, (False, True)):
+        fabric, rank = on_cpu(strategy)
+        heads = nn.ModuleList(nn.Linear(3, 1) for _ in range(3))
+        heads, optimizer = fabric.setup(heads, adam(heads))
+        before = [weights(head) for head in heads]
+        x = samples()[0][rank::2]
+
+        def loss(which, heads=heads, x=x):
+            return heads[which](x).square().mean()
+
+        if captured:
+            train = td.capture_step(loss, optimizer)
+            train.accumulate(0)
+            train(1)
+        else:
+            with fabric.no_backward_sync(heads):
+                fabric.backward(loss(rank))
+            fabric.backward(loss(1))
+            optimizer.step()
+        assert [weights(h).equal(w) for h, w in zip(heads, before, strict=True)] == [0, 0, 1]
+        assert_ranks_agree(fabric, weights(heads))
+
+
+@scenario
+def running_statistics_stay_equal(folder):
+    fabric, rank = on_cpu()
+    model = nn.BatchNorm1d(3, momentum=1.0)
+    model, optimizer = fabric.setup(model, adam(model))
+    x = samples()[0]
+    td.capture_step(lambda x: model(x).square().mean(), optimizer)(x[rank::2])
+    assert_close(model.running_mean, x.mean(0))
+    assert_ranks_agree(fabric, model.running_var)
+
+
+@scenario
+def all_ranks_skip_or_raise_at_a_non_finite_step(folder):
+    for strategy in STRATEGIES:
+        fabric, rank = on_cpu(strategy)
+        run = Run(fabric, 0).until(1)
+        before, (x, y) = weights(run.model), samples(4)
+        y = y * float("nan") if rank else y
+        with pytest.raises(td.NonFiniteError):
+            run.train(x, y)
+        skipping = td.capture_step(run.loss, run.optimizer, 1.0, on_nonfinite="skip")
+        skipping(x, y)
+        assert skipping.skipped == 1
+        assert weights(run.model).equal(before)
+
+
+@scenario
+def an_overflow_on_one_rank_lowers_the_scale_of_all(folder):
+    fabric, rank = on_cpu("sharded", precision="16-mixed")
+    run = Run(fabric, 0)
+    before, (x, _) = weights(run.model), samples(4)
+    train = td.capture_step(lambda factor: run.model(x).mean() * factor, run.optimizer)
+    train(100.0 if rank else 1e-3)
+    assert weights(run.model).equal(before)
+    assert fabric._precision.scaler.get_scale() == 2**15
+    train(1e-3)
+    assert not weights(run.model).equal(before)
+    assert_ranks_agree(fabric, weights(run.model))
+
+
+@scenario
+def a_bad_label_on_one_rank_stops_the_step_of_all(folder):
+    fabric, rank = on_cpu()
+    model = nn.Linear(3, 2)
+    model, optimizer = fabric.setup(model, adam(model))
+    train = td.capture_step(lambda x, y: F.cross_entropy(model(x), y), optimizer)
+    before, (x, _) = weights(model), samples(2)
+    error, message = (IndexError, "7") if rank else (RuntimeError, "Another rank")
+    with pytest.raises(error, match=message):
+        train(x, td.tensor([0, 7 * rank]))
+    assert weights(model).equal(before)
+    train(x, td.tensor([0, rank]))
+    assert_ranks_agree(fabric, weights(model))
+
+
+@scenario
+def ranks_with_three_and_four_batches_all_raise(folder):
+    fabric, rank = on_cpu()
+    run = Run(fabric, 0)
+    with pytest.raises(RuntimeError, match=r"out of step.\n  rank 0: barrier.*\n  rank 1: a step"):
+        for _ in range(3 + rank):
+            run.train(*samples(4))
+        fabric.barrier()
+    assert_ranks_agree(fabric, weights(run.model))
+
+
+@scenario
+def evaluation_counts_no_padding(folder):
+    fabric, rank = on_cpu()
+    correct = TensorDataset(td.tensor([1.0, 0, 0, 0, 0]))
+    batches = fabric.setup_dataloaders(DataLoader(correct, 2))
+    assert len(batches) == len(list(batches)) == 2 - rank
+    hits = td.cat(fabric.all_gather(td.cat([x for (x,) in batches])))
+    assert (hits.sum().item(), len(hits)) == (1, 5)
+
+
+@scenario
+def shares_cover_the_data_in_a_new_order_each_epoch(folder):
+    class Unseeded(td.utils.data.Sampler):
+        def __iter__(self):
+            return iter(random.sample(range(21), 21))
+
+        def __len__(self):
+            return 21
+
+    fabric, rank = on_cpu()
+    td.manual_seed(rank), random.seed(rank)
+    for options in ({"shuffle": True}, {"sampler": Unseeded()}):
+        batches = fabric.setup_dataloaders(DataLoader(range(21), 5, **options))
+        first, second = (fabric.all_gather(td.cat(list(batches))) for _ in range(2))
+        assert (len(batches), first.shape) == (3, (2, 11))
+        assert set(first.flatten().tolist()) == set(second.flatten().tolist()) == set(range(21))
+        assert not first.equal(second)
+    whole = fabric.setup_dataloaders(DataLoader(range(7), batch_sampler=[[0, 1], [2], [3, 4]]))
+    assert [x.tolist() for x in whole] == [[[0, 1], [3, 4]], [[2], [0, 1]]][rank]
+    assert len(list(fabric.setup_dataloaders(DataLoader(range(7), 2, drop_last=True)))) == 1
+
+
+@scenario
+def collectives_take_nested_values(folder):
+    fabric, rank = on_cpu()
+    assert (fabric.world_size, fabric.local_rank, fabric.is_global_zero) == (2, rank, not rank)
+    assert td.get_num_threads() == max(1, available_cores() // 2)
+    assert fabric.broadcast({"from": rank}, src=1) == {"from": 1}
+    means = fabric.all_reduce({"n": rank, "x": [td.full((2,), rank, dtype=td.bfloat16)], "s": "s"})
+    assert (means["n"].item(), means["x"][0].tolist(), means["s"]) == (0.5, [0.5, 0.5], "s")
+    assert fabric.all_reduce(2**40 + rank, reduce_op="sum").item() == 2**41 + 1
+    assert fabric.all_reduce(rank == 1, reduce_op="max").item() is True
+    assert fabric.all_gather(rank).tolist() == [0, 1]
+    captured = td.capture(lambda x: (fabric.all_gather(x), fabric.all_reduce(x)))
+    for x in (1.0, 3.0):
+        assert [y.tolist() for y in captured(td.tensor(x * rank))] == [[0, x], x / 2]
+    x = td.ones((), requires_grad=True)
+    (fabric.all_gather(x, sync_grads=True) * td.tensor([1.0, 10.0])).sum().backward()
+    assert x.grad.item() == [2, 20][rank]
+    with fabric.rank_zero_first():
+        assert (folder / "download").exists() == bool(rank)
+        (folder / "download").touch()
+
+
+@scenario
+def saving_from_one_rank_does_not_hang(folder):
+    fabric, rank = on_cpu()
+    run = Run(fabric, 0).until(1)
+    if rank == 0:
+        with pytest.warns(UserWarning, match="without the others"):
+            fabric.save(folder / "alone", run.state)
+    fabric.barrier()
+    assert fabric.load(folder / "alone")["step"] == 1
+
+    run = Run(on_cpu("sharded")[0], 0).until(1)
+    with pytest.raises(RuntimeError, match="sharded optimizer"):
+        if rank == 0:
+            run.fabric.save(folder / "incomplete", run.state)
+        fabric.barrier()
+
+
+@scenario
+def a_failed_save_raises_on_all_ranks(folder):
+    with pytest.raises(TypeError, match="Files hold no code"):
+        on_cpu()[0].save(folder / "refused", {"function": print})
+
+
+@scenario
+def checkpoints_are_written_in_mid_epoch(folder):
+    fabric, rank = on_cpu("sharded")
+    for name, dropout in (("dropout", 0.25), ("plain", 0.0)):
+        run = Run(fabric, 0, dropout=dropout).until(6)
+        fabric.save(folder / name, run.state)
+        whole = Run(fabric, 0, dropout=dropout).until(11)
+        td.save((whole.batches[6:], weights(whole.model)), folder / f"{name}-end-{rank}")
+
+
+def new_processes_resume_exactly(folder):
+    for strategy in STRATEGIES:
+        fabric, rank = on_cpu(strategy, devices=2)
+        run = Run(fabric, seed=9)
+        fabric.load(folder / "dropout", run.state)
+        batches, expected = td.load(folder / f"dropout-end-{rank}")
+        assert run.until(11).batches == batches
+        assert weights(run.model).equal(expected)
+
+
+def main(fabric, folder, names):
+    warnings.simplefilter("error")
+    for name in names:
+        globals()[name](folder)
+        fabric.barrier()
+        (folder / f"{name}-{fabric.global_rank}").touch()
+
+
+if __name__ == "__main__":
+    td.Fabric("cpu", devices=2).launch(main, Path(sys.argv[1]), sys.argv[2:])

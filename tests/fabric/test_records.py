@@ -1,0 +1,103 @@
+"""What a job in one process leaves behind: checkpoints, logs and progress."""
+
+import csv
+import errno
+import io
+import os
+import random
+import sys
+
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import treadle as td
+from tests.fabric.support import Run, network, weights
+from treadle.fabric import CSVLogger, TensorBoardLogger
+
+
+@pytest.mark.parametrize("stop", [3, 8, 11])
+def test_a_resumed_run_is_the_uninterrupted_one(tmp_path, stop):
+    def start(seed):
+        return Run(td.Fabric("cpu", precision="16-mixed"), seed)
+
+    whole, first = start(0).until(18), start(0).until(stop)
+    first.fabric.save(tmp_path / "new" / "last", first.state)
+    draws = random.random(), np.random.rand()
+    second = start(1)
+    assert second.fabric.load(tmp_path / "new" / "last", second.state) == {}
+    assert (random.random(), np.random.rand()) == draws
+    assert second.until(18).batches == whole.batches[stop:]
+    assert weights(second.model).equal(weights(whole.model))
+
+
+def test_nested_objects_and_tensors_are_restored_in_place(tmp_path):
+    fabric, path = td.Fabric("cpu"), tmp_path / "last"
+    saved = {"nets": {"all": [network(1)], "n": 1}, "mean": td.ones(2), "seen": [1, 2], "more": 3}
+    fabric.save(path, saved)
+    model, mean = network(2), td.zeros(2)
+    state = {"nets": {"all": [model], "n": 0}, "mean": mean, "seen": []}
+    assert fabric.load(path, state) == {"more": 3}
+    assert weights(model).equal(weights(network(1))) and mean.tolist() == [1, 1]
+    assert (state["nets"], state["seen"]) == ({"all": [model], "n": 1}, [1, 2])
+
+
+def test_a_missing_key_loads_nothing_unless_allowed(tmp_path):
+    fabric, path = td.Fabric("cpu"), tmp_path / "last"
+    fabric.save(path, {"model": network(1)}, filter={"model": lambda name, _: "bias" in name})
+    state = {"model": network(2), "step": 0}
+    with pytest.raises(KeyError, match=r"lacks state\['step'\]"):
+        fabric.load(path, state)
+    assert weights(state["model"]).equal(weights(network(2)))
+    fabric.load(path, state, strict=False)
+    assert state["model"][0].bias.equal(network(1)[0].bias)
+    assert state["model"][0].weight.equal(network(2)[0].weight)
+
+
+def test_a_full_disk_leaves_the_old_checkpoint(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    fabric = td.Fabric("cpu")
+    fabric.save(tmp_path / "last", {"step": 1})
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        fabric.save(tmp_path / "last", {"step": 2})
+    assert fabric.load(tmp_path / "last") == {"step": 1}
+
+
+def test_csv_gains_columns_and_is_continued(tmp_path):
+    fabric = td.Fabric("cpu", loggers=CSVLogger(tmp_path))
+    fabric.log("loss", td.tensor(0.5))
+    fabric.log_dict({"loss": 0.25, "accuracy": 1}, step=7)
+    td.Fabric("cpu", loggers=CSVLogger(tmp_path, version=0)).log("accuracy", 0.5, step=8)
+    with open(tmp_path / "logs" / "version_0" / "metrics.csv") as file:
+        assert list(csv.reader(file)) == [
+            ["step", "loss", "accuracy"],
+            ["0", "0.5", ""],
+            ["7", "0.25", "1.0"],
+            ["8", "", "0.5"],
+        ]
+    assert CSVLogger(tmp_path).version == 1
+
+
+def test_tensorboard_reads_the_log(tmp_path):
+    fabric = td.Fabric("cpu", loggers=[TensorBoardLogger(tmp_path)])
+    for step in (1, 2):
+        fabric.log("train/loss", td.tensor(1 / step), step)
+    fabric.logger.finalize()
+    events = EventAccumulator(fabric.logger.log_dir).Reload().Scalars("train/loss")
+    assert [(event.step, event.value) for event in events] == [(1, 1), (2, 0.5)]
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_progress_shows_only_on_a_terminal(monkeypatch, terminal):
+    stream = io.StringIO()
+    stream.isatty = lambda: terminal
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setenv("COLUMNS", "120")
+    fabric = td.Fabric("cpu")
+    for i in fabric.progress(range(3), "epoch 1"):
+        fabric.log("loss", i / 8)
+    shown = [part in stream.getvalue() for part in ("epoch 1", "3/3", "loss 0.25", "it/s")]
+    assert all(shown) if terminal else stream.getvalue() == ""
