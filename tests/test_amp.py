@@ -200,7 +200,7 @@ def test_the_scaler_skips_and_adjusts_as_pytorchs_does(optimizer, captured):
     traces = totals.traces
     got = scaled_training(td, optimizer, td.capture if captured else lambda f: f)
     assert_same(got, scaled_training(torch, optimizer, lambda f: f))
-    assert totals.traces - traces <= 2 * captured
+    assert totals.traces - traces == captured
 
 
 def test_scaling_rescues_float16_gradients_that_would_underflow():

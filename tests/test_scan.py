@@ -1,6 +1,8 @@
 """`scan` against the Python loop that it stands for."""
 
+import gc
 import io
+import weakref
 
 import pytest
 
@@ -298,3 +300,15 @@ def test_history_cannot_be_written_to_a_tensor_outside(wrap):
 
     with pytest.raises(td.CaptureError, match="values that need a gradient"):
         wrap(function)(*leaves((3,)))
+
+
+def test_a_graph_that_is_dropped_is_freed_by_reference_counts():
+    gc.disable()
+    try:
+        h, xs, w = leaves((2, 3), (4, 2, 3), (3, 3))
+        memory = [weakref.ref(x._storage) for x in (h, xs, w)]
+        td.autograd.grad(recurrent(td.scan, h, xs, w)[0].sum(), w, create_graph=True)
+        del h, xs, w
+        assert [storage() for storage in memory] == [None] * 3
+    finally:
+        gc.enable()
