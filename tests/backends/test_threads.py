@@ -58,11 +58,11 @@ def test_a_replay_is_one_launch_and_allocates_only_its_outputs():
     _, step, batch = training_step()
     for _ in range(40):
         step(*batch)
-    tracemalloc.start()
     with td.profiler.counters() as counted:
+        tracemalloc.start()
         step(*batch)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
     assert (counted.launches, counted.compiles) == (1, 0)
     assert peak < 4096  # the smallest activation has 41 kB
 

@@ -84,6 +84,16 @@ def test_a_value_that_is_still_needed_is_not_updated_in_place():
     checked(function, (3, 4))
 
 
+def test_writing_a_part_of_an_input_touches_only_that_part():
+    def function(ring, row, index):
+        moved = overwrite(ring, subscript(ring, key=(range(5, 8),)), key=(range(4, 7),))
+        ring.graph.writes = {ring: scatter_add(moved, index, row, axis=0)}
+        return row
+
+    plan = checked(function, (5000, 8), (1, 8), np.array([[6]]))
+    assert max(np.prod(stage.extents) for kernel in kernels(plan) for stage in kernel.stages) == 24
+
+
 def test_writes_that_swap_two_inputs_read_the_old_values():
     def function(x, y):
         x.graph.writes = {x: permute(y, axes=(1, 0)), y: x + y}

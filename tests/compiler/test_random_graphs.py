@@ -142,7 +142,10 @@ class Maker:
         for _ in range(self.random.randint(4, 24)):
             self.values.append(self.random.choice(steps)(self.pick()))
         for x in self.random.sample(inputs, self.random.randint(0, 3)):
-            x.graph.writes[x] = self.pick(lambda y, x=x: y.shape == x.shape)
+            new = self.pick(lambda y, x=x: y.shape == x.shape)
+            key = self.key(x)
+            in_part = overwrite(x, subscript(new, key=key), key=key)
+            x.graph.writes[x] = self.random.choice([new, in_part])
         if self.random.random() < 0.5:  # it passes, but puts a gate into the plan
             x = self.pick()
             peak = reshape(reduce_max(x, axes=tuple(range(len(x.shape)))), shape=())

@@ -12,12 +12,12 @@ from treadle.compiler.convolution import in_order
 from treadle.compiler.expression import Expression, operation_name
 from treadle.compiler.kernel import Buffer, Instr, Stage, Store
 from treadle.compiler.plan import Gate, Home, HostCall, Loop, Plan, Slice, Step
-from treadle.compiler.residence import Residence
+from treadle.compiler.residence import UPDATES, Residence
 from treadle.ir.dtypes import float64, uint8
 from treadle.ir.graph import Graph, Node, Value
 from treadle.ir.primitives.control import check, opaque, region
 from treadle.ir.primitives.creation import constant, full, iota
-from treadle.ir.primitives.indexing import gather, scatter, scatter_add
+from treadle.ir.primitives.indexing import gather, scatter_add
 from treadle.ir.primitives.pointwise import Elementwise, add, bit_or
 from treadle.ir.primitives.products import matmul, terms
 from treadle.ir.primitives.reductions import Reduction, Running
@@ -61,6 +61,15 @@ def _around(gate: Gate, steps: list[Step]) -> list[Step]:
         else:
             after.append(step)
     return [*before[::-1], gate, *after[::-1]]
+
+
+def _updates_between(old: Value, new: Value) -> list[Node]:
+    """The updates of parts that lead from `old` to `new`; none if anything else does."""
+    nodes = []
+    while new.node and new.node.op in UPDATES:
+        nodes.append(new.node)
+        new = new.node.inputs[0]
+    return nodes[::-1] if new is old else []
 
 
 class _Lowering:
@@ -146,16 +155,19 @@ class _Lowering:
         self.plan.outputs.append(type_of(x))
 
     def commit(self, writes: dict[Value, Value]) -> None:
-        """Compute every new value before storing any, since one may be made from another's old."""
-        staged = {target: self.find(x) for target, x in writes.items() if x.size}
-        for target, home in staged.items():
-            if home is None or home.buffer.space == "input":
-                staged[target] = self.copy(writes[target])
-        for target, home in staged.items():
-            assert home is not None
-            body = self.expression(target.shape)
-            value = body.load(home, body.axes)
-            self.emit(body, Store(body.access(self.homes[target], body.axes), value))
+        """Compute all that is new before storing any, since one may be made from another's old."""
+        homes = {target: self.homes[target] for target in writes if target.size}
+        updates = {target: _updates_between(target, writes[target]) for target in homes}
+        for target, nodes in updates.items():
+            for x in [x for node in nodes for x in node.inputs[1:]] or [writes[target]]:
+                home = self.find(x)
+                if home is None or home.buffer.space == "input":
+                    self.homes[x] = self.copy(x)
+        for target, nodes in updates.items():
+            for node in nodes:
+                self.update(node, homes[target])
+            if not nodes:
+                self.copy(writes[target], homes[target])
 
     # One method for each kind of node
 
@@ -248,22 +260,24 @@ class _Lowering:
         self.emit(body, Store(body.access(home, body.axes), value))
         return home
 
-    def scatter(self, node: Node, x: Value, index: Value, source: Value, *, axis: int) -> Home:
-        home, body = self._to_update(x), self.expression(source.shape, node)
-        access, offset = body.offset_along(home, axis, index)
-        combine = operation_name(add, x.dtype) if node.op is scatter_add else None
-        self.emit(body, Store(access, body.value(source, body.axes), "scatter", combine, offset))
-        return home
-
-    def overwrite(self, node: Node, x: Value, part: Value, *, key: Any) -> Home:
-        home = self._to_update(x)
-        self.copy(part, home.seen(subscript, key=key))
-        return home
-
-    def _to_update(self, x: Value) -> Home:
+    def updated(self, node: Node, x: Value, *_: Value, **params: Any) -> Home:
         home = self.find(x)
         ours = home and home.buffer.space == "arena" and self.owners.get(home.buffer) is x
-        return home if home and ours and x in self.residence.expendable else self.copy(x)
+        if not (home and ours and x in self.residence.expendable):
+            home = self.copy(x)
+        self.update(node, home)
+        return home
+
+    def update(self, node: Node, home: Home) -> None:
+        """Carry out an overwrite or a scatter in `home`, which holds its first operand."""
+        if node.op is overwrite:
+            self.copy(node.inputs[1], home.seen(subscript, **node.params))
+            return
+        _, index, source = node.inputs
+        body = self.expression(source.shape, node)
+        access, offset = body.offset_along(home, node.params["axis"], index)
+        combine = operation_name(add, source.dtype) if node.op is scatter_add else None
+        self.emit(body, Store(access, body.value(source, body.axes), "scatter", combine, offset))
 
     def concat(self, node: Node, *parts: Value, axis: int) -> Home:
         (out,) = node.outputs
@@ -310,8 +324,6 @@ _METHODS: dict[Any, Any] = {
     Running: _Lowering.fold,
     matmul: _Lowering.matmul,
     gather: _Lowering.gather,
-    scatter: _Lowering.scatter,
-    scatter_add: _Lowering.scatter,
-    overwrite: _Lowering.overwrite,
+    **dict.fromkeys(UPDATES, _Lowering.updated),
     concat: _Lowering.concat,
 }

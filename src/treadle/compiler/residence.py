@@ -11,6 +11,8 @@ from treadle.ir.primitives.indexing import scatter, scatter_add
 from treadle.ir.primitives.pointwise import Elementwise
 from treadle.ir.primitives.views import View, overwrite, subscript
 
+#: These give their first operand with a part of it replaced.
+UPDATES = (overwrite, scatter, scatter_add)
 #: Operations that take less time than a load from the cache.
 CHEAP = frozenset({"add", "sub", "mul", "neg", "abs", "cast", "where", "maximum", "minimum"}) | {
     *("eq", "ne", "lt", "le", "and", "or", "xor", "not", "shift_left", "shift_right")
@@ -47,7 +49,7 @@ class Residence:
     def _find_updates_in_place(self, graph: Graph) -> None:
         """Copy out the slices that are read before an update, so that the whole can stay put."""
         for node in graph.nodes:
-            if node.op in (overwrite, scatter, scatter_add):
+            if node.op in UPDATES:
                 base = node.inputs[0]
                 *earlier, last = self.users[base]
                 slices = [user.outputs[0] for user in earlier if user and user.op is subscript]
