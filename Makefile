@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format bench
+.PHONY: demo test lint format bench gpu
 
 demo: .venv/examples.installed
 	$(BIN)/python examples/digits.py $(ARGS)
@@ -22,6 +22,11 @@ format: .venv/lint.installed
 
 bench: .venv/benchmarks.installed
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Needs a GPU, and compute-sanitizer from the CUDA toolkit.
+gpu: .venv/test.installed .venv/benchmarks.installed .venv/cuda.installed
+	$(BIN)/pip install --quiet "jax[cuda13]"
+	PYTHON=$(BIN)/python tests/cuda/run
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
