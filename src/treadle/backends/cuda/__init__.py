@@ -1,0 +1,1 @@
+"""The CUDA back end: CuPy arrays, and kernels that are emitted as Triton."""

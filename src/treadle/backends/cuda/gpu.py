@@ -1,0 +1,105 @@
+"""The device: its memory, through CuPy, and its kernels. All work goes to the default stream."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from ctypes import c_size_t, c_uint64, c_void_p
+from typing import Any
+
+import numpy as np
+
+from treadle.backends.base import totals
+from treadle.backends.cuda import driver
+from treadle.backends.cuda.cubins import Chip, cubins
+from treadle.backends.cuda.emit import Module
+from treadle.compiler.kernel import Index
+from treadle.ir.dtypes import DType
+from treadle.ir.types import Array, Layout, Scalar, Shape
+
+
+class Gpu:
+    """All that a program asks of the hardware. The tests put Triton's interpreter in its place."""
+
+    Call = driver.Call
+    Graph = driver.Graph
+
+    def __init__(self, cupy: Any) -> None:
+        self.xp = cupy
+        #: `(shape, NumPy dtype)`
+        self.empty: Callable[[Shape, Any], Array] = cupy.ndarray
+        device = cupy.cuda.Device(0)
+        shared_bytes = device.attributes["MaxSharedMemoryPerBlockOptin"]
+        self.chip = Chip(int(device.compute_capability), shared_bytes)
+        #: Whether a kernel can start before the one ahead of it has ended.
+        self.overlaps = self.chip.capability >= 90
+        #: Call it before all else, since each thread has its own current context.
+        self.enter = functools.partial(driver.api("cuCtxSetCurrent"), driver.primary_context())
+        self._functions = weakref.WeakValueDictionary[Module, driver.Function]()
+        #: Held while a program runs.
+        self.lock = threading.RLock()
+        #: The scalar outputs of the last program, with their values, if it reported them.
+        self.reported: list[tuple[Array, Scalar]] = []
+
+    def load(self, modules: Sequence[Module]) -> list[driver.Function]:
+        with self.lock:
+            known = {m: function for m in modules if (function := self._functions.get(m))}
+            new = [module for module in dict.fromkeys(modules) if module not in known]
+            for module, cubin in zip(new, cubins(new, self.chip), strict=True):
+                known[module] = self._functions[module] = driver.Function(cubin, module.warps)
+        return [known[module] for module in modules]
+
+    @staticmethod
+    def addresses(arrays: Iterable[Array]) -> list[int]:
+        """Zero for those on the host."""
+        return [0 if type(x) is np.ndarray else x.data.ptr for x in arrays]
+
+    def synchronize(self) -> None:
+        self.xp.cuda.runtime.deviceSynchronize()
+
+    def pinned(self, nbytes: int) -> Array:
+        """Bytes on the host that kernels can reach, at the same address."""
+        return np.frombuffer(self.xp.cuda.alloc_pinned_memory(nbytes), np.uint8, nbytes)
+
+    def view(self, address: int, layout: Layout, dtype: DType) -> Array:
+        """An array on memory that somebody else keeps alive."""
+        cuda, size = self.xp.cuda, dtype.itemsize
+        low, high = (size * end for end in reach(layout))
+        memory = cuda.UnownedMemory(address + low, high - low + size, None, 0)
+        first = cuda.MemoryPointer(memory, size * layout.offset - low)
+        strides = [size * stride for stride in layout.strides]
+        return self.xp.ndarray(layout.shape, dtype.numpy, first, strides)
+
+    def upload(self, address: int, array: Array) -> None:
+        """Copy a contiguous array, which may be changed as soon as this returns."""
+        totals.uploads += 1
+        self.enter()
+        source, nbytes = c_void_p(array.ctypes.data), c_size_t(array.nbytes)
+        driver.api("cuMemcpyHtoDAsync_v2")(c_uint64(address), source, nbytes, None)
+
+    def from_host(self, array: Array) -> Array:
+        copy = self.empty(array.shape, array.dtype)
+        if array.size:
+            self.upload(self.addresses([copy])[0], np.asarray(array, order="C"))
+        return copy
+
+    def download(self, array: Array) -> Array:
+        totals.downloads += 1
+        return array.get()
+
+    def durations(self, calls: Sequence[driver.Call]) -> list[float]:
+        """Launch each, and return the seconds that it took."""
+        events = [self.xp.cuda.Event() for _ in range(len(calls) + 1)]
+        events[0].record()
+        for call, event in zip(calls, events[1:], strict=True):
+            call.launch()
+            event.record()
+        events[-1].synchronize()
+        return [ms / 1e3 for ms in map(self.xp.cuda.get_elapsed_time, events, events[1:])]
+
+
+def reach(layout: Layout) -> tuple[int, int]:
+    """The least and the greatest position of an element."""
+    return Index(layout.strides, layout.offset).reach(layout.shape)

@@ -1,0 +1,138 @@
+"""Arrange the kernels of a plan into as few launches as their order allows.
+
+Kernels that do not depend on each other share a launch, each with its own blocks of threads.
+Kernels that are too small for more than one block follow each other within that block. What is
+left is a straight line of launches, which is the cheapest kind of CUDA graph to replay.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from treadle.backends.cuda.tiling import PROCESSORS, tiling_of
+from treadle.compiler.kernel import Buffer, Kernel, Stage
+from treadle.compiler.memory import aligned, assign_memory
+from treadle.compiler.plan import Gate, Loop, Plan
+from treadle.ir.dtypes import uint8
+
+_LOOKAHEAD = 64
+#: Bound the time to compile a launch, and its arguments, of which CUDA allows 4 KB.
+_MOST_INSTRUCTIONS = 900
+_MOST_BUFFERS = 200
+#: This many kernels, one after another in a block, take about as long as a launch.
+_FEW_KERNELS = 6
+
+
+class Part:
+    """A kernel as blocks of threads: one for each task, or if it has one stage, for each tile."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.spread = len(kernel.stages) == 1
+        self.tilings = [tiling_of(stage, spread=self.spread) for stage in kernel.stages]
+        tasks = math.prod(kernel.grid)
+        self.blocks = tasks * self.tilings[0].count if self.spread else tasks
+        self.warps = max(tiling.warps for tiling in self.tilings)
+        #: Holds the temporaries of all tasks.
+        self.scratch = Buffer(uint8, tasks * kernel.temporary_bytes)
+        self.reads = [buffer for buffer in kernel.reads if buffer.space != "task"]
+        self.writes = [buffer for buffer in kernel.writes if buffer.space != "task"]
+        self.writes += [self.scratch] if self.scratch.size else []
+        self.instructions = sum(len(stage.body) + 8 for stage in kernel.stages)
+        self.contracts = any(stage.factors for stage in kernel.stages)
+
+
+@dataclass(eq=False)
+class Launch:
+    parts: list[Part]
+
+    @property
+    def blocks(self) -> int:
+        return sum(part.blocks for part in self.parts)
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [stage for part in self.parts for stage in part.kernel.stages]
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [buffer for part in self.parts for buffer in part.reads]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [buffer for part in self.parts for buffer in part.writes]
+
+    @property
+    def is_compact(self) -> bool:
+        instructions = sum(part.instructions for part in self.parts)
+        buffers = {*self.reads, *self.writes}
+        return instructions <= _MOST_INSTRUCTIONS and len(buffers) <= _MOST_BUFFERS
+
+    def admits(self, part: Part) -> bool:
+        joined = Launch([*self.parts, part])
+        # All blocks get the registers and shared memory of the greediest, so fewer fit at a time.
+        crowded = joined.blocks > 8 * PROCESSORS and any(p.contracts for p in joined.parts)
+        return part.warps == self.parts[0].warps and not crowded and joined.is_compact
+
+
+def schedule(plan: Plan) -> None:
+    """Put launches in the place of the kernels of `plan`, and plan its memory anew."""
+    steps: list[Any] = []
+    for are_kernels, group in itertools.groupby(plan.steps, lambda step: isinstance(step, Kernel)):
+        run: list[Any] = list(group)
+        steps += _in_series(_side_by_side(deque(_parts(run)))) if are_kernels else run
+    for step in steps:
+        if isinstance(step, Loop):
+            schedule(step.body)
+            step.arena.size = step.body.arena_bytes
+    plan.steps = steps
+    assign_memory(plan)
+    for step in steps:
+        if isinstance(step, Gate):  # every later launch reads it
+            step.failed.buffer.place = plan.arena_bytes
+            plan.arena_bytes += aligned(1)
+
+
+def _parts(kernels: list[Kernel]) -> Iterator[Part]:
+    for kernel in kernels:
+        if kernel.grid:
+            yield Part(kernel)
+        else:
+            yield from (Part(Kernel((), [stage])) for stage in kernel.stages)
+
+
+def _side_by_side(waiting: deque[Part]) -> Iterator[Launch]:
+    while waiting:
+        launch = Launch([waiting.popleft()])
+        read, written = set(launch.reads), set(launch.writes)
+        put_off: list[Part] = []
+        while waiting and len(put_off) < _LOOKAHEAD:
+            part = waiting.popleft()
+            free = written.isdisjoint(part.reads + part.writes) and read.isdisjoint(part.writes)
+            (launch.parts if free and launch.admits(part) else put_off).append(part)
+            read.update(part.reads)
+            written.update(part.writes)
+        waiting.extendleft(reversed(put_off))
+        yield launch
+
+
+def _in_series(launches: Iterator[Launch]) -> list[Launch]:
+    joined: list[Launch] = []
+    for launch in launches:
+        if joined and _is_slight(joined[-1]) and _is_slight(launch):
+            series = Launch([Part(Kernel((), joined[-1].stages + launch.stages))])
+            if series.is_compact:
+                joined[-1] = series
+                continue
+        joined.append(launch)
+    return joined
+
+
+def _is_slight(launch: Launch) -> bool:
+    turns = sum(part.tilings[0].turns if part.spread else 1 for part in launch.parts)
+    return launch.blocks == len(launch.parts) and turns <= _FEW_KERNELS

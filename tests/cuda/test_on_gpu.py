@@ -1,0 +1,234 @@
+"""What only a real GPU can show. The operations themselves are tested in tests/ops."""
+
+import copy
+import threading
+
+import numpy as np
+import pytest
+
+import treadle as td
+import treadle.nn.functional as F
+from treadle import nn
+
+pytestmark = pytest.mark.skipif(not td.cuda.is_available(), reason="there is no GPU")
+
+
+def host(x):
+    return x.detach().cpu().numpy()
+
+
+def tiny(device, seed=0):
+    td.manual_seed(seed)
+    model = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 4)).to(device)
+    batches = [(td.randn(32, 8).to(device), td.randn(32, 4).to(device)) for _ in range(12)]
+    return model, td.optim.AdamW(model.parameters(), 1e-2), batches
+
+
+def step_of(model, optimizer, limit=1.0, **options):
+    return td.capture_step(lambda x, y: F.mse_loss(model(x), y), optimizer, limit, **options)
+
+
+def weights(model):
+    return np.concatenate([host(p).ravel() for p in model.parameters()])
+
+
+def train(device, seed, limits, *, captured):
+    model, optimizer, batches = tiny(device, seed)
+    step, history = step_of(model, optimizer), []
+    for i, ((x, y), limit) in enumerate(zip(batches, limits, strict=True)):
+        optimizer.param_groups[0]["lr"] = 1e-2 if i < 6 else 3e-3
+        if captured:
+            step.max_grad_norm = limit
+            out = step(x, y)
+            history += [out.loss.item(), out.grad_norm.item()]
+            continue
+        optimizer.zero_grad()
+        loss = F.mse_loss(model(x), y)
+        loss.backward()
+        history += [loss.item(), nn.utils.clip_grad_norm_(model.parameters(), limit).item()]
+        optimizer.step()
+    return np.concatenate([history, weights(model)])
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "limits",
+    [[0.05] * 12, [100.0] * 12, np.geomspace(5, 0.01, 12).tolist()],
+    ids=["active", "inactive", "scheduled"],
+)
+def test_a_captured_run_follows_the_eager_run_and_the_cpu(seed, limits):
+    got = train("cuda", seed, limits, captured=True)
+    np.testing.assert_allclose(got, train("cuda", seed, limits, captured=False), 1e-5, 1e-6)
+    np.testing.assert_allclose(got, train("cpu", seed, limits, captured=True), 1e-4, 1e-5)
+
+
+def test_a_step_is_one_launch_one_upload_and_one_download():
+    model, optimizer, batches = tiny("cuda")
+    step = step_of(model, optimizer)
+    step(*batches[0])
+    with td.profiler.counters() as counts:
+        for i, batch in enumerate(batches[1:6]):
+            optimizer.param_groups[0]["lr"] = 1e-3 * i
+            out = step(*batch)
+            assert out.loss.item() > 0 and out.grad_norm.item() > 0
+    assert (counts.launches, counts.uploads, counts.downloads, counts.traces) == (5, 5, 5, 0)
+
+
+def test_a_loss_that_was_written_to_is_read_afresh():
+    model, optimizer, batches = tiny("cuda")
+    loss = step_of(model, optimizer)(*batches[0]).loss
+    before = loss.item()
+    assert loss.mul_(2).item() == 2 * before
+
+
+@pytest.mark.parametrize("policy", ["raise", "skip"])
+def test_a_refused_step_changes_nothing(policy):
+    model, optimizer, batches = tiny("cuda")
+    step = step_of(model, optimizer, on_nonfinite=policy)
+    step(*batches[0])
+
+    def state():
+        moments = [host(x).ravel() for state in optimizer.state.values() for x in state.values()]
+        return np.concatenate([weights(model), *moments])
+
+    before, (x, y) = state(), batches[1]
+    if policy == "raise":
+        with pytest.raises(td.NonFiniteError, match="gradient norm is nan"):
+            step(x, y * np.nan)
+    else:
+        step(x, y * np.nan)
+    np.testing.assert_array_equal(state(), before)
+    step(x, y)
+    assert np.isfinite(state()).all() and (state() != before).any()
+
+
+def test_accumulated_batches_train_as_on_the_cpu():
+    results = []
+    for device in ("cuda", "cpu"):
+        model, optimizer, batches = tiny(device)
+        step = step_of(model, optimizer)
+        for i, batch in enumerate(batches):
+            (step if i % 3 == 2 else step.accumulate)(*batch)
+        results.append(weights(model))
+    np.testing.assert_allclose(*results, 1e-4, 1e-5)
+
+
+def test_calls_that_nobody_waits_for_keep_their_own_arguments():
+    weight = td.randn(512, 512, device="cuda") / 32
+
+    def function(x, scale):
+        for _ in range(5):
+            x = (x @ weight).tanh()
+        return x * scale
+
+    captured, inputs = td.capture(function), td.randn(30, 512, 512, device="cuda")
+    outputs = [captured(x, float(i)) for i, x in enumerate(inputs)]
+    for i, (x, output) in enumerate(zip(inputs, outputs, strict=True)):
+        np.testing.assert_allclose(host(output), host(function(x, float(i))), 1e-4, 1e-5)
+
+
+def test_threads_get_what_they_would_get_alone():
+    runs, results = [tiny("cuda", seed) for seed in range(3)], {}
+
+    def work(key, model, optimizer, batches):
+        step = step_of(model, optimizer)
+        results[key] = [step(*batch).loss.item() for batch in batches * 5]
+
+    for i, run in enumerate(copy.deepcopy(runs)):
+        work(("alone", i), *run)
+    threads = [threading.Thread(target=work, args=(i, *run)) for i, run in enumerate(runs)]
+    for action in (threading.Thread.start, threading.Thread.join):
+        for thread in threads:
+            action(thread)
+    assert all(results[i] == results["alone", i] for i in range(3))
+
+
+def test_an_index_out_of_range_is_an_error_that_the_process_survives():
+    table, lookup = td.randn(5, 3, device="cuda"), td.capture(F.embedding)
+    with pytest.raises(IndexError, match="index 7"):
+        lookup(td.tensor([1, 7], device="cuda"), table)
+    assert td.equal(lookup(td.tensor([1, 4], device="cuda"), table), table[1::3])
+
+
+def test_repeated_positions_add_up_in_order():
+    index, source = td.randint(0, 50, (20_000,)), td.randn(20_000, 33)
+    expected = np.zeros((50, 33), np.float32)
+    np.add.at(expected, host(index), host(source))
+    got = td.zeros(50, 33, device="cuda").index_add(0, index.cuda(), source.cuda())
+    np.testing.assert_array_equal(host(got), expected)
+
+
+def test_the_cpu_and_the_gpu_draw_the_same_numbers():
+    draws = []
+    for device in ("cpu", "cuda"):
+        td.manual_seed(3)
+        draws.append(host(td.rand(1001, device=device)))
+    np.testing.assert_array_equal(*draws)
+
+
+def test_float32_means_float32_unless_tf32_is_asked_for():
+    x, y = td.randn(512, 2048), td.randn(2048, 512)
+    exact = host(x.double() @ y.double())
+
+    def error():
+        return np.linalg.norm(host(x.cuda() @ y.cuda()) - exact) / np.linalg.norm(exact)
+
+    assert error() < 1e-6
+    td.set_float32_matmul_precision("high")
+    try:
+        assert 1e-5 < error() < 2e-3
+    finally:
+        td.set_float32_matmul_precision("highest")
+
+
+def test_mixing_devices_is_an_error_that_names_both():
+    with pytest.raises(RuntimeError, match="cuda:0 and cpu"):
+        td.ones(3, device="cuda") + td.ones(3)
+    assert (td.ones(3, device="cuda") * td.tensor(2.0)).tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize(("first", "second"), [("cuda", "cpu"), ("cpu", "cuda")])
+def test_a_model_that_has_moved_away_from_its_optimizer_is_refused(first, second):
+    model, optimizer, batches = tiny(first)
+    step = step_of(model, optimizer)
+    step(*batches[0])
+    model.to(second)
+    with pytest.raises(RuntimeError, match="not on the device"):
+        step(*(x.to(second) for x in batches[1]))
+
+
+def test_running_out_of_memory_is_an_error_that_the_process_survives():
+    x = td.ones(1 << 20, device="cuda")
+    for greedy in (lambda: td.empty(1 << 40, device="cuda"), lambda: x[:, None] + x):
+        with pytest.raises(td.cuda.OutOfMemoryError, match="Out of memory"):
+            greedy()
+    assert x.sum().item() == 1 << 20
+
+
+def test_tensors_beyond_two_billion_elements():
+    x = td.ones((1 << 31) + 5, dtype=td.int8, device="cuda")
+    x[-1] = 3
+    assert (x + x).sum().item() == 2 * (x.numel() + 2)
+
+
+def test_checkpoints_move_between_devices(tmp_path):
+    model, optimizer, batches = tiny("cuda")
+    step = step_of(model, optimizer)
+    step(*batches[0])
+    td.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, tmp_path / "c")
+    twin, its_optimizer, _ = tiny("cpu", seed=1)
+    saved = td.load(tmp_path / "c", map_location="cpu")
+    twin.load_state_dict(saved["model"])
+    its_optimizer.load_state_dict(saved["optimizer"])
+    step(*batches[1])
+    step_of(twin, its_optimizer)(*(x.cpu() for x in batches[1]))
+    np.testing.assert_allclose(weights(twin), weights(model), 1e-4, 1e-5)
+
+
+def test_the_profile_shows_each_launch():
+    model, optimizer, batches = tiny("cuda")
+    step = step_of(model, optimizer)
+    step(*batches[0])
+    with td.profiler.profile() as profile:
+        step(*batches[1])
+    assert "contract" in profile.table()
