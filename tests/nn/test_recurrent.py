@@ -134,3 +134,14 @@ def test_a_weight_that_changes_before_the_backward_pass_is_an_error():
 def test_bad_inputs_are_refused(x, state, error, message):
     with pytest.raises(error, match=f"LSTM.*{message}"):
         nn.LSTM(3, 4)(x, state)
+
+
+def test_a_static_program_trains_a_recurrent_layer():
+    with td.static.program_guard(program := td.static.Program()):
+        gru = nn.GRU(3, 4)
+        loss = (gru(td.static.data("x", [5, 2, 3], td.float32))[0] - 0.5).square().mean()
+        loss.backward()
+        td.optim.SGD(gru.parameters(), lr=1.0).step()
+    feed = {"x": td.ones(5, 2, 3).numpy()}
+    losses = [td.static.Executor().run(program, feed, [loss])[0] for _ in range(10)]
+    assert losses[-1] < losses[0] / 4
