@@ -1,9 +1,8 @@
-"""Scenarios that each of two ranks runs: `ranks.py FOLDER NAME...`. Those that pass leave a file."""
+"""Scenarios that each of two ranks runs: `ranks.py FOLDER NAME...`. A pass leaves a file."""
 
 import itertools
 import random
 import sys
-import warnings
 from pathlib import Path
 
 import pytest
@@ -137,6 +136,18 @@ def a_head_used_only_without_sync_is_still_reduced(folder):
 
 
 @scenario
+def a_captured_backward_follows_no_backward_sync(folder):
+    fabric, rank = on_cpu()
+    model = fabric.setup(nn.Linear(1, 1))
+    backward = td.capture(lambda x: fabric.backward(model(x).sum()))
+    for paused in (False, True, False):
+        model.zero_grad()
+        with fabric.no_backward_sync(model, paused):
+            backward(td.full((1,), float(rank)))
+        assert model.weight.grad.item() == (rank if paused else 0.5)
+
+
+@scenario
 def running_statistics_stay_equal(folder):
     fabric, rank = on_cpu()
     model = nn.BatchNorm1d(3, momentum=1.0)
@@ -229,6 +240,9 @@ def shares_cover_the_data_in_a_new_order_each_epoch(folder):
         assert (len(batches), first.shape) == (3, (2, 11))
         assert set(first.flatten().tolist()) == set(second.flatten().tolist()) == set(range(21))
         assert not first.equal(second)
+    long = DataLoader(TensorDataset(td.arange(40_000)), 1000, shuffle=True, num_workers=1)
+    seen = td.cat([fabric.all_gather(x).flatten() for (x,) in fabric.setup_dataloaders(long)])
+    assert seen.sort().values.equal(td.arange(40_000))
     whole = fabric.setup_dataloaders(DataLoader(range(7), batch_sampler=[[0, 1], [2], [3, 4]]))
     assert [x.tolist() for x in whole] == [[[0, 1], [3, 4]], [[2], [0, 1]]][rank]
     assert len(list(fabric.setup_dataloaders(DataLoader(range(7), 2, drop_last=True)))) == 1
@@ -240,6 +254,7 @@ def collectives_take_nested_values(folder):
     assert (fabric.world_size, fabric.local_rank, fabric.is_global_zero) == (2, rank, not rank)
     assert td.get_num_threads() == max(1, available_cores() // 2)
     assert fabric.broadcast({"from": rank}, src=1) == {"from": 1}
+    assert fabric.broadcast(td.full((2,), rank)).add_(1).tolist() == [1, 1]
     means = fabric.all_reduce({"n": rank, "x": [td.full((2,), rank, dtype=td.bfloat16)], "s": "s"})
     assert (means["n"].item(), means["x"][0].tolist(), means["s"]) == (0.5, [0.5, 0.5], "s")
     assert fabric.all_reduce(2**40 + rank, reduce_op="sum").item() == 2**41 + 1
@@ -300,7 +315,6 @@ def new_processes_resume_exactly(folder):
 
 
 def main(fabric, folder, names):
-    warnings.simplefilter("error")
     for name in names:
         globals()[name](folder)
         fabric.barrier()

@@ -43,7 +43,7 @@ print("survived")
     ("failure", "waiting", "report"),
     [
         ("raise KeyError('lost')", "time.sleep(600)", "KeyError: 'lost'"),
-        ("sys.exit(0)", "fabric.barrier()", "rank 1: the end of its script"),
+        ("sys.exit(0)", "fabric.barrier()", "rank 1: the end of its script, at failing.py:7"),
         ("sys.exit(3)", "time.sleep(600)", "Rank 1 ends the job with status 3"),
         ("os.kill(os.getpid(), signal.SIGKILL)", "fabric.barrier()", "signal 9"),
     ],
@@ -51,7 +51,7 @@ print("survived")
 def test_a_rank_that_fails_ends_the_job(tmp_path, failure, waiting, report):
     script = tmp_path / "failing.py"
     script.write_text(FAILING.format(failure=failure, waiting=waiting))
-    status, output = run(sys.executable, "-m", "treadle", "run", "--devices", "2", script)
+    status, output = run(*MPIEXEC, script)
     assert status != 0
     assert report in output
     assert "\nsurvived" not in output

@@ -42,6 +42,23 @@ def test_nested_objects_and_tensors_are_restored_in_place(tmp_path):
     assert (state["nets"], state["seen"]) == ({"all": [model], "n": 1}, [1, 2])
 
 
+def test_tied_weights_stay_tied_and_views_keep_their_values(tmp_path):
+    def tied(seed):
+        td.manual_seed(seed)
+        model = td.nn.Sequential(td.nn.Linear(3, 3), td.nn.Linear(3, 3))
+        model[1].weight = model[0].weight
+        return fabric.setup(model)
+
+    fabric, x = td.Fabric("cpu"), td.arange(6).view(2, 3)
+    views = [x.T, x[:, 1:], x[0].expand(2, 3)]
+    fabric.save(tmp_path / "last", {"model": tied(0), "views": views})
+    state = {"model": tied(1), "views": None}
+    fabric.load(tmp_path / "last", state)
+    assert state["model"][0].weight is state["model"][1].weight
+    assert weights(state["model"]).equal(weights(tied(0)))
+    assert [view.tolist() for view in state["views"]] == [view.tolist() for view in views]
+
+
 def test_a_missing_key_loads_nothing_unless_allowed(tmp_path):
     fabric, path = td.Fabric("cpu"), tmp_path / "last"
     fabric.save(path, {"model": network(1)}, filter={"model": lambda name, _: "bias" in name})

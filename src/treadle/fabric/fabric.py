@@ -7,7 +7,6 @@ import functools
 import operator
 import os
 import random
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, TypeVar
 
@@ -139,8 +138,9 @@ class Fabric(Watched):
         if leads:
             self.barrier("rank_zero_first")
 
-    def seed_everything(self, seed: int | None = None, workers: bool = True) -> int:
-        """Seed Treadle, NumPy and `random`, by default with 0. Loaders always seed their workers."""
+    @staticmethod
+    def seed_everything(seed: int | None = None, workers: bool = True) -> int:
+        """Seed Treadle, NumPy and `random`, by default with 0. Workers are always seeded."""
         seed = 0 if seed is None else operator.index(seed)
         if not 0 <= seed < 1 << 32:
             raise ValueError(f"seed_everything: expected a seed in [0, 2**32), but got {seed}.")
@@ -240,7 +240,7 @@ class Fabric(Watched):
         parameters = self._trainable(self._modules, self._optimizers)
         self._synchronized.discard(parameters)
         self._precision.backward(tensor, parameters, *args, **kwargs)
-        paused = [module for module in self._modules if not module._synchronizes]
+        paused = [module for module in self._modules if module._is_paused()]
         if model is not None or paused:
             # Parameters that are in no module wait for their optimizer.
             modules = self._modules if model is None else [model]

@@ -83,6 +83,9 @@ class FabricModule(Module):
     def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, Module]]:
         return self._original.named_modules(*args, **kwargs)
 
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        return self._original.named_children()
+
     def parameters(self, *args: Any, **kwargs: Any) -> Any:
         return self._original.parameters(*args, **kwargs)
 
@@ -111,6 +114,10 @@ class FabricModule(Module):
         for module in self.modules():
             _follow(module, convert)
         return self
+
+    def _is_paused(self) -> bool:
+        """Whether `no_backward_sync` is on. A recording guards the attributes that methods name."""
+        return not self._synchronizes
 
     def _parts(self) -> list[Module]:
         return list(dict.fromkeys([self._runner, self._original]))

@@ -102,7 +102,7 @@ class Precision:
                 p.grad = old if new is None else new if old is None else old + new
 
     def is_fault(self, norm: Tensor, loss: Tensor) -> Tensor:
-        """Whether the gradient norm is not finite, for a reason that no smaller scale would cure."""
+        """Whether the gradient norm is not finite, for a reason that no scale would cure."""
         if self.scaler is None:
             return ~norm.isfinite()
         return ~norm.isfinite() & (~loss.isfinite() | (self.scaler._scale <= _SMALLEST_SCALE))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
@@ -26,7 +27,9 @@ def shown(items: Iterable[T], description: str, metrics: Mapping[str, float]) ->
         TextColumn("{task.fields[status]}", markup=False),
     )
     console = Console(stderr=True, force_terminal=True)
-    with Progress(*columns, console=console, auto_refresh=False, redirect_stdout=False) as bar:
+    # Prints to a terminal go above the bar, and those to a pipe stay in their pipe.
+    redirect = sys.stdout.isatty()
+    with Progress(*columns, console=console, auto_refresh=False, redirect_stdout=redirect) as bar:
         task = bar.add_task(description, total=operator.length_hint(items) or None, status="")
         count, start = 0, time.monotonic()
         drawn = start

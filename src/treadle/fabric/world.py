@@ -20,6 +20,7 @@ from treadle.backends.cpu import threads
 from treadle.core.errors import CaptureError, user_source
 from treadle.core.mode import mode
 from treadle.fabric import launcher
+from treadle.ir.graph import Source
 from treadle.ir.types import Array
 
 #: A rank that has waited this many seconds for the others sleeps between its looks.
@@ -77,7 +78,10 @@ class MpiWorld(World):
                 "Use the mpiexec of the MPI that mpi4py loads, or srun --mpi=pmi2."
             )
         self._answers = np.empty(self.size, np.int64)
-        self._pid, self._status = os.getpid(), 0
+        self._pid = os.getpid()
+        #: The status that this rank is about to end with, and the line that asked for it.
+        self._status = 0
+        self._exit_source: Source | None = None
         self._watch_for_the_end()
 
         local = self._all.Split_type(mpi.COMM_TYPE_SHARED)
@@ -94,6 +98,8 @@ class MpiWorld(World):
                 "not do again.",
                 "Call it outside the captured function.",
             )
+        if purpose != _LEAVING:  # If it was told to exit, it has caught that.
+            self._status, self._exit_source = 0, None
         answer = _answer(purpose, optional)
         while True:
             self._wait(self._all.Iallgather(answer, self._answers))
@@ -118,8 +124,7 @@ class MpiWorld(World):
                 self._abort()
 
     def _disagreement(self, purpose: str) -> RuntimeError:
-        source = user_source()
-        place = f", {os.path.basename(source.file)}:{source.line}" if source else ""
+        place = _spelled(self._exit_source or user_source())
         ranks: dict[str, list[str]] = {}
         for rank, where in enumerate(self._all.allgather(purpose + place)):
             ranks.setdefault(where, []).append(str(rank))
@@ -161,12 +166,13 @@ class MpiWorld(World):
             print(f"Rank {self.rank} of {self.size} failed:", file=sys.stderr)
             report(*error)
             if os.getpid() == self._pid:  # and not a child that it has forked
-                self._status = 1
+                self._status, self._exit_source = 1, None
                 self._abort()
 
         def exit(status: Any = None, /) -> NoReturn:
             # Python tells its exit handlers nothing of the status.
             self._status = status if isinstance(status, int) else int(status is not None)
+            self._exit_source = user_source()
             leave(status)
 
         sys.excepthook, sys.exit = fail, exit
@@ -186,7 +192,8 @@ class MpiWorld(World):
                 return
 
     def _abort(self) -> None:
-        print(f"Rank {self.rank} ends the job with status {self._status}.", file=sys.stderr)
+        place = _spelled(self._exit_source)
+        print(f"Rank {self.rank} ends the job with status {self._status}{place}.", file=sys.stderr)
         sys.stdout.flush()
         sys.stderr.flush()
         time.sleep(0.2)  # The launcher drops the output that it has not passed on yet.
@@ -198,6 +205,10 @@ def _answer(purpose: str, optional: bool) -> Array:
     """A number for `purpose`, negative if it is optional."""
     code = zlib.crc32(purpose.encode(errors="replace"))
     return np.array([~code if optional else code], np.int64)
+
+
+def _spelled(source: Source | None) -> str:
+    return f", at {os.path.basename(source.file)}:{source.line}" if source else ""
 
 
 def _cores() -> set[int]:
