@@ -78,6 +78,7 @@ if TYPE_CHECKING:
     from treadle import cuda as cuda
     from treadle import distributions as distributions
     from treadle import fabric as fabric
+    from treadle import flow as flow
     from treadle import linalg as linalg
     from treadle import nn as nn
     from treadle import optim as optim

@@ -1,0 +1,256 @@
+"""The cache of eigenpairs: one safetensors file, written as a stream and read sample by sample.
+
+docs/formats.md has the format.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import warnings
+import weakref
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple, Self, final
+
+import numpy as np
+
+from treadle.backends.cpu import CPU
+from treadle.core.errors import CaptureError, user_source
+from treadle.core.mode import mode
+from treadle.core.tensor import Tensor, wrap
+from treadle.flow.samples import as_key, as_keys
+from treadle.flow.settings import Settings, checked_settings
+from treadle.ir import dtypes
+from treadle.ir.types import Array, Shape, ShapeError
+from treadle.ops.arguments import DeviceLike, as_backend
+from treadle.serialization import container
+from treadle.serialization.atomic import replacing
+from treadle.serialization.container import LoadError, damaged
+
+FORMAT_VERSION = 1
+
+_VERSION, _CONTENTS, _CHECKSUM = (f"treadle.flow.{x}" for x in ("version", "contents", "checksum"))
+
+
+class Eigenpairs(NamedTuple):
+    #: `[B, r, d]`: orthonormal directions, and zeros where `L` is zero.
+    V: Tensor
+    #: `[B, r]`: the variance along each, largest first.
+    L: Tensor
+
+
+class Contents(NamedTuple):
+    """What a cache was made from, which decides where everything in it lies."""
+
+    settings: Settings
+    fingerprint: str
+    keys: dict[Shape, list[str]]
+
+    def to_json(self) -> str:
+        groups = [{"shape": shape, "keys": keys} for shape, keys in self.keys.items()]
+        settings = self.settings._asdict()
+        return json.dumps({"settings": settings, "fingerprint": self.fingerprint, "groups": groups})
+
+    @staticmethod
+    def from_json(text: str) -> Contents:
+        fields = json.loads(text)
+        keys = {tuple(group["shape"]): group["keys"] for group in fields["groups"]}
+        return Contents(checked_settings(**fields["settings"]), fields["fingerprint"], keys)
+
+    def arrays(self) -> dict[str, tuple[np.dtype[Any], Shape]]:
+        """The dtype and shape of each array, in the order of the file."""
+        rank = self.settings.d_cdc
+        arrays: dict[str, tuple[np.dtype[Any], Shape]] = {}
+        for number, (shape, keys) in enumerate(self.keys.items()):
+            arrays |= {
+                f"{number}.V": (container.DTYPES["F32"], (len(keys), rank, math.prod(shape))),
+                f"{number}.L": (container.DTYPES["F32"], (len(keys), rank)),
+                f"{number}.checksums": (container.DTYPES["U32"], (len(keys),)),
+            }
+        return arrays
+
+
+def _checksum(key: str, vectors: Array, values: Array) -> int:
+    return zlib.crc32(vectors, zlib.crc32(values, zlib.crc32(json.dumps(key).encode())))
+
+
+def _text_checksum(text: str) -> str:
+    return f"{zlib.crc32(text.encode(errors='replace')):08x}"
+
+
+def write(
+    path: str | os.PathLike[str],
+    contents: Contents,
+    groups: Iterable[Iterable[tuple[Array, Array]]],
+) -> None:
+    """Each of `groups` yields `V` and `L` in blocks: all of `V` is many times the data's size."""
+    text = contents.to_json()
+    metadata = {_VERSION: str(FORMAT_VERSION), _CONTENTS: text, _CHECKSUM: _text_checksum(text)}
+    stand_ins = {
+        name: np.broadcast_to(np.zeros((), dtype), shape)
+        for name, (dtype, shape) in contents.arrays().items()
+    }
+    parts = container.lay_out(stand_ins, metadata)
+    with replacing(path, sum(part.nbytes for part in parts)) as file:
+        container.write(file, parts[:1])
+        for keys, group in zip(contents.keys.values(), groups, strict=True):
+            _write_group(file, keys, group)
+
+
+def _write_group(file: IO[bytes], keys: list[str], blocks: Iterable[tuple[Array, Array]]) -> None:
+    all_values: list[Array] = []
+    checksums: list[int] = []
+    for vectors, values in blocks:
+        container.write(file, [vectors])
+        all_values.append(values)
+        checksums += map(_checksum, keys[len(checksums) :][: len(values)], vectors, values)
+    container.write(file, [*all_values, np.array(checksums, np.uint32)])
+
+
+def _read_contents(metadata: dict[str, str], entries: list[container.Entry]) -> Contents:
+    if _VERSION not in metadata:
+        raise LoadError("is damaged, or is not a cache that CDCPreprocessor wrote: no version.")
+    if metadata[_VERSION] != str(FORMAT_VERSION):
+        raise LoadError(
+            f"has the format version {metadata[_VERSION]!r}, but this Treadle reads version "
+            f"{FORMAT_VERSION}. Compute the cache again."
+        )
+    text = metadata.get(_CONTENTS, "")
+    if _text_checksum(text) != metadata.get(_CHECKSUM):
+        raise damaged("its settings and keys do not match their checksum")
+    try:
+        contents = Contents.from_json(text)
+        expected = list(contents.arrays().items())
+    except (ValueError, TypeError, LookupError) as error:
+        raise damaged(f"its settings and keys are not valid ({error})") from error
+    if [(entry.name, (entry.dtype, entry.shape)) for entry in entries] != expected:
+        raise damaged("its arrays do not fit its settings and keys")
+    return contents
+
+
+class _Place(NamedTuple):
+    """Where a sample is: its shape, and its row in the three arrays of its group."""
+
+    shape: Shape
+    row: int
+    entries: list[container.Entry]
+
+
+@final
+class GammaBDataset:
+    """The cache that `CDCPreprocessor.compute_all` wrote. Only the header is read at once.
+
+    The file stays open, so a cache that replaces it later does not disturb a run. Each sample is
+    compared with its checksum when it is first read. Threads and forked workers may share it.
+    """
+
+    def __init__(self, gamma_b_path: str | os.PathLike[str], device: DeviceLike = "cpu") -> None:
+        self.path = os.path.abspath(gamma_b_path)
+        self.device = as_backend(device).device
+        self._file = open(self.path, "rb")  # noqa: SIM115 - it lives as long as this object
+        #: Closes the file now, which otherwise happens when the object goes.
+        self.close = weakref.finalize(self, self._file.close)
+        with self._naming_the_file():
+            metadata, entries = container.read_header(self._file)
+            self._start = self._file.tell()
+            container.check_size(entries, os.fstat(self._file.fileno()).st_size - self._start)
+            self.settings, self.fingerprint, keys = _read_contents(metadata, entries)
+        self._places: dict[str, _Place] = {}
+        for number, (shape, names) in enumerate(keys.items()):
+            arrays = entries[3 * number : 3 * number + 3]
+            self._places |= {key: _Place(shape, row, arrays) for row, key in enumerate(names)}
+        self._verified: set[str] = set()
+        self._warned: set[str] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GammaBDataset, (self.path, str(self.device))
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __contains__(self, key: str | int) -> bool:
+        return as_key("GammaBDataset", key) in self._places
+
+    def get_shape(self, key: str | int) -> Shape:
+        """The shape that the sample had when its geometry was estimated."""
+        name = as_key("get_shape", key)
+        if name not in self._places:
+            raise KeyError(
+                f"GammaBDataset: {self.path} has no sample with the key {name!r}. If the data has "
+                "changed, compute the cache again."
+            )
+        return self._places[name].shape
+
+    def eigenpairs(self, keys: Iterable[str | int] | Tensor) -> Eigenpairs:
+        """`V [B, r, d]` and `L [B, r]` in float32, for samples of one shape with `d` elements."""
+        names = as_keys("eigenpairs", keys)
+        if not names:
+            raise ValueError("eigenpairs: expected at least one key, but got none.")
+        shape = self.get_shape(names[0])
+        for key in names:
+            if self.get_shape(key) != shape:
+                raise ShapeError(
+                    f"eigenpairs: expected samples of one shape, but {names[0]!r} has "
+                    f"{list(shape)} and {key!r} has {list(self.get_shape(key))}."
+                )
+        return self._eigenpairs_for(names, shape, self.device)
+
+    def _eigenpairs_for(self, keys: Sequence[str], shape: Shape, device: DeviceLike) -> Eigenpairs:
+        """A sample that was cached with another shape gets zeros, and a warning the first time."""
+        if mode.trace is not None:
+            raise CaptureError.at(
+                "A GammaBDataset reads its file, which a replay cannot do.",
+                "Call its eigenpairs(keys) outside, and pass the result in for conditional_path.",
+            )
+        vectors = CPU.empty((len(keys), self.settings.d_cdc, math.prod(shape)), dtypes.float32)
+        values = CPU.empty(vectors.shape[:2], dtypes.float32)
+        with self._naming_the_file():
+            for i, key in enumerate(keys):
+                if self.get_shape(key) == shape:
+                    self._read_sample(key, vectors[i], values[i])
+                else:
+                    self._warn_once(key, shape)
+                    vectors[i], values[i] = 0, 0
+        return Eigenpairs(wrap(vectors, CPU).to(device), wrap(values, CPU).to(device))
+
+    def _read_sample(self, key: str, vectors: Array, values: Array) -> None:
+        _, row, (all_vectors, all_values, checksums) = self._places[key]
+        self._read_row(all_vectors, row, vectors)
+        self._read_row(all_values, row, values)
+        if key not in self._verified:
+            checksum = np.empty(1, np.uint32)
+            self._read_row(checksums, row, checksum)
+            if checksum[0] != _checksum(key, vectors, values):
+                raise damaged(f"the eigenpairs of {key!r} do not match their checksum")
+            self._verified.add(key)
+
+    def _read_row(self, entry: container.Entry, row: int, out: Array) -> None:
+        # A mapped file would crash the interpreter if it were cut short.
+        offset = self._start + entry.start + row * out.nbytes
+        if os.preadv(self._file.fileno(), [out], offset) != out.nbytes:
+            raise LoadError("was truncated after it was opened.")
+
+    def _warn_once(self, key: str, shape: Shape) -> None:
+        if key not in self._warned:
+            self._warned.add(key)
+            message = (
+                f"The sample {key!r} has the shape {list(shape)}, but {self.path} has it as "
+                f"{list(self.get_shape(key))}. It keeps its Gaussian noise."
+            )
+            warnings.warn_explicit(message, RuntimeWarning, *user_source() or ("<unknown>", 0))
+
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except LoadError as error:
+            raise LoadError(f"GammaBDataset: {self.path} {error}") from error.__cause__
