@@ -40,6 +40,10 @@ _SIGNATURE = (ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object)
 _KEEPING_THE_LOCK = ctypes.PYFUNCTYPE(*_SIGNATURE)
 _RELEASING_THE_LOCK = ctypes.CFUNCTYPE(*_SIGNATURE)
 
+# The C library hands freed memory back to the system, to be faulted in again by the next eager
+# step, until it has seen a larger block freed. This one, which is never touched, tells it so.
+np.empty(31 << 20, np.uint8)
+
 
 class _Segment(NamedTuple):
     """Native steps that run in one foreign call."""
