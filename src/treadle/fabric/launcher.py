@@ -56,6 +56,11 @@ def exec_ranks(count: int, command: Sequence[str], environment: Mapping[str, str
     os.execve(mpiexec, [mpiexec, "-n", str(count), *command], defaults | inherited)
 
 
+def exec_script(count: int, argv: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
+    """Replace this process by `count` ranks of the script `argv[0]`."""
+    exec_ranks(count, [sys.executable, "-m", "treadle.fabric.rank", *argv], environment)
+
+
 def restart_as_ranks(count: int) -> NoReturn:
     """Run this program again from its start, as `count` ranks."""
     if hasattr(sys, "ps1") or "ipykernel" in sys.modules or sys.argv[0] in ("", "-"):
