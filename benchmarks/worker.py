@@ -16,11 +16,8 @@ import numpy as np
 from benchmarks.runners import RUNNERS, initial_model, library_of, predictor
 from benchmarks.workloads import workload_named
 
-#: The losses of this many first steps are reported, to show that all runners train the same model.
-COMPARED_STEPS = 4
 
-
-def _time_steps(step, batches, seconds, at_least=COMPARED_STEPS, between=None):
+def _time_steps(step, batches, seconds, at_least=4, between=None):
     times, clock = [], time.perf_counter
     deadline = clock() + seconds
     for batch in itertools.cycle(batches):
@@ -53,13 +50,14 @@ def _warmed_up(runner, workload, seconds):
 
 def train(runner, workload, seconds, seed=None, dtype="float32", **sizes):
     """Time the first step and, unless `seconds` is zero, the steps after a warm-up."""
-    step, batches = RUNNERS[runner](_sized(workload, seed, **sizes), dtype)
+    workload = _sized(workload, seed, **sizes)
+    step, batches = RUNNERS[runner](workload, dtype)
     start = time.perf_counter()
     losses = [step(*batches[0])]
     first_call = time.perf_counter() - start
     if not seconds:
         return {"first_call": first_call, "losses": losses}
-    losses += [step(*batch) for batch in batches[1:COMPARED_STEPS]]
+    losses += [step(*batch) for batch in batches[1 : workload.compared_steps]]
     _time_steps(step, batches, seconds / 4, at_least=1)
     peak_bytes = _peak_bytes()  # before the list of times adds to it
     low, median, high = statistics.quantiles(_time_steps(step, batches, seconds))

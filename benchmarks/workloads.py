@@ -49,6 +49,9 @@ def _weights_in(widths):
 class Workload(ABC):
     """A model, a loss and data. The fields of each subclass are its sizes."""
 
+    #: The losses of this many first steps show whether all runners train the same model.
+    compared_steps = 4
+
     @abstractmethod
     def model(self, lib):
         """A new `lib.nn.Module`."""
@@ -145,6 +148,10 @@ class ResNet(Workload):
     side: int
     channels: tuple[int, ...]
     classes: int
+
+    # Adam's first steps follow the signs of the gradients, which magnifies rounding. By the third,
+    # any two frameworks are about 1e-3 apart in float32, though they agree in float64.
+    compared_steps = 2
 
     def blocks(self):
         """The input channels, output channels and stride of each block."""
