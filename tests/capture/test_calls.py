@@ -165,6 +165,24 @@ def test_an_argument_gets_its_gradient_and_its_flag():
     follows_eager(program)
 
 
+def test_a_leaf_that_is_made_inside_from_state_needs_one_trace():
+    def program(capture):
+        points, w = td.rand(4), td.rand(4, requires_grad=True)
+
+        @capture
+        def function():
+            x = points.detach().requires_grad_()
+            (x.square() * w).sum().backward()
+            return x.grad
+
+        for _ in range(3):
+            w.grad = None
+            yield function(), w.grad, points.grad
+            points.mul_(2)
+
+    follows_eager(program, traces=1)
+
+
 def test_one_tensor_twice_and_then_two():
     def program(capture):
         reads = capture(lambda x, y: x + 2 * y + (x is y))

@@ -28,6 +28,7 @@ from treadle.capturing.bytecode import Reads, Use, reads_of
 from treadle.capturing.facts import ABSENT, Fact, Holds, Members, Place, Probe, own_attributes
 from treadle.capturing.floats import Number
 from treadle.capturing.origin import is_library, package_of
+from treadle.core.storage import Storage
 from treadle.core.tensor import Tensor
 from treadle.core.watched import Watched, WatchedDict, WatchedList
 from treadle.ir.graph import Source
@@ -68,6 +69,8 @@ class Reach:
         self.facts: dict[Hashable, Fact] = {}
         #: The facts in the order that they were needed in, each as often as it was.
         self.noted: list[Fact] = []
+        #: The memory of the tensors that were reached.
+        self.storages: set[Storage] = set()
         #: The line that assigns to the place of a fact.
         self.stores: dict[Fact, Source] = {}
         #: Whether an iterator with hidden state is in reach, and the line that names one itself.
@@ -189,6 +192,7 @@ class Reach:
     def _tensor(self, x: Tensor, at: At) -> None:
         if x._array is not None:
             fact = self.note((Tensor, id(x)), lambda: facts.Stays(x, at.label, at.source))
+            self.storages.add(x._storage)
             self._pending.extend((hook, _ANYTHING, At("a hook")) for hook in fact.hooks)
 
     # The walk.

@@ -108,9 +108,15 @@ class Recorder(Trace):
         """The real storages that it has met, which every replay will use."""
         return [storage for storage in self.inputs if storage not in self.given.found]
 
+    def _is_state(self, tensor: Tensor) -> bool:
+        """Whether it is a real tensor, and not just a view or `.detach()` of one, made inside."""
+        if tensor._array is None:
+            return False
+        return tensor in self.reach or tensor._storage not in self.reach.storages
+
     def variable_of(self, tensor: Tensor) -> str | None:
         """How a replay spells `tensor`, unless that exists only in the trace."""
-        if tensor._array is not None:
+        if self._is_state(tensor):
             return self.code(tensor)
         found = self.given.found.get(tensor._storage)
         return found.variable if found and found.stand_in is tensor and found.is_tensor else None
@@ -157,7 +163,7 @@ class Recorder(Trace):
     def grad_owners(self) -> list[Tensor]:
         """The real tensors whose `.grad` it read or set."""
         pairs = [*self._grads_before.values(), *self.grads.values()]
-        return [tensor for tensor, _ in pairs if tensor._array is not None]
+        return [tensor for tensor, _ in pairs if self._is_state(tensor)]
 
     def changed_grads(self) -> list[tuple[str, Tensor | None]]:
         """The variable of each tensor from outside whose `.grad` is set, and what to."""
