@@ -272,6 +272,15 @@ def test_an_attribute_that_was_missing_in_a_try_block_is_seen():
     assert function(td.ones(())).item() == 2
 
 
+@pytest.mark.parametrize("text", [lambda c: f"{c}", lambda c: f"{c!r}", lambda c: str(c)])
+def test_an_object_that_is_formatted_counts_whole(text):
+    config = types.SimpleNamespace(a=1)
+    captured = td.capture(lambda x: x * len(text(config)))
+    for name, value in (("a", 1), ("a", 100), ("b", 2)):
+        setattr(config, name, value)
+        assert captured(td.ones(())).item() == len(text(config))
+
+
 def test_a_change_after_thousands_of_calls_is_seen():
     tree = {"outer": [Box(inner={"n": 1})]}
     captured, x = td.capture(lambda x: x * tree["outer"][0].inner["n"]), td.ones(())

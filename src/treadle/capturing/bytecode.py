@@ -30,6 +30,8 @@ class Use:
     escapes: bool = False
     #: Whether its length is taken.
     measured: bool = False
+    #: Whether it is turned into text, which may show all of its attributes.
+    formatted: bool = False
     #: Whether it is loaded other than to be called as a method or replaced.
     read: bool = False
     called: bool = False
@@ -87,9 +89,13 @@ _KINDS = {
     "CALL": "call",
     "IMPORT_NAME": "import",
     "MATCH_CLASS": "reflect",
+    "FORMAT_VALUE": "format",
+    "FORMAT_SIMPLE": "format",
+    "CONVERT_VALUE": "format",
 }
 _SILENT = {"EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL", "PUSH_NULL"}
 _STEPS = ("attribute", "method", "set attribute")
+_AS_TEXT = ("str", "repr")
 _BY_NAME = ("getattr", "hasattr")
 _REFLECTIVE = {
     *(*_BY_NAME, "setattr", "delattr", "vars", "dir", "attrgetter", "methodcaller"),
@@ -182,10 +188,10 @@ class _Parser:
     def _statement(self) -> None:
         token, reads = self.tokens[self.position], self.reads
         self.position += 1
-        if token.kind == "global" and token.value in ("len", *_BY_NAME):
+        if token.kind == "global" and token.value in ("len", *_AS_TEXT, *_BY_NAME):
             self._root(token).read = True
             if not self._builtin(token.value):
-                reads.reflects |= token.value != "len"
+                reads.reflects |= token.value in _BY_NAME
         elif token.kind in ("global", "variable"):
             reads.reflects |= token.kind == "global" and token.value in _REFLECTIVE
             if token.value == "globals":
@@ -208,7 +214,7 @@ class _Parser:
                 use.read = use.escapes = True
 
     def _builtin(self, name: str) -> bool:
-        """Parse the rest of `len(path)` or `getattr(path, "name")`; False if it is not that."""
+        """Parse the rest of `len(path)`, `str(path)` or `getattr(path, "name")`, if it is that."""
         root = self._take(("global", "variable"))
         if root is None:
             return False
@@ -219,10 +225,11 @@ class _Parser:
         if name == "len" and (call := self._take("call", peek=True)) and call.value == 1:
             use.measured = True
             return True
+        use.formatted |= name in _AS_TEXT
         simple = ("constant", "global", "variable")
         for shape in (("constant", "call"), ("constant", simple, "call")):
             key = self._take(*shape, peek=True)
-            if key and name != "len" and isinstance(key.value, str):
+            if key and name in _BY_NAME and isinstance(key.value, str):
                 found = _entry(use.attributes, key.value, key.source)
                 found.read = found.optional = found.escapes = True
                 return True
@@ -259,6 +266,7 @@ class _Parser:
     def _end(self, use: Use | None) -> None:
         if use is not None and not self._take("is none"):
             use.escapes = True
+            use.formatted |= self._take("format", peek=True) is not None
 
 
 def reads_of(code: CodeType) -> Reads:

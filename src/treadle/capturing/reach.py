@@ -232,6 +232,8 @@ class Reach:
             self._probe(value, len, at)
         elif use.measured:
             self._escape(value, at)
+        if use.formatted:
+            self._all_attributes(value, at)
         if use.escapes or issubclass(kind, Watched):
             self._escape(value, at)
 
