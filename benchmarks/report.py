@@ -136,7 +136,7 @@ def _draw_group(axes, title, races):
             axes.vlines(race.target, place - 0.42, place + 0.42, INK, linewidth=1.8)
         for x, text, style in (
             (1.02, f"{race.ratio:.2f}x", {"weight": "bold", "color": INK}),
-            (1.13, PEER_NAMES[race.best_peer()], {"color": FAINT}),
+            (1.15, PEER_NAMES[race.best_peer()], {"color": FAINT}),
         ):
             axes.text(x, place, text, transform=axes.get_yaxis_transform(), va="center", **style)
     axes.axvline(1, color=FAINT, linewidth=0.9, linestyle=(0, (3, 2)))
