@@ -56,6 +56,14 @@ def test_products_of_strided_and_reversed_operands():
     checked(lambda x, y: matmul(x, y, spec="mk,kn->mn"), x[::-2, ::3], y[:80:2, ::-3])
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("rows", "columns"), [(9, 8), (70, 300), (513, 257)])
+def test_maps_over_transposed_operands(rows, columns, dtype):
+    x, y = arrays((3, rows, columns), (3, columns, rows), dtype=dtype)
+    turned = y.transpose(0, 2, 1)
+    checked(lambda x, y, z: (x - y, x * z), x, turned, turned[:, ::-1], tolerance=0)
+
+
 @pytest.mark.parametrize("width", [5, 32, 37])
 def test_maps_over_reversed_rows(width):
     (x,) = arrays((6, width))

@@ -19,6 +19,8 @@ from treadle.ir.primitives.products import matmul
 from treadle.ir.primitives.views import View, overwrite, permute, reshape, subscript
 from treadle.ir.types import Layout, Shape, TensorType, type_of
 
+_MANY_CHANNELS = 16
+
 #: The identity, but its operand lies in memory in the order of its dimensions.
 in_order = Primitive("in_order", reference=lambda xp, x: x.copy(), infer=lambda x: type_of(x))
 
@@ -88,10 +90,13 @@ def conv(x: Value, weight: Value, *, groups: int, **sliding: Any) -> Value:
 
 def conv_weight_grad(x: Value, y: Value, *, kernel: Shape, groups: int, **sliding: Any) -> Value:
     met = _windows_of(_channels_last(x, groups), Windows(x.shape[2:], kernel, **sliding))
-    spec = "{0},{2}->{1}".format(*_labels(len(kernel)))
-    filters = in_order(matmul(met, _channels_last(y, groups), spec=spec))
-    rank = len(kernel)
-    grouped = permute(filters, axes=(0, rank + 2, rank + 1, *range(1, rank + 1)))
+    windows, filters, result = _labels(len(kernel))
+    taps = filters[1:-2]
+    # With the taps beside the channels, the weight's own layout is one plain transpose away. But
+    # a few channels alone do not fill the rows of a tile.
+    filters = f"gc{taps}o" if met.shape[-1] >= _MANY_CHANNELS else filters
+    grads = matmul(met, _channels_last(y, groups), spec=f"{windows},{result}->{filters}")
+    grouped = permute(in_order(grads), axes=tuple(map(filters.index, f"goc{taps}")))
     return reshape(grouped, shape=(y.shape[1], x.shape[1] // groups, *kernel))
 
 

@@ -264,9 +264,24 @@ class _Lowering:
         home = self.find(x)
         ours = home and home.buffer.space == "arena" and self.owners.get(home.buffer) is x
         if not (home and ours and x in self.residence.expendable):
-            home = self.copy(x)
+            home = self.copy(x, self._home_like_its_part(node))
         self.update(node, home)
         return home
+
+    def _home_like_its_part(self, node: Node) -> Home | None:
+        """What is padded keeps its layout."""
+        (x, part, *_), (out,) = node.inputs, node.outputs
+        pads = (
+            node.op is overwrite
+            and x.node
+            and x.node.op is full
+            and len(x.shape) == len(part.shape)
+        )
+        if not pads or any(user and user.op is in_order for user in self.residence.users[out]):
+            return None
+        body = self.expression(part.shape)
+        body.value(part, body.axes)
+        return body.home_for(out)
 
     def update(self, node: Node, home: Home) -> None:
         """Carry out an overwrite or a scatter in `home`, which holds its first operand."""

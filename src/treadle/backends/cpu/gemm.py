@@ -11,15 +11,15 @@ for each batch, block of columns and block of depth:
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from treadle.backends.cpu import microkernels
 from treadle.backends.cpu.builder import Carried
 from treadle.backends.cpu.isa import Isa
 from treadle.backends.cpu.nest import Nest, NestEmitter, block_ends
-from treadle.backends.cpu.routine import Argument, Cursors, Lifter, Place, Routine, Scratch, Walker
+from treadle.backends.cpu.routine import Argument, Blocks, Lifter, Place, Routine, Scratch
 from treadle.backends.cpu.tiling import Roles, round_up, tiling_of
 from treadle.backends.cpu.values import Int, Pointer, Vec, smaller, times
 from treadle.compiler.kernel import Access, Instr, Stage
@@ -171,40 +171,28 @@ class _Factor(NamedTuple):
     sweep: Int
 
 
-class _GemmEmitter:
+class _GemmEmitter(Blocks):
     def __init__(self, gemm: Gemm) -> None:
+        epilogue = gemm.epilogue
+        super().__init__(Routine(), [gemm.left, gemm.right, *epilogue.places], epilogue.extents)
         self.gemm = gemm
-        self.code = code = Routine()
-        self.row, self.column = gemm.epilogue.order
-        self.walker = Walker(code, [gemm.left, gemm.right, *gemm.epilogue.places])
-        #: These follow the loops that are open: where the block starts, and how far it reaches.
-        self.cursors: Cursors = dict(self.walker.corners)
-        self.extents = {a: code.extent(extent) for a, extent in enumerate(gemm.epilogue.extents)}
+        self.row, self.column = epilogue.order
         self.sums = Carried(self.cursors.pop(gemm.sums))
         self.inner = gemm.depth[-1][0]
         self.swept = gemm.depth[-2][0] if len(gemm.depth) > 1 else None
         self.in_passes = any(block for _, block in gemm.depth)
 
-    @contextmanager
-    def blocks(self, axis: int, size: Int = 1, carrying: Sequence[Carried] = ()) -> Iterator[Vec]:
-        cursors, extent = self.cursors, self.extents[axis]
-        with self.code.loop(extent, size, carrying) as start:
-            self.cursors = self.walker.advance(cursors, axis, start)
-            self.extents[axis] = smaller(size, extent - start) if isinstance(size, Vec) else size
-            yield start
-        self.cursors, self.extents[axis] = cursors, extent
-
     def emit(self) -> None:
         gemm, code = self.gemm, self.code
         with ExitStack() as loops:
             for axis in gemm.batch:
-                loops.enter_context(self.blocks(axis))
-            column = loops.enter_context(self.blocks(self.column, code.number(gemm.block_columns)))
+                loops.enter_context(self.along(axis))
+            column = loops.enter_context(self.along(self.column, code.number(gemm.block_columns)))
             first = last = code.const(1, bool_)
             for axis, block in gemm.depth:
                 if block:
                     extent = self.extents[axis]
-                    start = loops.enter_context(self.blocks(axis, code.number(block)))
+                    start = loops.enter_context(self.along(axis, code.number(block)))
                     first, last = (
                         first & start.eq(0),
                         last & (start + self.extents[axis]).eq(extent),
@@ -213,12 +201,12 @@ class _GemmEmitter:
             # In several passes, the sums of every row have to be kept from one to the next.
             kept = [self.sums] if self.in_passes else []
             for axis in gemm.outer_rows:
-                loops.enter_context(self.blocks(axis, 1, kept))
+                loops.enter_context(self.along(axis, 1, kept))
             if gemm.pack_left:
-                loops.enter_context(self.blocks(self.row, code.number(gemm.strip_rows), kept))
+                loops.enter_context(self.along(self.row, code.number(gemm.strip_rows), kept))
             left = self._pack(gemm.left, self.row, gemm.pack_left, self.cursors[gemm.left])
             tile_rows = code.number(gemm.tile_rows)
-            start = loops.enter_context(self.blocks(self.row, tile_rows, kept))
+            start = loops.enter_context(self.along(self.row, tile_rows, kept))
             self._tiles(
                 left._replace(start=left.start + times(start, left.side)), right, first, last
             )
@@ -244,7 +232,7 @@ class _GemmEmitter:
         depth = times(self.sweeps, self.steps)
         packed, base = self._packed(gemm.pack_right, depth), column * depth if gemm.resident else 0
         stale = code.starts_afresh() if gemm.resident else code.const(1, bool_)
-        with code.when(stale), self.blocks(self.column, code.number(gemm.panel_columns)) as start:
+        with code.when(stale), self.along(self.column, code.number(gemm.panel_columns)) as start:
             source = self.cursors[gemm.right]
             self._pack(gemm.right, self.column, gemm.pack_right, source, start * depth + base)
         return packed._replace(start=packed.start + base)

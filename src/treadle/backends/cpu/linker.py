@@ -15,6 +15,7 @@ from treadle.backends.cpu.isa import Isa
 from treadle.backends.cpu.nest import nest_routine, schedule_nest, vector_axis_of
 from treadle.backends.cpu.routine import GRID_RANK, Lifter, Scratch
 from treadle.backends.cpu.tiling import roles_of, stays_packed
+from treadle.backends.cpu.turning import across_the_grain, schedule_turning, turning_routine
 from treadle.compiler.kernel import Buffer, Kernel, Stage
 from treadle.compiler.plan import Gate, Loop, Plan, Slice, Step
 from treadle.ir.types import Array, Shape
@@ -111,8 +112,12 @@ class Linker:
         scratch, changing = Scratch(kernel.temporary_bytes), {*varying, *kernel.writes}
 
         def call(stage: Stage) -> Call:
+            scratch.next_stage()
             if not stage.factors:
                 lifter = Lifter(stage, vector_axis_of(stage), entries.locate)
+                if across_the_grain(stage, lifter.vector_axis)[1]:
+                    turning = schedule_turning(stage, self.isa, lifter, self.address, scratch)
+                    return self.address(turning_routine, turning), lifter.arguments
                 nest = schedule_nest(stage, self.isa, lifter)
                 return self.address(nest_routine, nest), lifter.arguments
             roles = roles_of(stage)
@@ -121,7 +126,6 @@ class Linker:
             whole = all(axis not in (roles.column, *roles.depth) for axis, _ in stage.cuts)
             resident = recurs and same and fits and whole
             lifter = Lifter(stage, roles.column, entries.locate)
-            scratch.next_stage()
             gemm = schedule_gemm(stage, roles, self.isa, lifter, self.address, scratch, resident)
             return self.address(gemm_routine, gemm), lifter.arguments
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from treadle.backends.cpu.builder import Carried, VectorLoop
 from treadle.backends.cpu.isa import Isa
 from treadle.backends.cpu.operations import cast, operate
-from treadle.backends.cpu.routine import Cursors, Extent, Lifter, Place, Routine, Walker
+from treadle.backends.cpu.routine import Blocks, Cursors, Extent, Lifter, Place, Routine, Walker
 from treadle.backends.cpu.values import Int, Pointer, Vec
 from treadle.compiler.kernel import Instr, Stage, Store, identity
 from treadle.ir.dtypes import DType, float32, float64, int64
@@ -43,7 +43,8 @@ class Nest(NamedTuple):
 
 def vector_axis_of(stage: Stage) -> int:
     """The axis along which the fewest accesses have to gather, unless it is very short."""
-    strides = [access.at.strides for access in stage.accesses]
+    # A store cannot be turned, as a load can.
+    strides = [access.at.strides for access in (*stage.accesses, *(s.access for s in stage.stores))]
 
     def cost(axis: int) -> float:
         steps = sum(0 if not s[axis] else 1 if abs(s[axis]) == 1 else 12 for s in strides)
@@ -97,9 +98,8 @@ def schedule_nest(stage: Stage, isa: Isa, lifter: Lifter) -> Nest:
 
 def nest_routine(nest: Nest) -> str:
     code = Routine()
-    walker = Walker(code, nest.places)
-    extents = {axis: code.extent(extent) for axis, extent in enumerate(nest.extents)}
-    NestEmitter(code, nest, walker, extents).emit(walker.corners)
+    whole = Blocks(code, nest.places, nest.extents)
+    NestEmitter(code, nest, whole.walker, whole.extents).emit(whole.cursors)
     return code.finish()
 
 

@@ -6,11 +6,12 @@ were lifted, `table` the address of each array of the program, and `task` is a `
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any, NamedTuple, TypeAlias
 
-from treadle.backends.cpu.builder import Function
+from treadle.backends.cpu.builder import Carried, Function
 from treadle.backends.cpu.values import Int, Pointer, Vec, smaller, times
 from treadle.compiler.kernel import Access, Buffer, Index, Instr, Stage, Store
 from treadle.compiler.memory import aligned
@@ -193,3 +194,23 @@ class Walker:
         moving = dict.fromkeys(place.strides[axis] for place in cursors)
         distances = {stride: times(count, self._strides[stride]) for stride in moving}
         return {place: at + distances[place.strides[axis]] for place, at in cursors.items()}
+
+
+class Blocks:
+    """Loops over blocks. `cursors` and `extents` follow: where the block starts, and its size."""
+
+    def __init__(self, code: Routine, places: list[Place], extents: Sequence[Extent]) -> None:
+        self.code = code
+        self.walker = Walker(code, places)
+        self.cursors: Cursors = dict(self.walker.corners)
+        self.extents = {axis: code.extent(extent) for axis, extent in enumerate(extents)}
+
+    @contextmanager
+    def along(self, axis: int, size: Int = 1, carrying: Sequence[Carried] = ()) -> Iterator[Vec]:
+        cursors, extent = self.cursors, self.extents[axis]
+        with self.code.loop(extent, size, carrying) as start:
+            self.cursors = self.walker.advance(cursors, axis, start)
+            single = isinstance(size, int) and size == 1
+            self.extents[axis] = 1 if single else smaller(size, extent - start)
+            yield start
+        self.cursors, self.extents[axis] = cursors, extent

@@ -11,6 +11,7 @@ from treadle.backends.cpu.isa import Isa
 from treadle.backends.cpu.nest import lanes_of, vector_axis_of
 from treadle.backends.cpu.routine import GRID_RANK
 from treadle.backends.cpu.tiling import even_block, panel_vectors, roles_of, round_up, stays_packed
+from treadle.backends.cpu.turning import across_the_grain
 from treadle.compiler.kernel import Cut, Stage
 from treadle.compiler.residence import CHEAP
 from treadle.compiler.tasks import Target, can_cut
@@ -74,7 +75,7 @@ class CpuTarget(Target):
             enough = (8 if self.in_a_loop else 64) if stays_packed(stage, roles) else 256
             least = 1 if axis in roles.batch else -(-enough // rows)
         else:
-            least = 1
+            least = 16 if axis == across_the_grain(stage, vector_axis_of(stage))[0] else 1
         return max(least, 16) if not stage.factors and axis == vector_axis_of(stage) else least
 
     def rows_per_task(self, members: Sequence[tuple[Stage, int]], rows: int) -> int | None:

@@ -15,6 +15,8 @@ _MOST_ROWS = 12
 _BLOCK_BYTES = 256 * 1024
 _FIRST_LEVEL_BYTES = 32 * 1024
 _DEEPEST_BLOCK = 1024
+#: A tile covers the two innermost axes of the depth. With fewer steps, its set-up shows.
+_SHALLOW = 64
 _WIDEST_BLOCK = 512
 #: How many rows of the left factor are packed at a time: a few whole cache lines.
 _STRIP_ROWS = 48
@@ -54,6 +56,13 @@ def roles_of(stage: Stage) -> Roles:
         left, right = right, left
     rows = own_axes(left, right)
     row = max(reversed(rows), key=lambda axis: min(stage.block[axis], _STRIP_ROWS))
+    depth = sorted(stage.reduced, key=lambda axis: -abs(left.at.strides[axis]))
+    if (
+        math.prod(stage.block[axis] for axis in depth[-2:])
+        < _SHALLOW
+        < math.prod(stage.block[axis] for axis in depth)
+    ):
+        depth.sort(key=stage.block.__getitem__)
     return Roles(
         left,
         right,
@@ -61,7 +70,7 @@ def roles_of(stage: Stage) -> Roles:
         row,
         tuple(axis for axis in rows if axis != row),
         tuple(axis for axis in stage.kept if axis != column and axis not in rows),
-        tuple(sorted(stage.reduced, key=lambda axis: -abs(left.at.strides[axis]))),
+        tuple(depth),
     )
 
 
