@@ -43,7 +43,7 @@ class _Libdevice:
 
 
 class _Language:
-    """`tl`, but for the folds, which the interpreter would take one element at a time."""
+    """`tl`, but for what the interpreter gets wrong, or takes one element at a time."""
 
     def __getattr__(self, name):
         return getattr(tl, name)
@@ -54,7 +54,10 @@ class _Language:
     def associative_scan(self, x, axis, combine):
         return _tensor(_FOLDS[combine.__name__].accumulate(x.handle.data, axis), x)
 
-    def dot(self, x, y, total, precision, out_dtype):
+    def dot(self, x, y, total=None, precision=None, out_dtype=tl.float32):
+        if x.dtype == tl.bfloat16:  # the interpreter would multiply their bits as integers
+            x, y = (z.to(tl.uint16, bitcast=True).to(tl.uint32) << 16 for z in (x, y))
+            x, y = (z.to(tl.float32, bitcast=True) for z in (x, y))
         return tl.dot(x, y, total, "ieee", out_dtype=out_dtype)
 
 

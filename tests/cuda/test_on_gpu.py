@@ -74,6 +74,18 @@ def test_a_step_is_one_launch_one_upload_and_one_download():
     assert (counts.launches, counts.uploads, counts.downloads, counts.traces) == (5, 5, 5, 0)
 
 
+def test_numpy_batches_travel_in_the_same_upload():
+    (model, optimizer, batches), (twin, its_optimizer, _) = tiny("cuda"), tiny("cuda")
+    step, its_step = step_of(model, optimizer), step_of(twin, its_optimizer)
+    expected = [its_step(*batch).loss.item() for batch in batches]
+    first, *others = [tuple(map(host, batch)) for batch in batches]
+    losses = [step(*first).loss.item()]
+    with td.profiler.counters() as counts:
+        losses += [step(*batch).loss.item() for batch in others]
+    assert losses == expected
+    assert counts.launches == counts.uploads == counts.downloads == len(others)
+
+
 def test_a_loss_that_was_written_to_is_read_afresh():
     model, optimizer, batches = tiny("cuda")
     loss = step_of(model, optimizer)(*batches[0]).loss

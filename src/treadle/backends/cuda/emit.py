@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from treadle.backends.cuda.launches import Launch, Part
+from treadle.backends.cuda.launches import Launch, Part, conflict
 from treadle.backends.cuda.operations import HELPERS, stored_as, type_name
 from treadle.backends.cuda.source import Lines, Tile
 from treadle.backends.cuda.stages import write_tile
@@ -90,7 +90,7 @@ class _Writer:
         with code.block(f"if tl.load({self.pointer(gate)}) == 0" if gate else None):
             unfinished: list[Stage] = []
             for stage, tiling in zip(kernel.stages, part.tilings, strict=True):
-                if any(_conflict(stage, earlier) for earlier in unfinished):
+                if any(conflict(stage, earlier) for earlier in unfinished):
                     code.barrier()
                     unfinished.clear()
                 unfinished.append(stage)
@@ -113,14 +113,3 @@ class _Writer:
         self.code.barrier()
         self.code(f"tl.atomic_add({self.pointer(counter)}, 1, sem='acq_rel', scope='sys')")
         self.code(f"tl.store({self.pointer(word)}, 1)")
-
-
-def _conflict(first: Stage, second: Stage) -> bool:
-    pairs = ((first, second), (second, first))
-    return any(_overlap(x, y) for a, b in pairs for x in a.writes for y in b.reads + b.writes)
-
-
-def _overlap(x: Buffer, y: Buffer) -> bool:
-    if x.space == y.space == "task":
-        return x.place < y.place + y.nbytes and y.place < x.place + x.nbytes
-    return x is y

@@ -11,14 +11,14 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from treadle.backends.cuda.tiling import PROCESSORS, tiling_of
-from treadle.compiler.kernel import Buffer, Kernel, Stage
+from treadle.compiler.kernel import Body, Buffer, Kernel, Stage, Store
 from treadle.compiler.memory import aligned, assign_memory
 from treadle.compiler.plan import Gate, Loop, Plan
-from treadle.ir.dtypes import uint8
+from treadle.ir.dtypes import float64, uint8
 
 _LOOKAHEAD = 64
 #: Bound the time to compile a launch, and its arguments, of which CUDA allows 4 KB.
@@ -103,7 +103,46 @@ def _parts(kernels: list[Kernel]) -> Iterator[Part]:
         if kernel.grid:
             yield Part(kernel)
         else:
-            yield from (Part(Kernel((), [stage])) for stage in kernel.stages)
+            yield from (Part(Kernel((), [s])) for stage in kernel.stages for s in _apart(stage))
+
+
+def _powers(stage: Stage) -> int:
+    return sum(instr.op == "pow" and instr.dtype is float64 for instr in stage.body)
+
+
+def _apart(stage: Stage) -> list[Stage]:
+    """A thread takes a microsecond for a float64 power, and Adam has two for each parameter."""
+    if stage.extents or _powers(stage) <= 2:
+        return [stage]
+    pieces: list[Stage] = []
+    for store in stage.stores:
+        piece = _only(stage, [store])
+        tied = [other for other in pieces if conflict(piece, other)]
+        pieces = [other for other in pieces if other not in tied]
+        pieces.append(_only(stage, [s for s in stage.stores if _is_among(s, [piece, *tied])]))
+    return pieces
+
+
+def _is_among(store: Store, stages: list[Stage]) -> bool:
+    return any(store.access == other.access for stage in stages for other in stage.stores)
+
+
+def _only(stage: Stage, stores: list[Store]) -> Stage:
+    body = Body()
+    stores = body.include(replace(stage, stores=tuple(stores)))
+    return replace(stage, body=tuple(body.instructions), stores=tuple(stores))
+
+
+def conflict(first: Stage, second: Stage) -> bool:
+    """Whether one of them writes what the other touches."""
+    pairs = ((first, second), (second, first))
+    return any(_overlap(x, y) for a, b in pairs for x in a.writes for y in b.reads + b.writes)
+
+
+def _overlap(x: Buffer, y: Buffer) -> bool:
+    if x.space == y.space == "task":
+        return x.place < y.place + y.nbytes and y.place < x.place + x.nbytes
+    return x is y
 
 
 def _side_by_side(waiting: deque[Part]) -> Iterator[Launch]:
@@ -134,5 +173,6 @@ def _in_series(launches: Iterator[Launch]) -> list[Launch]:
 
 
 def _is_slight(launch: Launch) -> bool:
-    turns = sum(part.tilings[0].turns if part.spread else 1 for part in launch.parts)
-    return launch.blocks == len(launch.parts) and turns <= _FEW_KERNELS
+    lone = [(part.kernel.stages[0], part.tilings[0]) for part in launch.parts if part.spread]
+    waits = sum(_powers(s) + (1 if t.depth.total <= 4 else t.turns) for s, t in lone)
+    return launch.blocks == len(launch.parts) and waits <= _FEW_KERNELS

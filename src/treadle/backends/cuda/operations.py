@@ -13,29 +13,19 @@ HELPERS = {
     "mul": "def mul(x, y):\n    return x * y",
     "maximum": "def maximum(x, y):\n    return tl.where((x > y) | (x != x), x, y)",
     "minimum": "def minimum(x, y):\n    return tl.where((x < y) | (x != x), x, y)",
-    "split6": """def split6(x, y, total):
-    x0 = (x.to(tl.int32, bitcast=True) & -8192).to(tl.float32, bitcast=True)
-    y0 = (y.to(tl.int32, bitcast=True) & -8192).to(tl.float32, bitcast=True)
-    x1, y1 = x - x0, y - y0
-    x2 = x1 - (x1.to(tl.int32, bitcast=True) & -8192).to(tl.float32, bitcast=True)
-    y2 = y1 - (y1.to(tl.int32, bitcast=True) & -8192).to(tl.float32, bitcast=True)
-    low = tl.dot(x1, y1, tl.dot(x2, y0, tl.dot(x0, y2)))
-    low += tl.dot(x1, y0, tl.dot(x0, y1))
-    return total + (tl.where(low == low, low, 0.0) + tl.dot(x0, y0))""",
-    "splitb": """def splitb(x, y, total):
-    xa = x.to(tl.int32, bitcast=True) & -65536
-    ya = y.to(tl.int32, bitcast=True) & -65536
-    xr, yr = x - xa.to(tl.float32, bitcast=True), y - ya.to(tl.float32, bitcast=True)
-    xb = xr.to(tl.int32, bitcast=True) & -65536
-    yb = yr.to(tl.int32, bitcast=True) & -65536
-    xc = (xr - xb.to(tl.float32, bitcast=True)).to(tl.int32, bitcast=True)
-    yc = (yr - yb.to(tl.float32, bitcast=True)).to(tl.int32, bitcast=True)
-    x0 = (xa >> 16).to(tl.int16).to(tl.bfloat16, bitcast=True)
-    x1 = (xb >> 16).to(tl.int16).to(tl.bfloat16, bitcast=True)
-    x2 = (xc >> 16).to(tl.int16).to(tl.bfloat16, bitcast=True)
-    y0 = (ya >> 16).to(tl.int16).to(tl.bfloat16, bitcast=True)
-    y1 = (yb >> 16).to(tl.int16).to(tl.bfloat16, bitcast=True)
-    y2 = (yc >> 16).to(tl.int16).to(tl.bfloat16, bitcast=True)
+    # A float32 is the sum of three bfloat16 pieces. Triton's own split converts, which is slow.
+    "exact_dot": """def head(x):
+    bits = x.to(tl.int32, bitcast=True) & -65536
+    piece = (bits >> 16).to(tl.int16).to(tl.bfloat16, bitcast=True)
+    return piece, x - bits.to(tl.float32, bitcast=True)
+
+@jit
+def exact_dot(x, y, total):
+    x0, x_rest = head(x)
+    y0, y_rest = head(y)
+    x1, x_last = head(x_rest)
+    y1, y_last = head(y_rest)
+    x2, y2 = head(x_last)[0], head(y_last)[0]
     low = tl.dot(x1, y0, tl.dot(x0, y1, tl.dot(x1, y1, tl.dot(x2, y0, tl.dot(x0, y2)))))
     return total + tl.dot(x0, y0, tl.where(low == low, low, 0.0))""",
     "divide": """def divide(x, y):

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from treadle.backends.cuda.operations import cast, constant, operate
 from treadle.backends.cuda.source import Tile
-from treadle.backends.cuda.tiling import KNOBS, Tiling, on_tensor_cores
+from treadle.backends.cuda.tiling import Tiling, on_tensor_cores
 from treadle.compiler.kernel import Instr, Store, identity
 from treadle.ir.dtypes import DType, bool_, float32, int32
 
-#: How float32 factors are multiplied at each precision. "bf16x6" cuts each factor into three
-#: bfloat16 pieces, which hold all of its 24 bits, and drops only products below float32's rounding.
-PRECISIONS = {"highest": "bf16x6", "high": "tf32", "medium": "tf32"}
+#: Up to this many in a tile, float32 products are quicker without the tensor cores.
+_FEW_PRODUCTS = 32 * 32 * 16
 _AS_INTEGERS = {"or": "maximum", "and": "minimum"}
 
 
@@ -139,10 +138,7 @@ def _contract(batch: Tile, tiling: Tiling, row: str, column: str, precision: str
             for tile, across, x in zip((rows, columns), (1, 0), stage.factors, strict=True)
         )
         if on_tensor_cores(stage):
-            how = _method(tiling, given, precision)
-            code(f"{total} = {how}({left}, {right}, {total})") if how.startswith("split") else code(
-                f"{total} = tl.dot({left}, {right}, {total}, {how!r}, out_dtype={total}.dtype)"
-            )
+            code(f"{total} = {_dot(tiling, given, precision).format(left, right, total)}")
         else:
             times, plus = ("and", "or") if dtype is bool_ else ("mul", "add")
             term = operate(times, dtype, cast(left, given, dtype), cast(right, given, dtype))
@@ -150,14 +146,12 @@ def _contract(batch: Tile, tiling: Tiling, row: str, column: str, precision: str
     return code.let("v", f"tl.reduce({total}, 0, add)") if slices else total
 
 
-def _method(tiling: Tiling, dtype: DType, precision: str) -> str:
-    small = tiling.rows.size * tiling.columns.size * tiling.depth.size <= SMALL_PRODUCT
-    if dtype is not float32 or small:
-        return "ieee"
-    if precision != "highest":
-        return "tf32"
-    return KNOBS["big" if tiling.rows.size >= 64 else "small"]
+def _dot(tiling: Tiling, dtype: DType, precision: str) -> str:
+    """The template that adds the product of two tiles to a total.
 
-
-#: Up to this many products in a tile, cutting the factors costs more than the tensor cores save.
-SMALL_PRODUCT = 32 * 32 * 16
+    `exact_dot` keeps all 24 bits of each factor, and drops only terms below float32's rounding.
+    """
+    products = tiling.rows.size * tiling.columns.size * tiling.depth.size
+    if dtype is not float32 or products <= _FEW_PRODUCTS:
+        return "tl.dot({0}, {1}, {2}, 'ieee', out_dtype={2}.dtype)"
+    return "exact_dot({}, {}, {})" if precision == "highest" else "tl.dot({}, {}, {}, 'tf32')"

@@ -23,9 +23,8 @@ SHORTEST = 16
 _PRODUCT_TILES = ((128, 128), (64, 128), (64, 64), (32, 64), (32, 32), (16, 32), (16, 16))
 #: Positions are dealt out by their remainder, which a prime spreads whatever their stride.
 _OWNERS = (1, 7, 31, 127, 509, 2039)
-
-
-KNOBS = dict(slice_area=16 * 32, deep=128, warps=4, small="bf16x6", big="bf16x6")
+#: Up to this many results, each warp takes a slice of the sum and not a part of the tile.
+_SLICED_AREA = 16 * 32
 
 
 @dataclass(frozen=True)
@@ -177,16 +176,14 @@ def _contraction(stage: Stage, spread: bool) -> Tiling:
             break
     if not on_tensor_cores(stage):
         return Tiling(rows, columns, _side(stage, stage.reduced), batch)
-    deepest = (
-        KNOBS["deep"] if area <= 16 * 32 else 64 if area <= 32 * 64 or dtype.itemsize == 2 else 32
-    )
+    deepest = 128 if area <= 16 * 32 else 64 if area <= 32 * 64 or dtype.itemsize == 2 else 32
     depth, outer = _side(stage, stage.reduced, deepest, SHORTEST), Side()
     # A loop over the last axis alone needs no division for each element.
     *leading, last = stage.reduced
     inner = _side(stage, [last], deepest, SHORTEST)
     if leading and inner.count * inner.size <= 1.25 * inner.total:
         depth, outer = inner, _side(stage, leading)
-    if area <= KNOBS["slice_area"] and depth.size >= 4 * SHORTEST and dtype.itemsize <= 4:
+    if area <= _SLICED_AREA and depth.size >= 4 * SHORTEST and dtype.itemsize <= 4:
         depth = replace(depth, slices=4)
     return Tiling(
         rows,
@@ -194,7 +191,7 @@ def _contraction(stage: Stage, spread: bool) -> Tiling:
         depth,
         batch,
         outer,
-        warps=8 if area >= 128 * 128 else KNOBS["warps"] if not spread else 4,
+        warps=8 if area >= 128 * 128 else 4,
     )
 
 
