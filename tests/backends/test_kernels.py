@@ -81,7 +81,10 @@ def test_convolutions_and_their_gradients(seed):
     size, kernel = each(7, 12), each(1, 4)
     padding = tuple(zip(each(0, 4), each(0, 4), strict=True))
     params = {"stride": each(1, 4), "padding": padding, "dilation": each(1, 3), "groups": groups}
-    channels, filters = rng.choice([1, 3, 20], 2).tolist()
+    channels, filters = (
+        130 if seed == 0 else rng.choice([1, 3, 20]).item(),
+        rng.choice([1, 3, 20]).item(),
+    )
 
     def function(x, weight):
         y = conv(x, weight, **params)

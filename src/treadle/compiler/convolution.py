@@ -19,7 +19,7 @@ from treadle.ir.primitives.products import matmul
 from treadle.ir.primitives.views import View, overwrite, permute, reshape, subscript
 from treadle.ir.types import Layout, Shape, TensorType, type_of
 
-_MANY_CHANNELS = 16
+_MANY_CHANNELS = 128
 
 #: The identity, but its operand lies in memory in the order of its dimensions.
 in_order = Primitive("in_order", reference=lambda xp, x: x.copy(), infer=lambda x: type_of(x))
