@@ -6,6 +6,7 @@ import collections
 import contextvars
 import copy
 import cProfile
+import ctypes
 import dataclasses
 import functools
 import gc
@@ -13,8 +14,10 @@ import math
 import operator
 import os
 import sys
+import threading
 import types
 import weakref
+from multiprocessing.sharedctypes import synchronized
 
 import numpy as np
 import pytest
@@ -177,6 +180,8 @@ def stores():
     class Meta(type):
         pass
 
+    number, shared = ctypes.c_double(), synchronized(ctypes.c_int(), threading.RLock())
+    variable = contextvars.ContextVar("variable")
     child, buffer, made = Child(), arrays.array("i", [0]), Meta("Made", (), {})
     optimizer = td.optim.SGD([nn.Parameter(td.ones(1))], lr=1)
     train = td.capture_step(lambda: None, optimizer, max_grad_norm=1)
@@ -203,6 +208,9 @@ def stores():
         "layer": (lambda: layer.size, lambda n: setattr(layer, "size", n)),
         "list on a layer": (lambda: layer.sizes[0], lambda n: layer.sizes.__setitem__(0, n)),
         "buffer": (lambda: buffer[0], lambda n: buffer.__setitem__(0, n)),
+        "ctypes": (lambda: number.value, lambda n: setattr(number, "value", n)),
+        "shared": (lambda: shared.value, lambda n: setattr(shared, "value", n)),
+        "ContextVar": (lambda: variable.get(), variable.set),
         "metaclass": (lambda: made.value, lambda n: setattr(Meta, "value", n)),
         "__class__": (
             lambda: child.shared,
@@ -464,10 +472,11 @@ def test_a_decorated_method_uses_the_weights_of_each_instance():
 
 
 def test_an_audit_finds_state_that_no_guard_sees():
-    variable = contextvars.ContextVar("factor", default=1)
-    captured, x = td.capture(lambda x: x * variable.get()), td.ones(())
+    layer = nn.Identity()
+    layer.factor = 1
+    captured, x = td.capture(lambda x: x * layer.factor), td.ones(())
     captured(x)
-    variable.set(2)
+    vars(layer).update(factor=2)  # behind the module's back
     with refused("stale value"):
         for _ in range(20):
             captured(x)

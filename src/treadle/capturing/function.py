@@ -142,17 +142,18 @@ class Captured:
         """Trace again, in case the function reads something that no guard can see."""
         with tracing:
             Captured.all_audits += 1
+            missed = recording.missed_a_change()
             if recording.agrees_with(draft(recording.subject, args, kwargs)):
                 recording.audited()
                 return
             self._recordings = tuple(r for r in self._recordings if r is not recording)
             self._latest = _no_recording
-            if not all(fact.holds() for fact in recording.facts):
+            if not missed and not all(fact.holds() for fact in recording.facts):
                 return  # another thread was quicker
         raise CaptureError.at(
             f"{self.__name__} now does something else than when it was recorded, though nothing "
             "changed that a guard can see. Recent calls may have replayed a stale value.",
-            "It reads state that lives outside Python, as in a C extension. Pass that in as an "
+            "It reads hidden state, as in a C extension or set through vars(). Pass that in as an "
             "argument.",
         )
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import array
+import contextvars
+import ctypes
 import functools
 import gc
 import io
@@ -32,6 +35,8 @@ _TRANSPARENT = (
     "weakref",
 )
 _PROXIES = (*weakref.ProxyTypes, types.MethodType, super)
+#: Objects whose whole state is their bytes.
+BUFFERS = (np.ndarray, bytearray, memoryview, array.array, ctypes.Array, ctypes._SimpleCData)
 #: The parts of objects written in C, which no bytecode names.
 PARTS: dict[type, Callable[[Any], Any]] = {
     functools.partial: operator.attrgetter("func", "args", "keywords"),
@@ -87,6 +92,13 @@ def host_generators() -> tuple[type, ...]:
 def is_immutable(value: object) -> bool:
     """Whether nothing can change about it, nor about anything in it."""
     return issubclass(type(value), PLAIN) and type(value) is not frozenset
+
+
+def context_value(variable: contextvars.ContextVar[Any]) -> Any:
+    try:
+        return variable.get()
+    except LookupError:
+        return ABSENT
 
 
 def array_type(array: Any) -> Hashable:

@@ -8,8 +8,8 @@ counts that is named by a path whose start is not known.
 
 from __future__ import annotations
 
-import array
 import collections
+import contextvars
 import functools
 import gc
 import importlib
@@ -387,11 +387,15 @@ class Reach:
             self._pending.append((value.__self__, _ANYTHING, at))
         elif kind in objects.PARTS:
             self._pending.append((objects.PARTS[kind](value), _ANYTHING, at))
-        elif issubclass(kind, np.ndarray | bytearray | memoryview | array.array):
+        elif issubclass(kind, objects.BUFFERS):
             probe = self._probe(value, objects.array_values, at)
             probe.restore = functools.partial(objects.restore_array, value)
             if isinstance(value, np.ndarray) and value.dtype == object:
                 self._pending.append((tuple(value.flat), _ANYTHING, at))
+        elif kind is contextvars.ContextVar:
+            self._pending.append(
+                (self._probe(value, objects.context_value, at).answer, _ANYTHING, at)
+            )
         elif kind in (operator.attrgetter, operator.methodcaller):
             self.reflect()
         elif issubclass(kind, objects.host_generators()):

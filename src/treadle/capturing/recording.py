@@ -145,6 +145,11 @@ class Recording:
     def agrees_with(self, draft: Draft) -> bool:
         return Program(draft).identity(draft) == self._identity
 
+    def missed_a_change(self) -> bool:
+        """Whether something changed that should have started a new epoch, and did not."""
+        broken = any(not fact.polled and not fact.holds() for fact in self.facts)
+        return broken and epoch.current == self._names["seen"][0]
+
     def audited(self) -> None:
         self.audits += 1
         self._names["left"] = _FIRST_AUDIT * _AUDIT_SPACING**self.audits
