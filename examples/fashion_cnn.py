@@ -32,7 +32,7 @@ def build_model():
 
 
 def main(arguments=None):
-    run(build_model, __doc__, 8, arguments)
+    run(build_model, __doc__, 6, arguments)
 
 
 if __name__ == "__main__":

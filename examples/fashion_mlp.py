@@ -31,6 +31,7 @@ def build_model():
 
 @td.no_grad()
 def accuracy(model, dataset):
+    model.eval()
     batches = DataLoader(dataset, batch_size=1000)
     return sum((model(x).argmax(1) == y).sum().item() for x, y in batches) / len(dataset)
 
@@ -46,6 +47,7 @@ def train(model, training, validation, epochs):
     step = td.capture_step(loss_fn, optimizer, max_grad_norm=1.0)
     for epoch in range(1, epochs + 1):
         start, total = time.perf_counter(), 0.0
+        model.train()
         for images, labels in loader:
             total += step(images, labels).loss.item()
             schedule.step()
@@ -57,10 +59,10 @@ def train(model, training, validation, epochs):
         )
 
 
-def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__)
+def run(build_model, description, epochs, arguments):
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", nargs="?", default=idx.DEBIAN_FOLDER, help="of the IDX files")
-    parser.add_argument("--epochs", type=int, default=20)
+    parser.add_argument("--epochs", type=int, default=epochs)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args(arguments)
     if args.epochs < 1:
@@ -75,6 +77,10 @@ def main(arguments=None):
     model = build_model()
     train(model, training, validation, args.epochs)
     print(f"test accuracy {accuracy(model, test):.4f}")
+
+
+def main(arguments=None):
+    run(build_model, __doc__, 20, arguments)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 
 import gpt
-from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 import treadle as td
@@ -42,11 +41,11 @@ def main(arguments=None):
     parser.add_argument("text", nargs="?", type=Path, help="by default, Python's manual")
     parser.add_argument("--steps", type=int, default=60)
     parser.add_argument("--prompt", default="A class is")
-    parser.add_argument("--words", type=int, default=24, help="tokens in each sample")
+    parser.add_argument("--length", type=int, default=24, help="tokens in each sample")
     parser.add_argument("--out", type=Path, default="lora.safetensors", help="for the adapters")
     args = parser.parse_args(arguments)
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+    tokenizer = Tokenizer.from_pretrained(MODEL).compile()
     text = " ".join(gpt.read_text(args.text).split())
     training, validation = gpt.split(tokenizer.encode(text).ids, CONTEXT)
 
@@ -58,7 +57,7 @@ def main(arguments=None):
     @td.no_grad()
     def report(when):
         print(f"{when}: held-out loss {model.loss(held_out):.3f}")
-        written = gpt.sample(model, tokenizer.encode(args.prompt).ids, args.words, CONTEXT)
+        written = gpt.sample(model, tokenizer.encode(args.prompt).ids, args.length, CONTEXT)
         print(f"  {tokenizer.decode(written)!r}", flush=True)
 
     report("before")

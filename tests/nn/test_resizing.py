@@ -38,3 +38,22 @@ def test_a_factor_on_which_pytorchs_kernels_disagree_raises(mode, factor):
 def test_other_fractional_factors_are_pytorchs(mode, factor):
     options = {"scale_factor": factor, "mode": mode}
     assert_calls_agree(td.nn.Upsample(**options), torch.nn.Upsample(**options), randn(1, 1, 5, 5))
+
+
+@pytest.mark.parametrize(
+    ("name", "argument"),
+    [
+        ("PixelShuffle", 2),
+        ("ReflectionPad1d", 2),
+        ("ReflectionPad2d", (1, 2, 0, 1)),
+        ("ReplicationPad1d", (3, 0)),
+        ("ReplicationPad2d", 1),
+        ("ZeroPad1d", 1),
+        ("ZeroPad2d", (1, 0, 2, 0)),
+    ],
+)
+def test_layers_that_resize_are_pytorchs(name, argument):
+    ours, theirs = (getattr(library.nn, name)(argument) for library in (td, torch))
+    x = randn(8, 3, 4)
+    assert_calls_agree(ours, theirs, x)
+    assert ours(to_treadle(x)).tolist() == theirs(x).tolist()

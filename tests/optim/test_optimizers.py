@@ -22,6 +22,7 @@ SETTINGS = [
     ("Adam", {}),
     ("Adam", {"betas": (0.5, 0.2), "eps": 0.01, "weight_decay": 0.1, "amsgrad": True}),
     ("AdamW", {"weight_decay": 0.3, "maximize": True}),
+    ("RAdam", {"betas": (0.5, 0.95), "eps": 0.01, "weight_decay": 0.1}),
     ("RMSprop", {}),
     ("RMSprop", {"alpha": 0.8, "momentum": 0.5, "centered": True, "weight_decay": 0.1}),
     ("Adagrad", {"lr_decay": 0.2, "initial_accumulator_value": 0.5, "weight_decay": 0.1}),

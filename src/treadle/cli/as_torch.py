@@ -59,6 +59,7 @@ _LAYER_MODULES = (
     "activation batchnorm container conv dropout flatten instancenorm linear loss module "
     "normalization padding pixelshuffle pooling rnn sparse transformer upsampling"
 )
+_SEEDING = ("get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state")
 
 
 def _additions() -> dict[str, dict[str, Any]]:
@@ -72,6 +73,7 @@ def _additions() -> dict[str, dict[str, Any]]:
             "load": treadle.load,
             "save": treadle.save,
             "set_float32_matmul_precision": answering(None),
+            "set_num_interop_threads": answering(None),
             "use_deterministic_algorithms": answering(None),
         },
         "accelerator": {
@@ -120,11 +122,13 @@ def _additions() -> dict[str, dict[str, Any]]:
         "nn.parallel": absent("torch.nn.parallel", "DistributedDataParallel"),
         "onnx": absent("torch.onnx", "export"),
         "optim.lr_scheduler": {"_LRScheduler": optim.lr_scheduler.LRScheduler},
+        "random": {name: getattr(treadle, name) for name in _SEEDING},
         # No file holds code, so there is nothing to allow.
         "serialization": {
             "add_safe_globals": answering(None),
             "safe_globals": contextlib.nullcontext,
         },
+        "version": {"cuda": None, "hip": None},
         "xpu": {"is_available": answering(False)},
     }
 
@@ -181,3 +185,5 @@ def install() -> None:
         _add_module(_full("torch", path), names)
     sys.meta_path.append(_Finder())
     nn.Module.compile = compiling.compile_in_place  # type: ignore[attr-defined]
+    for question in ("is_meta", "is_mps", "is_xpu"):
+        setattr(treadle.Tensor, question, False)

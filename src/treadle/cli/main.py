@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from treadle.fabric.launcher import exec_script
+
 #: A folder whose only module is a `torch` that turns into Treadle.
 TORCH_PATH = Path(__file__).parent / "path"
 
@@ -25,12 +27,16 @@ def run(
     as_torch: Annotated[
         bool, typer.Option("--as-torch", help="Make `import torch` give Treadle.")
     ] = False,
+    devices: Annotated[int, typer.Option(min=1, help="Run as this many ranks.")] = 1,
 ) -> None:
     """Run a script. Everything after its name is passed on to it."""
     environment = dict(os.environ)
     if as_torch:
         folders = [str(TORCH_PATH), environment.get("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+    argv = [str(script), *(args or [])]
+    if devices > 1:
+        exec_script(devices, argv, environment)
     # A fresh interpreter takes this one's place, so `__main__`, signals, tracebacks and the exit
     # status are Python's own, and the script's worker processes find the same `torch`.
-    os.execve(sys.executable, [sys.executable, "--", script, *(args or [])], environment)
+    os.execve(sys.executable, [sys.executable, "--", *argv], environment)

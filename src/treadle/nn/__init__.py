@@ -77,7 +77,14 @@ from treadle.nn.recurrent import RNN as RNN
 from treadle.nn.recurrent import GRUCell as GRUCell
 from treadle.nn.recurrent import LSTMCell as LSTMCell
 from treadle.nn.recurrent import RNNCell as RNNCell
+from treadle.nn.resizing import PixelShuffle as PixelShuffle
+from treadle.nn.resizing import ReflectionPad1d as ReflectionPad1d
+from treadle.nn.resizing import ReflectionPad2d as ReflectionPad2d
+from treadle.nn.resizing import ReplicationPad1d as ReplicationPad1d
+from treadle.nn.resizing import ReplicationPad2d as ReplicationPad2d
 from treadle.nn.resizing import Upsample as Upsample
+from treadle.nn.resizing import ZeroPad1d as ZeroPad1d
+from treadle.nn.resizing import ZeroPad2d as ZeroPad2d
 from treadle.nn.transformer import Transformer as Transformer
 from treadle.nn.transformer import TransformerDecoder as TransformerDecoder
 from treadle.nn.transformer import TransformerDecoderLayer as TransformerDecoderLayer

@@ -7,6 +7,7 @@ from treadle.optim import lr_scheduler as lr_scheduler
 from treadle.optim import swa_utils as swa_utils
 from treadle.optim.adam import Adam as Adam
 from treadle.optim.adam import AdamW as AdamW
+from treadle.optim.adam import RAdam as RAdam
 from treadle.optim.adaptive import Adadelta as Adadelta
 from treadle.optim.adaptive import Adagrad as Adagrad
 from treadle.optim.adaptive import RMSprop as RMSprop

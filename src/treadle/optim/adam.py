@@ -1,4 +1,4 @@
-"""Adam, and Adam with decoupled weight decay."""
+"""Adam, Adam with decoupled weight decay, and rectified Adam."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ from typing import Any
 
 from treadle.core.fused import Fused
 from treadle.core.tensor import Tensor
-from treadle.ops.elementwise import maximum
+from treadle.ops.elementwise import maximum, where
 from treadle.optim.groups import Number, ParamGroup
 from treadle.optim.optimizer import Params
 from treadle.optim.rule import RuleOptimizer, flushed, narrowed, operands
+
+_ADAM_ONLY = ("amsgrad", "fused")
 
 
 @Fused
@@ -25,6 +27,7 @@ def adam(
     *,
     decoupled: bool,
     maximize: bool,
+    rectified: bool = False,
 ) -> None:
     weight, grad = operands(p, grad, maximize)
     dtype = weight.dtype
@@ -43,8 +46,22 @@ def adam(
     # Both bias corrections go into two numbers, which leaves one root and one division each.
     step.add_(1)
     root = (1 - beta2**step).sqrt()
-    rate, eps = narrowed(dtype, lr * root / (1 - beta1**step), eps * root)
-    p.copy_(weight - rate * mean / (square.sqrt() + eps))
+    if rectified:
+        factor, trusted = _rectification(beta2, step)
+        plain = lr / (1 - beta1**step)
+        plain, rate, eps = narrowed(dtype, plain, plain * root * factor, eps)
+        p.copy_(weight - mean * where(trusted, rate / (square.sqrt() + eps), plain))
+    else:
+        rate, eps = narrowed(dtype, lr * root / (1 - beta1**step), eps * root)
+        p.copy_(weight - rate * mean / (square.sqrt() + eps))
+
+
+def _rectification(beta2: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
+    """The factor that steadies the variance of the step, and whether there are samples enough."""
+    limit = 2 / (1 - beta2) - 1
+    samples = limit - 2 * step * beta2**step / (1 - beta2**step)
+    ratio = (samples - 4) * (samples - 2) * limit / ((limit - 4) * (limit - 2) * samples)
+    return ratio.sqrt(), samples > 5
 
 
 class Adam(RuleOptimizer):
@@ -89,7 +106,7 @@ class Adam(RuleOptimizer):
         super().__init__(params, defaults)
 
     def _first_state(self, group: ParamGroup, state: Mapping[str, Tensor]) -> dict[str, float]:
-        peak = ["max_exp_avg_sq"] if group["amsgrad"] else []
+        peak = ["max_exp_avg_sq"] if group.get("amsgrad") else []
         return dict.fromkeys(["step", "exp_avg", "exp_avg_sq", *peak], 0)
 
     def _update(self, group: ParamGroup, p: Tensor, grad: Tensor, state: dict[str, Tensor]) -> None:
@@ -117,3 +134,29 @@ class AdamW(Adam):
     def _checked_group(self, items: Mapping[str, Any]) -> ParamGroup:
         """It stays AdamW, even if it is given the state dict of an Adam."""
         return super()._checked_group({**items, "decoupled_weight_decay": True})
+
+
+class RAdam(Adam):
+    """Adam with a built-in warm-up: while `v` averages too few gradients, it is left out."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        decoupled_weight_decay: bool = False,
+        **options: Any,
+    ) -> None:
+        options["decoupled_weight_decay"] = decoupled_weight_decay
+        super().__init__(params, lr, betas, eps, weight_decay, False, **options)
+        for name in _ADAM_ONLY:
+            del self.defaults[name]
+
+    def _update(self, group: ParamGroup, p: Tensor, grad: Tensor, state: dict[str, Tensor]) -> None:
+        form = {"decoupled": group["decoupled_weight_decay"], "maximize": group["maximize"]}
+        adam(p, grad, group.numbers, *state.values(), **form, rectified=True)
+
+    def _checked_group(self, items: Mapping[str, Any]) -> ParamGroup:
+        return super()._checked_group({k: x for k, x in items.items() if k not in _ADAM_ONLY})

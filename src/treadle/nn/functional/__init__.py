@@ -63,6 +63,7 @@ from treadle.nn.functional.pooling import max_pool2d as max_pool2d
 from treadle.nn.functional.pooling import max_pool3d as max_pool3d
 from treadle.nn.functional.resizing import interpolate as interpolate
 from treadle.nn.functional.resizing import pad as pad
+from treadle.nn.functional.resizing import pixel_shuffle as pixel_shuffle
 from treadle.nn.missing import lacking as _lacking
 
 if not TYPE_CHECKING:

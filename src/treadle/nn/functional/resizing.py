@@ -236,3 +236,17 @@ def interpolate(
     else:
         steps = tuple(n / new for n, new in zip(old, sizes, strict=True))
     return _interpolate(input, sizes=sizes, steps=steps, mode=mode, corners=bool(align_corners))
+
+
+def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
+    """(..., C r^2, H, W) to (..., C, H r, W r): each r^2 channels become a square of pixels."""
+    require_tensors("pixel_shuffle", input=input)
+    r = upscale_factor
+    if input.ndim < 3 or r < 1 or input.shape[-3] % r**2:
+        raise ShapeError(
+            f"pixel_shuffle: expected a shape (..., C r^2, H, W) and r > 0, but got "
+            f"{list(input.shape)} and r = {r}."
+        )
+    *batch, channels, height, width = input.shape
+    squares = input.unflatten(-3, (channels // r**2, r, r)).movedim((-4, -3), (-3, -1))
+    return squares.reshape(*batch, channels // r**2, height * r, width * r)
