@@ -94,8 +94,7 @@ class Geometry:
             near, weights = self._neighbours[samples[part]], self._weights(samples[part])
             # The heaviest neighbour is near the weighted mean, however uneven the weights are.
             heaviest = np.take_along_axis(near, weights.argmax(1, keepdims=True), axis=1)
-            offsets = points[near].astype(np.float64, copy=False)
-            offsets -= points[heaviest].astype(np.float64)
+            offsets = points[near] - points[heaviest].astype(np.float64)
             if size > self._k:
                 mixtures, values[part] = _mixtures(offsets @ offsets.mT, weights, self._rank)
                 vectors[part] = mixtures @ offsets

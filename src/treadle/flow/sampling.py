@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
+from types import MethodType
 from typing import TypeAlias
 
 from treadle.autograd import no_grad
@@ -60,6 +62,8 @@ def sample(model: Velocity, noise: Tensor, steps: int = 50, method: str = "euler
     steps = as_count("sample", "steps", steps)
     if method not in list(_STAGES):
         raise ValueError(f"sample: expected a method in {list(_STAGES)}, but got {method!r}.")
+    if isinstance(model, MethodType):
+        model = functools.partial(model)  # Its attributes are its function's, which never goes.
     step = _step.__get__(model)  # As a method of the model, its recordings go when the model goes.
     with no_grad():
         x = widened(noise.detach())  # Small steps would vanish in a 16-bit sum.
