@@ -31,9 +31,9 @@ FAILING = """
 import os, signal, sys, time
 import treadle as td
 
-fabric = td.Fabric("cpu")
-if fabric.global_rank == 1:
+if os.environ["PMI_RANK"] == "1":
     {failure}
+fabric = td.Fabric("cpu")
 {waiting}
 print("survived")
 """
@@ -43,7 +43,7 @@ print("survived")
     ("failure", "waiting", "report"),
     [
         ("raise KeyError('lost')", "time.sleep(600)", "KeyError: 'lost'"),
-        ("sys.exit(0)", "fabric.barrier()", "rank 1: the end of its script, at failing.py:7"),
+        ("sys.exit(0)", "fabric.barrier()", "rank 1: the end of its script, at failing.py:6"),
         ("sys.exit(3)", "time.sleep(600)", "Rank 1 ends the job with status 3"),
         ("os.kill(os.getpid(), signal.SIGKILL)", "fabric.barrier()", "signal 9"),
     ],
@@ -51,7 +51,7 @@ print("survived")
 def test_a_rank_that_fails_ends_the_job(tmp_path, failure, waiting, report):
     script = tmp_path / "failing.py"
     script.write_text(FAILING.format(failure=failure, waiting=waiting))
-    status, output = run(*MPIEXEC, script)
+    status, output = run(sys.executable, "-m", "treadle", "run", "--devices", "2", script)
     assert status != 0
     assert report in output
     assert "\nsurvived" not in output
