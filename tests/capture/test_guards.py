@@ -471,12 +471,23 @@ def test_a_decorated_method_uses_the_weights_of_each_instance():
     assert gone() is None
 
 
+def test_an_attribute_that_is_set_through_the_dict_takes_effect():
+    layer = nn.Identity()
+    layer.factor = 1
+    captured, x = td.capture(lambda x: x * layer.factor), td.ones(())
+    assert captured(x).item() == 1
+    vars(layer).update(factor=2)
+    assert captured(x).item() == 2
+    layer.__dict__["factor"] = 3
+    assert captured(x).item() == 3
+
+
 def test_an_audit_finds_state_that_no_guard_sees():
     layer = nn.Identity()
     layer.factor = 1
     captured, x = td.capture(lambda x: x * layer.factor), td.ones(())
     captured(x)
-    vars(layer).update(factor=2)  # behind the module's back
+    object.__setattr__(layer, "factor", 2)  # behind the module's back
     with refused("stale value"):
         for _ in range(20):
             captured(x)

@@ -153,7 +153,7 @@ class Captured:
         raise CaptureError.at(
             f"{self.__name__} now does something else than when it was recorded, though nothing "
             "changed that a guard can see. Recent calls may have replayed a stale value.",
-            "It reads hidden state, as in a C extension or set through vars(). Pass that in as an "
+            "It reads hidden state, such as that inside a C extension. Pass that in as an "
             "argument.",
         )
 

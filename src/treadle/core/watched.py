@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from treadle.core import epoch
 from treadle.core.mode import mode
@@ -31,8 +31,26 @@ def _announced(method: Callable[..., Any]) -> Any:
     return change
 
 
+class _Attributes(dict[str, Any]):
+    """The `__dict__` of a watched object, for the changes that are made to it directly."""
+
+    __setitem__ = _announced(dict.__setitem__)
+    __delitem__ = _announced(dict.__delitem__)
+    __ior__ = _announced(dict.__ior__)
+    clear = _announced(dict.clear)
+    pop = _announced(dict.pop)
+    popitem = _announced(dict.popitem)
+    setdefault = _announced(dict.setdefault)
+    update = _announced(dict.update)
+
+
 class Watched:
     """An object whose attributes are watched. Setting one to the object that it is does nothing."""
+
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
+        watched = super().__new__(cls)
+        object.__setattr__(watched, "__dict__", _Attributes())
+        return watched
 
     def __setattr__(self, name: str, value: Any) -> None:
         if vars(self).get(name, _ABSENT) is not value:
