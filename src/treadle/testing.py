@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from treadle.core.missing import lacking
 from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
 from treadle.ops.creation import tensor
@@ -96,3 +97,7 @@ def _mismatch(x: Tensor, y: Tensor, rtol: Any, atol: Any, equal_nan: bool) -> st
         f"atol={atol}). The worst is at index {index}: got {x.numpy()[index]}, expected "
         f"{y.numpy()[index]}."
     )
+
+
+if not TYPE_CHECKING:
+    __getattr__ = lacking(__name__)

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import treadle as td
-from tests.ops.harness import ALL, assert_same, dtype_name
+from tests.ops.harness import ALL, assert_same, dtype_name, run_compiled
+from treadle.core.fused import Fused
 
 
 @pytest.fixture
@@ -62,6 +63,13 @@ def test_numpy_numbers_count_as_python_numbers_on_either_side():
     x = td.ones(2)
     for result in (x * np.float64(2), np.float64(2) * x, np.int64(1) + x):
         assert (result.dtype, result.tolist()) == (td.float32, [2, 2])
+
+
+@pytest.mark.parametrize("kind", [np.float64, np.float32, np.int64])
+def test_a_fused_function_takes_numpy_numbers(kind):
+    scale, x = Fused(lambda x, factor: x * factor), td.ones(2)
+    assert scale(x, kind(2)).tolist() == [2, 2]
+    assert run_compiled(lambda: [scale(x, kind(2))])[0].tolist() == [2, 2]
 
 
 def test_an_array_operand_counts_as_a_tensor():

@@ -22,7 +22,11 @@ from treadle.ir.primitives.control import region
 from treadle.ir.types import Scalar, TensorType
 
 _CACHED_PROGRAMS = 4096
-_NUMBER_DTYPES = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64}
+_NUMBER_DTYPES: dict[type, dtypes.DType] = {
+    **dict.fromkeys((bool, np.bool_), dtypes.bool_),
+    **dict.fromkeys((int, np.int32, np.int64), dtypes.int64),
+    **dict.fromkeys((float, np.float32, np.float64), dtypes.float64),
+}
 
 
 def number(value: Scalar, dtype: dtypes.DType) -> Tensor:

@@ -317,6 +317,9 @@ def linspace(
 ) -> Tensor:
     """`steps` evenly spaced values, of which the first is `start` and the last is `end`."""
     (count,) = as_shape("linspace", (steps,))
+    for x in (start, end):
+        if isinstance(x, Tensor) and x._shape:
+            raise ShapeError(f"linspace: expected single values, but got shape {list(x._shape)}.")
     start, end = (
         to_dtype(x._alias(), dtypes.float64)
         if isinstance(x, Tensor)

@@ -443,6 +443,8 @@ def isclose(
 ) -> Tensor:
     """Whether `|input - other| <= atol + rtol * |other|`."""
     check_tensors("isclose", other)
+    if rtol < 0 or atol < 0:
+        raise RuntimeError(f"isclose: tolerances cannot be negative, but got {rtol} and {atol}.")
     if input.dtype is not other.dtype:
         raise DTypeError(f"isclose: got both {input.dtype.name} and {other.dtype.name}.")
     x, y = widened(to_floating(input)), widened(to_floating(other))

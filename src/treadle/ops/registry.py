@@ -101,8 +101,8 @@ def _renamed(function: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, 
 def in_place(function: Function, *aliases: str, fuse: bool = False) -> Function:
     """Derive the method `name_`, which stores the result of `function` in its first argument.
 
-    With `fuse`, a large floating tensor is updated in one pass. The function must then accept a tensor
-    without dimensions wherever it accepts a number.
+    With `fuse`, a large floating tensor is updated in one pass. The function must then accept
+    a tensor without dimensions wherever it accepts a number.
     """
     name = name_of(function) + "_"
 

@@ -244,6 +244,7 @@ def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 for _function in (squeeze, unsqueeze, transpose, t):
     attach(_in_place(_function), f"{_function.__name__}_")
+attach(_in_place(transpose), "swapaxes_")
 
 
 # Stretching.

@@ -37,6 +37,7 @@ CASES = [
         "linspace",
         [Sample(-1, 2, 7), Sample(1, 2, 1), Sample(1, 2, 0), Sample(0, 9, 4, dtype=int)],
         lambda n: Sample(0, 1, n * n),
+        [Bad(Sample(X(3), 1, 3), RuntimeError, "single values")],
     ),
     factory("eye", [Sample(3), Sample(2, 4, dtype=DType("int32"))], lambda n: Sample(n)),
     factory(

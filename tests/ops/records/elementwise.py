@@ -155,6 +155,7 @@ CASES = [
     OpCase(
         "isclose",
         [Sample(X(3, 4), X(3, 4), 0.5, 0.25), Sample(*ALL_PAIRS.args, equal_nan=True)],
+        bad=[Bad(Sample(X(3), X(3), -1), RuntimeError, "cannot be negative")],
         order=0,
     ),
 ]
