@@ -6,11 +6,12 @@ import functools
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar, cast, final
+from typing import TYPE_CHECKING, Any, TypeVar, cast, final
 
 from treadle.backends import backend_for
 from treadle.backends.base import Device
 from treadle.core.fused import Fused
+from treadle.core.missing import lacking as _lacking
 from treadle.core.mode import mode, using
 from treadle.core.tensor import Tensor, make
 from treadle.core.watched import Watched, WatchedDict
@@ -284,3 +285,7 @@ def _require_gradients(grads: Sequence[Tensor]) -> None:
             "GradScaler: float16 gradients would underflow again once they are unscaled. Keep the "
             "parameters in float32, and use autocast."
         )
+
+
+if not TYPE_CHECKING:
+    __getattr__ = _lacking(__name__)

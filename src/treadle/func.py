@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from treadle.core.missing import lacking as _lacking
 from treadle.core.tensor import Tensor
 from treadle.nn.module import Module
 
@@ -73,3 +74,7 @@ def _with_ties(given: dict[str, Tensor], own: dict[str, Tensor]) -> dict[str, Te
                 "tie_weights=False to untie them."
             )
     return given | {key: stand_ins[tensor] for key, tensor in own.items() if tensor in stand_ins}
+
+
+if not TYPE_CHECKING:
+    __getattr__ = _lacking(__name__)

@@ -6,9 +6,10 @@ A compiled program calls LAPACK between its kernels. Everything is differentiabl
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from treadle.core.dispatch import apply
+from treadle.core.missing import lacking as _lacking
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import float32, float64
 from treadle.ir.op import Primitive
@@ -218,3 +219,7 @@ def _matrix_norm(a: Tensor, order: float | str) -> Tensor:
     if isinstance(order, str) or (order > 0 and parts._shape[-1] == 0):
         return parts.sum(-1)
     return parts.amax(-1) if order > 0 else parts.amin(-1)
+
+
+if not TYPE_CHECKING:
+    __getattr__ = _lacking(__name__)

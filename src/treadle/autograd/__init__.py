@@ -1,5 +1,7 @@
 """Automatic differentiation: gradients of any order, of real and of traced tensors."""
 
+from typing import TYPE_CHECKING
+
 from treadle.autograd import function, functional
 from treadle.autograd import methods as methods
 from treadle.autograd.anomaly import detect_anomaly, is_anomaly_enabled, set_detect_anomaly
@@ -14,6 +16,7 @@ from treadle.autograd.grad_mode import (
     set_grad_enabled,
 )
 from treadle.autograd.numerical import GradcheckError, gradcheck, gradgradcheck
+from treadle.core.missing import lacking as _lacking
 
 __all__ = [
     "Function",
@@ -36,3 +39,6 @@ __all__ = [
     "set_detect_anomaly",
     "set_grad_enabled",
 ]
+
+if not TYPE_CHECKING:
+    __getattr__ = _lacking(__name__)

@@ -1,5 +1,8 @@
 """Probability distributions. They check their arguments in captured code too."""
 
+from typing import TYPE_CHECKING
+
+from treadle.core.missing import lacking as _lacking
 from treadle.distributions import constraints, transforms
 from treadle.distributions.continuous import Normal, Uniform
 from treadle.distributions.derived import Independent, TransformedDistribution
@@ -36,3 +39,6 @@ __all__ = [
     "register_kl",
     "transforms",
 ]
+
+if not TYPE_CHECKING:
+    __getattr__ = _lacking(__name__)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from treadle.core.fused import Fused
+from treadle.core.missing import lacking as _lacking
 from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
 from treadle.ir.types import ShapeError
@@ -159,3 +160,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tenso
     q = q * r.diag().sign() * gain
     tensor.detach().copy_((q.T if rows < columns else q).reshape(tensor.shape))
     return tensor
+
+
+if not TYPE_CHECKING:
+    __getattr__ = _lacking(__name__)

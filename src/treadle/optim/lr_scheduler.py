@@ -10,9 +10,10 @@ import math
 import types
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from treadle.core.errors import CaptureError
+from treadle.core.missing import lacking as _lacking
 from treadle.core.mode import mode
 from treadle.nn.functional.common import require_choice
 from treadle.optim.optimizer import Optimizer
@@ -536,3 +537,7 @@ class ReduceLROnPlateau(LRScheduler):
             lower = max(group["lr"] * self.factor, floor)
             if group["lr"] - lower > self.eps:
                 group["lr"] = lower
+
+
+if not TYPE_CHECKING:
+    __getattr__ = _lacking(__name__)

@@ -152,6 +152,11 @@ class Optimizer(Watched):
                 f"{type(self).__name__}.load_state_dict: expected groups of {sizes} parameters, "
                 f"but got {got}."
             )
+        if absent := [n.key for n in self._live if any(n.key not in group for group in saved)]:
+            raise ValueError(
+                f"{type(self).__name__}.load_state_dict: expected the settings {absent} in every "
+                "group. This state was saved by another kind of optimizer."
+            )
         loaded = [
             self._checked_group({**group, **copy.deepcopy(settings), "params": group["params"]})
             for group, settings in zip(self.param_groups, saved, strict=True)

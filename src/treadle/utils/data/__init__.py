@@ -1,5 +1,8 @@
 """Data sets, the orders in which to visit them, and the loader that makes batches of them."""
 
+from typing import TYPE_CHECKING
+
+from treadle.core.missing import lacking as _lacking
 from treadle.utils.data.collate import default_collate, default_convert
 from treadle.utils.data.dataset import (
     ConcatDataset,
@@ -40,3 +43,6 @@ __all__ = [
     "get_worker_info",
     "random_split",
 ]
+
+if not TYPE_CHECKING:
+    __getattr__ = _lacking(__name__)
