@@ -1,10 +1,10 @@
 import numpy as np
 
-from tests.graphs import arrays, graph_of
+from tests.graphs import arrays, checked, graph_of
 from treadle.compiler.simplify import simplify
 from treadle.ir.primitives.control import check, opaque, region
 from treadle.ir.primitives.pointwise import exp, tanh
-from treadle.ir.primitives.views import permute, reshape
+from treadle.ir.primitives.views import permute, reshape, subscript
 
 
 def remaining(function, *shapes):
@@ -32,6 +32,17 @@ def test_constants_fold_and_neutral_operations_vanish():
         return reshape(reshape(turned, shape=(6,)), shape=(2, 3))
 
     assert remaining(function, (2, 3)) == []
+
+
+def test_slices_of_slices_are_one_slice():
+    def function(x):
+        for _ in range(1200):
+            x = subscript(x, key=(range(1, x.shape[0]),))
+        x = subscript(x, key=(range(90, 0, -4), 2, range(1, 5)))
+        return subscript(x, key=(range(20, 2, -3), 1))
+
+    assert remaining(function, (1300, 3, 5, 2)) == ["subscript"]
+    checked(function, (1300, 3, 5, 2), tolerance=0)
 
 
 def test_zeros_of_either_sign_stay_apart():

@@ -26,6 +26,7 @@ from treadle.ir.primitives.pointwise import Elementwise, cast
 from treadle.ir.primitives.products import matmul, terms
 from treadle.ir.primitives.reductions import Reduction, Running, reduce_sum
 from treadle.ir.primitives.views import (
+    Key,
     View,
     concat,
     expand,
@@ -196,6 +197,8 @@ def _view(node: Node) -> Value | None:
         if op is permute:
             axes = tuple(inner.params["axes"][axis] for axis in node.params["axes"])
             return permute(inner.inputs[0], axes=axes)
+        if op is subscript and None not in (*inner.params["key"], *node.params["key"]):
+            return subscript(inner.inputs[0], key=_in_turn(inner.params["key"], node.params["key"]))
         if op is reshape or op is expand:
             return op(inner.inputs[0], **node.params)
     if op is subscript and (inner := _made_by(x, overwrite)) and inner.params == node.params:
@@ -203,6 +206,20 @@ def _view(node: Node) -> Value | None:
     if (inner := _made_by(x, expand)) and inner.inputs[0].size == 1:
         return expand(reshape(inner.inputs[0], shape=()), shape=out.shape)
     return None
+
+
+def _in_turn(first: Key, second: Key) -> Key:
+    """The one key that does what these two do, neither of which adds a dimension."""
+    remaining, key = iter(second), []
+    for part in first:
+        if isinstance(part, range) and (then := next(remaining, None)) is not None:
+            if isinstance(then, int):
+                part = part[then]
+            else:
+                start, step = part[then.start], part.step * then.step
+                part = range(start, start + len(then) * step, step)
+        key.append(part)
+    return (*key, *remaining)
 
 
 def _fold(node: Node) -> Value | None:
