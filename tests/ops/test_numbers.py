@@ -42,7 +42,7 @@ def test_the_gradient_at_zero_is_zero(run, function):
 )
 def test_the_mean_of_twenty_million_values_is_accurate(shape, dim):
     # Short runs are summed in float32. One run over everything would be off by 9%.
-    np.testing.assert_allclose(td.full(shape, 0.1).mean(dim).numpy(), 0.1, rtol=1e-5)
+    np.testing.assert_allclose(td.full(shape, 0.1).mean(dim).numpy(), 0.1, rtol=1e-6)
 
 
 def test_the_mean_down_a_small_tensor_is_accurate_too():

@@ -15,7 +15,7 @@ from treadle.compiler.kernel import Instr, Stage, Store, identity
 from treadle.ir.dtypes import DType, float32, float64, int64
 
 #: A float32 sum of more terms than this in one lane is carried in float64.
-_LONGEST_FLOAT32_SUM = 1024
+_LONGEST_FLOAT32_SUM = 512
 #: Reductions use several vectors at once to hide latency, if the body stays under this size.
 _UNROLLED_INSTRUCTIONS = 48
 
