@@ -363,3 +363,9 @@ def test_the_profile_shows_kernels_with_their_lines(tmp_path):
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert len(events) == len(profile.events) and all(event["dur"] >= 0 for event in events)
     assert "arena" in twins.train.explain()
+
+
+def test_an_optimizer_that_needs_a_closure_is_refused_with_the_way_out():
+    w = td.ones(2, requires_grad=True)
+    with pytest.raises(TypeError, match=r"LBFGS.*capture\(closure\)"):
+        td.capture_step(w.sum, td.optim.LBFGS([w]))

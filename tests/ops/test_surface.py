@@ -59,3 +59,10 @@ def test_assert_close_follows_the_dtype_through_containers():
 def test_assert_close_finds_every_kind_of_difference(actual, expected):
     with pytest.raises(AssertionError):
         td.testing.assert_close(actual, expected)
+
+
+def test_repeat_and_swapaxes_take_the_keywords_of_pytorch():
+    x = td.zeros(2, 3)
+    assert x.repeat(repeats=(2, 1)).shape == (4, 3)
+    assert td.swapaxes(x, axis0=0, axis1=1).shape == (3, 2)
+    assert x.swapaxes_(axis0=0, axis1=1).shape == x.shape == (3, 2)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
@@ -117,6 +118,11 @@ class CapturedStep(Captured):
     ) -> None:
         if not hasattr(optimizer, "param_groups"):
             raise TypeError(f"capture_step: expected an optimizer, but got {optimizer!r}.")
+        if _needs_closure(optimizer):
+            raise TypeError(
+                f"capture_step: {type(optimizer).__name__} evaluates the loss itself, through a "
+                "closure. Pass it a captured one: optimizer.step(treadle.capture(closure))."
+            )
         if on_nonfinite not in ("raise", "skip"):
             raise ValueError(
                 f"capture_step: expected on_nonfinite 'raise' or 'skip', but got {on_nonfinite!r}."
@@ -247,6 +253,11 @@ class CapturedStep(Captured):
             "A captured step cannot be copied or pickled. Save the model and the optimizer, and "
             "call capture_step again."
         )
+
+
+def _needs_closure(optimizer: Optimizer) -> bool:
+    closure = inspect.signature(optimizer.step).parameters.get("closure")
+    return closure is not None and closure.default is closure.empty
 
 
 def _limit(value: Any) -> float:

@@ -22,7 +22,7 @@ import treadle
 from treadle import amp, cuda, nn, optim, utils
 from treadle.cli import compiling, stand_ins
 from treadle.cli.stand_ins import absent, answering
-from treadle.nn.missing import lacking
+from treadle.core.missing import lacking
 
 #: The release whose behaviour Treadle follows. Scripts compare it to choose between code paths.
 VERSION = "2.13.0+treadle"

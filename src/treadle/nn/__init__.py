@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from treadle.core.missing import lacking as _lacking
 from treadle.nn import functional as functional
 from treadle.nn import init as init
 from treadle.nn import utils as utils
@@ -50,7 +51,6 @@ from treadle.nn.losses import L1Loss as L1Loss
 from treadle.nn.losses import MSELoss as MSELoss
 from treadle.nn.losses import NLLLoss as NLLLoss
 from treadle.nn.losses import SmoothL1Loss as SmoothL1Loss
-from treadle.nn.missing import lacking as _lacking
 from treadle.nn.module import Module as Module
 from treadle.nn.normalization import BatchNorm1d as BatchNorm1d
 from treadle.nn.normalization import BatchNorm2d as BatchNorm2d

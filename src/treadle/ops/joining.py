@@ -73,9 +73,9 @@ def vstack(tensors: Sequence[Tensor]) -> Tensor:
 
 
 @method
-def _repeat(self: Tensor, *repeats: Any) -> Tensor:
+def _repeat(self: Tensor, *times: Any, repeats: Sequence[int] | None = None) -> Tensor:
     """Copies of the whole tensor, so many along each dimension."""
-    counts = as_shape("repeat", repeats)
+    counts = as_shape("repeat", times if repeats is None else (*times, repeats))
     if len(counts) < len(self._shape):
         raise ShapeError(f"repeat: got {len(counts)} counts for shape {list(self._shape)}.")
     pairs = list(zip(counts, (1,) * (len(counts) - len(self._shape)) + self._shape, strict=True))

@@ -183,7 +183,7 @@ def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Te
     return _permuted(input, axes)
 
 
-@method("swapaxes", "swapdims")
+@method("swapdims")
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     rank = len(input._shape)
     first, second = as_axis("transpose", dim0, rank), as_axis("transpose", dim1, rank)
@@ -193,7 +193,9 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     return _permuted(input, axes)
 
 
-swapaxes = transpose
+@method
+def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    return transpose(input, axis0, axis1)
 
 
 @method("moveaxis")
@@ -244,7 +246,7 @@ def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 for _function in (squeeze, unsqueeze, transpose, t):
     attach(_in_place(_function), f"{_function.__name__}_")
-attach(_in_place(transpose), "swapaxes_")
+attach(_in_place(swapaxes), "swapaxes_")
 
 
 # Stretching.

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from treadle.nn.missing import lacking as _lacking
+from treadle.core.missing import lacking as _lacking
 from treadle.optim import lr_scheduler as lr_scheduler
 from treadle.optim import swa_utils as swa_utils
 from treadle.optim.adam import Adam as Adam

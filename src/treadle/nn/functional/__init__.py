@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from treadle.core.missing import lacking as _lacking
 from treadle.nn.functional.activations import elu as elu
 from treadle.nn.functional.activations import gelu as gelu
 from treadle.nn.functional.activations import hardtanh as hardtanh
@@ -64,7 +65,6 @@ from treadle.nn.functional.pooling import max_pool3d as max_pool3d
 from treadle.nn.functional.resizing import interpolate as interpolate
 from treadle.nn.functional.resizing import pad as pad
 from treadle.nn.functional.resizing import pixel_shuffle as pixel_shuffle
-from treadle.nn.missing import lacking as _lacking
 
 if not TYPE_CHECKING:
     __getattr__ = _lacking(__name__)

@@ -1,3 +1,0 @@
-"""Moved to `treadle.core.missing`."""
-
-from treadle.core.missing import lacking as lacking
