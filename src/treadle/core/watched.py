@@ -95,7 +95,7 @@ class WatchedDict(dict[K, V]):
         super().__delitem__(key)
         epoch.bump()
 
-    def pop(self, key: K, /, *default: Any) -> Any:  # type: ignore[override]
+    def pop(self, key: K, /, *default: Any) -> Any:
         if key not in self:
             return super().pop(key, *default)
         value = self[key]
