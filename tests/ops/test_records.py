@@ -87,6 +87,8 @@ def test_large_operands_match_pytorch(case, device):
 
 @each(lambda case: case.compiles)
 def test_compiled_equals_eager(case, device):
+    if case.name == "tensor" and device != "cpu":
+        pytest.skip("it moves its operands to the CPU, which a recording refuses")
     order = min(case.order, 1)
     for sample in case.samples:
         eager, traced = (

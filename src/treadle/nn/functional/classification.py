@@ -124,7 +124,8 @@ def _cross_entropy_vjp(
     mass, q = targets.weights, where(targets.chosen, targets.weights, 0)
     if smoothing is not None:
         smoothing = smoothing.to(scores.dtype)
-        even = targets.weigh((smoothing / targets.classes).expand_as(q))
+        share = q.new_zeros(()) + smoothing / targets.classes  # on the device of `q`
+        even = targets.weigh(share.expand_as(q))
         mass, q = (1 - smoothing) * mass + targets.total(even), (1 - smoothing) * q + even
     powers = _shifted(scores, targets.axis).exp()
     slopes = powers * (mass / targets.total(powers)) - q
