@@ -3,6 +3,7 @@
 import itertools
 import random
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from tests.fabric.support import Run, adam, loader, network, samples, weights
 from treadle import nn
 from treadle.backends.cpu.threads import available_cores
 from treadle.testing import assert_close
-from treadle.utils.data import DataLoader, TensorDataset
+from treadle.utils.data import DataLoader, IterableDataset, TensorDataset
 
 STRATEGIES = ("ddp", "sharded")
 SCENARIOS = {}
@@ -249,6 +250,41 @@ def shares_cover_the_data_in_a_new_order_each_epoch(folder):
 
 
 @scenario
+def a_stream_must_divide_itself(folder):
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return itertools.islice(range(4), rank, None, 2)
+
+    fabric, rank = on_cpu()
+    with pytest.raises(ValueError, match=r"Stream is an Iter.*use_distributed_sampler=False"):
+        fabric.setup_dataloaders(DataLoader(Stream(), 2))
+    (batch,) = fabric.setup_dataloaders(DataLoader(Stream(), 2), use_distributed_sampler=False)
+    assert fabric.all_gather(batch).tolist() == [[0, 2], [1, 3]]
+
+
+@scenario
+def an_unwrapped_optimizer_neither_drifts_nor_saves_a_piece(folder):
+    fabric, _ = on_cpu("sharded")
+    model = fabric.setup(network())
+    original = adam(model)
+    with pytest.raises(ValueError, match="drift apart"):
+        td.capture_step(lambda x: model(x).sum(), original)(samples()[0])
+    fabric.setup_optimizers(original)
+    for method in (fabric.save, fabric.load):
+        with pytest.raises(ValueError, match="this rank's piece"):
+            method(folder / "piece", {"optimizers": [original]})
+
+
+@scenario
+def values_under_different_keys_are_not_combined(folder):
+    fabric, rank = on_cpu()
+    metrics = dict.fromkeys(["loss", "accuracy"] if rank else ["accuracy", "loss"], 1.0)
+    for exchange in (fabric.all_reduce, fabric.all_gather):
+        with pytest.raises(RuntimeError, match=r"rank 1: .* keys \['loss', 'accuracy'\]"):
+            exchange([metrics])
+
+
+@scenario
 def collectives_take_nested_values(folder):
     fabric, rank = on_cpu()
     assert (fabric.world_size, fabric.local_rank, fabric.is_global_zero) == (2, rank, not rank)
@@ -259,6 +295,7 @@ def collectives_take_nested_values(folder):
     assert (means["n"].item(), means["x"][0].tolist(), means["s"]) == (0.5, [0.5, 0.5], "s")
     assert fabric.all_reduce(2**40 + rank, reduce_op="sum").item() == 2**41 + 1
     assert fabric.all_reduce(rank == 1, reduce_op="max").item() is True
+    assert fabric.all_reduce(Counter(cats=rank + 1), reduce_op="sum")["cats"].item() == 3
     assert fabric.all_gather(rank).tolist() == [0, 1]
     captured = td.capture(lambda x: (fabric.all_gather(x), fabric.all_reduce(x)))
     for x in (1.0, 3.0):

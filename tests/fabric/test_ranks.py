@@ -7,6 +7,7 @@ import pytest
 import treadle as td
 from tests.fabric import ranks
 from tests.fabric.support import MPIEXEC, Run, run, weights
+from treadle.fabric.launcher import split_command
 from treadle.testing import assert_close
 
 
@@ -44,7 +45,9 @@ print("survived")
     [
         ("raise KeyError('lost')", "time.sleep(600)", "KeyError: 'lost'"),
         ("sys.exit(0)", "fabric.barrier()", "rank 1: the end of its script, at failing.py:6"),
+        ("os._exit(0)", "fabric.barrier()", "rank 1: the end of its script, at failing.py:6"),
         ("sys.exit(3)", "time.sleep(600)", "Rank 1 ends the job with status 3"),
+        ("raise SystemExit(4)", "time.sleep(600)", "Rank 1 ends the job with status 4"),
         ("os.kill(os.getpid(), signal.SIGKILL)", "fabric.barrier()", "signal 9"),
     ],
 )
@@ -55,3 +58,37 @@ def test_a_rank_that_fails_ends_the_job(tmp_path, failure, waiting, report):
     assert status != 0
     assert report in output
     assert "\nsurvived" not in output
+
+
+LEAVING_EARLY = """
+import os, sys
+import treadle as td
+
+assert (sys.argv[1:], __name__, sys.flags.dont_write_bytecode) == (["-m", "x"], "__main__", 1)
+if os.environ.get("PMI_RANK") == "1":
+    sys.exit()
+td.Fabric("cpu", devices=2).launch(td.Fabric.barrier)
+"""
+
+
+@pytest.mark.parametrize("form", ["script", "-m", "-c"])
+def test_a_launched_rank_that_ends_before_fabric_ends_the_job(tmp_path, monkeypatch, form):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "early.py").write_text(LEAVING_EARLY)
+    program = {"script": ["early.py"], "-m": ["-m", "early"], "-c": ["-c", LEAVING_EARLY]}[form]
+    status, output = run(sys.executable, "-B", *program, "-m", "x")
+    assert status != 0
+    assert "rank 1: the end of its script" in output
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "program"),
+    [
+        ("-u -X dev -Wmodule a.py -c", "-u -X dev -Wmodule", "a.py -c"),
+        ("-uOm pkg.train -u", "-uO", "-m pkg.train -u"),
+        ("-mtrain", "", "-m train"),
+        ("--check-hash-based-pycs never -- a.py", "--check-hash-based-pycs never", "a.py"),
+    ],
+)
+def test_the_options_of_python_are_told_from_the_program(command, options, program):
+    assert split_command(command.split()) == (options.split(), program.split())

@@ -6,6 +6,7 @@ import io
 import os
 import random
 import sys
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -118,3 +119,21 @@ def test_progress_shows_only_on_a_terminal(monkeypatch, terminal):
         fabric.log("loss", i / 8)
     shown = [part in stream.getvalue() for part in ("epoch 1", "3/3", "loss 0.25", "it/s")]
     assert all(shown) if terminal else stream.getvalue() == ""
+
+
+def test_plain_containers_are_restored_in_place(tmp_path):
+    fabric = td.Fabric("cpu")
+    saved = {"losses": [2, 1], "history": {"loss": [3]}, "seen": {4}, "counts": np.ones(2)}
+    fabric.save(tmp_path / "last", saved)
+    losses, history, seen, counts = [9], defaultdict(list, old=[]), {9}, np.zeros(2)
+    state = {"losses": losses, "history": history, "seen": seen, "counts": counts}
+    fabric.load(tmp_path / "last", state)
+    assert (losses, history, seen, counts.tolist()) == ([2, 1], {"loss": [3]}, {4}, [1, 1])
+    assert state["losses"] is losses
+    assert state["history"] is history
+
+
+def test_a_step_that_is_a_tensor_is_logged_as_a_number(tmp_path):
+    fabric = td.Fabric("cpu", loggers=td.fabric.CSVLogger(tmp_path))
+    fabric.log("loss", 0.5, step=td.tensor(3))
+    assert (tmp_path / "logs/version_0/metrics.csv").read_text() == "step,loss\n3,0.5\n"

@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections import namedtuple
+from collections import UserDict, namedtuple
 from unittest.mock import Mock
 
 import pytest
@@ -248,3 +248,17 @@ def test_misuse_is_refused():
         fabric.log("loss", td.ones(2))
     with pytest.raises(td.CaptureError, match=r"fabric\.print"):
         td.capture(lambda: fabric.print("hello"))()
+
+
+def test_launch_takes_its_function_by_keyword():
+    fabric = td.Fabric("cpu")
+    assert fabric.launch(function=lambda fabric, rate: rate, rate=3) == 3
+    with pytest.raises(TypeError, match="no function"):
+        fabric.launch(fn=print)
+
+
+def test_floats_in_a_user_dict_are_cast_in_a_copy():
+    batch = UserDict(x=td.ones(1, dtype=td.float64), ids=td.tensor([1]))
+    result = td.Fabric("cpu").setup(nn.Identity())(batch)
+    assert (type(result), result["x"].dtype, batch["x"].dtype) == (UserDict, td.float32, td.float64)
+    assert result["ids"] is batch["ids"]

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from treadle import autograd
 from treadle.core.tensor import Tensor
+
+#: The tensors that several processes keep equal, by their ids. A plain step must not update them.
+replicated = weakref.WeakValueDictionary[int, Tensor]()
 
 
 class StepRules:
@@ -21,6 +25,12 @@ class StepRules:
         self, grads: Mapping[Tensor, Tensor], loss: Tensor
     ) -> tuple[Mapping[Tensor, Tensor], Tensor]:
         """The gradients to clip and apply, and the loss to judge them by."""
+        if any(id(p) in replicated for p in grads):
+            raise ValueError(
+                "capture_step: the model has been set up for several processes, but the optimizer "
+                "has not, so they would drift apart. Pass the one that "
+                "fabric.setup(model, optimizer) returns."
+            )
         return grads, loss
 
     def refuses(self, norm: Tensor, loss: Tensor) -> Tensor:

@@ -22,7 +22,8 @@ from treadle.backends.base import Device
 from treadle.capturing import trees
 from treadle.core.mode import using
 from treadle.core.tensor import Tensor
-from treadle.fabric.loader import FabricDataLoader, moved
+from treadle.fabric.loader import FabricDataLoader
+from treadle.fabric.nested import moved
 from treadle.fabric.precision import Precision
 from treadle.fabric.world import World
 from treadle.ir.types import ShapeError
@@ -54,7 +55,8 @@ def save(
     content = {key: _snapshot(value) for key, value in state.items()}
     for key, keep in filters.items():
         content[key] = {name: x for name, x in content[key].items() if keep(name, x)}
-    loaders = {trail: loader.state_dict() for trail, loader in _loaders(state)}
+    kinds = (FabricDataLoader, DataLoader)
+    loaders = {trail: x.state_dict() for trail, x in walk(state) if isinstance(x, kinds)}
     own = {"random": _random_state(device), "loaders": loaders}
     ranks = world.gather("save", own) if together else [own]
     scaler = precision.scaler and precision.scaler.state_dict()
@@ -153,11 +155,11 @@ def _snapshot(value: Any) -> Any:
     return parts if isinstance(value, Mapping) else list(parts.values())
 
 
-def _loaders(value: Any, trail: Trail = ()) -> Iterator[tuple[Trail, Any]]:
-    if isinstance(value, FabricDataLoader | DataLoader):
-        yield trail, value
+def walk(value: Any, trail: Trail = ()) -> Iterator[tuple[Trail, Any]]:
+    """`value` and everything that is nested in it."""
+    yield trail, value
     for key, child in _children(value).items():
-        yield from _loaders(child, (*trail, key))
+        yield from walk(child, (*trail, key))
 
 
 def _missing(value: Any, saved: Any, name: str = "state") -> Iterator[str]:
@@ -189,8 +191,31 @@ def _restored(value: Any, saved: Any, strict: bool) -> Any:
         for key, part in parts.items():
             value[key] = part
     else:
-        return moved(saved, value.device) if isinstance(value, Tensor) else saved
+        return moved(saved, value.device) if isinstance(value, Tensor) else _refilled(value, saved)
     return value
+
+
+def _refilled(value: Any, saved: Any) -> Any:
+    """A plain container takes the saved contents, so that other names for it stay in the state.
+
+    What it held is replaced, never written to: that may be shared, as in `[[]] * 2`.
+    """
+    if isinstance(value, list) and isinstance(saved, list):
+        value[:] = saved
+    elif any(isinstance(value, kind) and isinstance(saved, kind) for kind in (dict, set)):
+        value.clear()
+        value.update(saved)
+    elif _is_like_array(value, saved):
+        value[...] = saved
+    else:
+        return saved
+    return value
+
+
+def _is_like_array(value: Any, saved: Any) -> bool:
+    if not (isinstance(value, np.ndarray) and isinstance(saved, np.ndarray)):
+        return False
+    return value.flags.writeable and (value.shape, value.dtype) == (saved.shape, saved.dtype)
 
 
 def _is_like(tensor: Tensor, saved: Any) -> bool:

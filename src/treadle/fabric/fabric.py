@@ -12,20 +12,21 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from treadle.capturing import trees
 from treadle.core.errors import CaptureError
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.core.watched import Watched
-from treadle.fabric import checkpoint, exchange, launcher, options
-from treadle.fabric.loader import FabricDataLoader, moved, sharded
+from treadle.fabric import checkpoint, exchange, launcher, nested, options
+from treadle.fabric.loader import FabricDataLoader, sharded
 from treadle.fabric.module import FabricModule
 from treadle.fabric.optimizer import FabricOptimizer, Steering
 from treadle.fabric.precision import Precision
+from treadle.fabric.sharding import ShardedStrategy
 from treadle.fabric.strategies import Strategy, Synchronized, parameters_of
 from treadle.fabric.world import World, current_world
 from treadle.nn import Module
 from treadle.nn.utils import clip_grad_norm_, clip_grad_value_
+from treadle.ops.arguments import as_int
 from treadle.ops.generator import manual_seed
 from treadle.optim import Optimizer
 from treadle.utils.data import DataLoader
@@ -78,19 +79,21 @@ class Fabric(Watched):
 
             @functools.wraps(run)
             def launch_and_run(self: Fabric, /, *args: Any, **kwargs: Any) -> Any:
-                return self.launch(run, *args, **kwargs)
+                return self.launch(lambda fabric: run(fabric, *args, **kwargs))
 
             cls.run = launch_and_run  # type: ignore[attr-defined]
 
     # Processes.
 
-    def launch(self, function: Callable[..., Any] | None = None, /, *args: Any, **kw: Any) -> Any:
+    def launch(self, function: Callable[..., Any] | None = None, *args: Any, **kw: Any) -> Any:
         """Start the ranks, unless they run already, and return `function(self, *args, **kw)`.
 
         Starting them replaces this process: each rank runs the script from its first line.
         """
         if not (function is None or callable(function)):
             raise TypeError(f"Fabric.launch: expected a function, but got {function!r}.")
+        if function is None and (args or kw):
+            raise TypeError("Fabric.launch: got arguments, but no function to call with them.")
         if self._joined.size != self.world_size:
             launcher.restart_as_ranks(self.world_size)
         return None if function is None else function(self, *args, **kw)
@@ -119,14 +122,16 @@ class Fabric(Watched):
 
         Tensors whose shapes differ come as a list, with an item for each rank and no padding.
         """
-        gather = functools.partial(exchange.gathered, self._world, sync_grads=sync_grads)
-        return trees.mapped(lambda x: gather(x) if exchange.is_numeric(x) else x, data)
+        purpose = exchange.purpose_of("all_gather", data)
+        gather = functools.partial(exchange.gathered, self._world, purpose, sync_grads=sync_grads)
+        return nested.mapped(lambda x: gather(x) if exchange.is_numeric(x) else x, data)
 
     def all_reduce(self, data: Any, *, reduce_op: str = "mean") -> Any:
         """For each tensor or number nested in `data`, its "mean", "sum", "max" or "min"."""
         operation = options.choice("reduce_op", reduce_op, exchange.REDUCTIONS, avg="mean")
-        reduce = functools.partial(exchange.reduced, self._world, operation=operation)
-        return trees.mapped(lambda x: reduce(x) if exchange.is_numeric(x) else x, data)
+        purpose = exchange.purpose_of("all_reduce", data)
+        reduce = functools.partial(exchange.reduced, self._world, purpose, operation=operation)
+        return nested.mapped(lambda x: reduce(x) if exchange.is_numeric(x) else x, data)
 
     @contextlib.contextmanager
     def rank_zero_first(self, local: bool = False) -> Iterator[None]:
@@ -228,7 +233,7 @@ class Fabric(Watched):
 
     def to_device(self, obj: T) -> T:
         """Move a module, or the tensors that are nested in `obj`."""
-        return obj.to(self.device) if isinstance(obj, Module) else moved(obj, self.device)
+        return obj.to(self.device) if isinstance(obj, Module) else nested.moved(obj, self.device)
 
     # Gradients.
 
@@ -312,6 +317,7 @@ class Fabric(Watched):
             filter: for some keys, `keep(name, value)`, which chooses entries of the state dict.
         """
         _refuse_traces("save")
+        self._refuse_pieces("save", state)
         checkpoint.save(path, state, filter or {}, self._world, self._precision, self.device)
 
     def load(
@@ -325,7 +331,19 @@ class Fabric(Watched):
         The random state and the loss scale are restored too, unless `state` is None.
         """
         _refuse_traces("load")
+        self._refuse_pieces("load", state)
         return checkpoint.load(path, state, strict, self._world, self._precision, self.device)
+
+    def _refuse_pieces(self, method: str, state: Any) -> None:
+        if self.world_size == 1 or not isinstance(self.strategy, ShardedStrategy):
+            return
+        originals = set(map(id, self._optimizers))
+        for _, value in checkpoint.walk(state):
+            if id(value) in originals:
+                raise ValueError(
+                    f"Fabric.{method}: under strategy='sharded' the original optimizer has only "
+                    "this rank's piece of the state. Use the one that fabric.setup has returned."
+                )
 
     # Reporting.
 
@@ -347,6 +365,7 @@ class Fabric(Watched):
     def log_dict(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         _refuse_traces("log")
         numbers = {name: _number(name, value) for name, value in metrics.items()}
+        step = None if step is None else as_int("Fabric.log: step", step)
         self._latest_metrics.update(numbers)
         for logger in self.loggers if self.is_global_zero else ():
             logger.log_metrics(metrics=numbers, step=step)

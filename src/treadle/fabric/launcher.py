@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
+import re
 import shutil
 import sys
 import sysconfig
@@ -16,6 +17,9 @@ _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _RANK_PID = "TREADLE_RANK_PID"
 #: Set if the launcher writes to a terminal, which the ranks cannot tell from their pipes.
 _TERMINAL = "TREADLE_TERMINAL"
+#: Python's letters without a value, then perhaps one that takes a value, and that value.
+_OPTION = re.compile(r"-[^cmWX-]*([cmWX]?)(.*)", re.DOTALL)
+_RANK = ("-m", "treadle.fabric.rank")
 _INSTALL = "Several processes need an extra: pip install 'treadle[mpi]'"
 
 
@@ -58,7 +62,7 @@ def exec_ranks(count: int, command: Sequence[str], environment: Mapping[str, str
 
 def exec_script(count: int, argv: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
     """Replace this process by `count` ranks of the script `argv[0]`."""
-    exec_ranks(count, [sys.executable, "-m", "treadle.fabric.rank", *argv], environment)
+    exec_ranks(count, [sys.executable, *_RANK, *argv], environment)
 
 
 def restart_as_ranks(count: int) -> NoReturn:
@@ -73,4 +77,23 @@ def restart_as_ranks(count: int) -> NoReturn:
             "Fabric.launch: this process is the child of a rank, and cannot start a job. Keep the "
             "launch under `if __name__ == '__main__':`."
         )
-    exec_ranks(count, [sys.executable, *sys.orig_argv[1:]], os.environ)
+    options, program = split_command(sys.orig_argv[1:])
+    exec_ranks(count, [sys.executable, *options, *_RANK, *program], os.environ)
+
+
+def split_command(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Python's own options, and the rest, which begins with a script, "-m" or "-c"."""
+    options: list[str] = []
+    rest = list(arguments)
+    while match := _OPTION.fullmatch(rest[0]):
+        word, (letter, value) = rest.pop(0), match.groups()
+        if word == "--":
+            break
+        if letter in ("c", "m"):
+            if match.start(1) > 1:
+                options.append(word[: match.start(1)])
+            return options, [f"-{letter}", *filter(None, [value]), *rest]
+        options.append(word)
+        if (letter and not value) or word == "--check-hash-based-pycs":
+            options.append(rest.pop(0))
+    return options, rest

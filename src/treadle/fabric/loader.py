@@ -8,19 +8,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any, final
 
 from treadle.backends.base import Device
-from treadle.capturing import trees
-from treadle.core.tensor import Tensor
+from treadle.fabric.nested import moved
 from treadle.fabric.world import World
 from treadle.utils.data import BatchSampler, DataLoader, DistributedSampler, SequentialSampler
 from treadle.utils.data.sampler import batched, count_batches
 
 #: The order travels in parts of this many items for each rank, so a sampler may be endless.
 _PART = 8192
-
-
-def moved(value: Any, device: Device) -> Any:
-    """`value` with the tensors that are nested in it on `device`."""
-    return trees.mapped(lambda x: x.to(device) if isinstance(x, Tensor) else x, value)
 
 
 @final
@@ -68,13 +62,21 @@ class Shard:
 
 
 def sharded(loader: DataLoader[Any], world: World, pad: bool | None) -> DataLoader[Any]:
-    """A loader of this rank's share, or `loader` if that is a stream or divides itself."""
+    """A loader of this rank's share, or `loader` if that divides itself."""
     batches: Any = loader.batch_sampler
     is_plain = batches is None or type(batches) is BatchSampler
     order = batches if not is_plain else loader.sampler if batches is None else batches.sampler
     is_divided = any(isinstance(x, DistributedSampler | Shard) for x in _samplers(loader))
-    if world.size == 1 or order is None or is_divided:
+    if world.size == 1 or is_divided:
         return loader
+    if order is None:
+        # Taking every n-th item would lose data if the stream divides itself or shuffles unseeded.
+        raise ValueError(
+            f"Fabric.setup_dataloaders: {type(loader.dataset).__name__} is an IterableDataset, "
+            f"which has no indices to divide, so all {world.size} ranks might train on the same "
+            "data. Let it yield one rank's share, such as itertools.islice(items, "
+            "fabric.global_rank, None, fabric.world_size), and pass use_distributed_sampler=False."
+        )
     if is_plain and batches is not None and batches.drop_last:
         uneven = "drop"
     else:

@@ -9,8 +9,8 @@ from typing import Any, final
 
 from treadle.amp import GradScaler, autocast
 from treadle.backends.base import Device
-from treadle.capturing import trees
 from treadle.core.tensor import Tensor
+from treadle.fabric import nested
 from treadle.ir.dtypes import DType, bfloat16, float16, float32, float64
 from treadle.nn import Parameter
 from treadle.ops.elementwise import where
@@ -67,10 +67,10 @@ class Precision:
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Cast floats to `dtype`, compute, and cast the floats of the result to the default."""
-        args, kwargs = trees.mapped(functools.partial(_cast, self.dtype), (args, kwargs))
+        args, kwargs = nested.mapped(functools.partial(_cast, self.dtype), (args, kwargs))
         with self.computing():
             result = function(*args, **kwargs)
-        return trees.mapped(functools.partial(_cast, get_default_dtype()), result)
+        return nested.mapped(functools.partial(_cast, get_default_dtype()), result)
 
     # Loss scaling. Gradients are divided by the scale as soon as they exist, so that clipping,
     # accumulation and any number of optimizers only ever see true gradients.

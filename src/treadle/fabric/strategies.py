@@ -9,6 +9,7 @@ from typing import Any, final
 
 import numpy as np
 
+from treadle.capturing.rules import replicated
 from treadle.core.mode import mode, using
 from treadle.core.tensor import Tensor
 from treadle.core.watched import Watched
@@ -75,6 +76,7 @@ class DDPStrategy(Strategy):
     def _start_equal(self, tensors: Sequence[Tensor]) -> None:
         if self.world.size == 1:
             return
+        replicated.update((id(x), x) for x in tensors)
         types = fingerprint((x.shape, x.dtype) for x in tensors)
         self.world.meet(f"setup of {len(tensors)} tensors whose shapes have the checksum {types}")
         with using(grad=False):

@@ -10,6 +10,7 @@ import atexit
 import functools
 import os
 import sys
+import threading
 import time
 import zlib
 from typing import Any, NoReturn, final
@@ -160,7 +161,7 @@ class MpiWorld(World):
     # The end of the job.
 
     def _watch_for_the_end(self) -> None:
-        report, leave = sys.excepthook, sys.exit
+        report, leave, vanish = sys.excepthook, sys.exit, os._exit
 
         def fail(*error: Any) -> None:
             print(f"Rank {self.rank} of {self.size} failed:", file=sys.stderr)
@@ -175,7 +176,14 @@ class MpiWorld(World):
             self._exit_source = user_source()
             leave(status)
 
-        sys.excepthook, sys.exit = fail, exit
+        def exit_at_once(status: int) -> NoReturn:
+            # The launcher would kill the ranks that still work, and might report success.
+            if status == 0 and threading.current_thread() is threading.main_thread():
+                self._exit_source = user_source()
+                self._leave()
+            vanish(status)
+
+        sys.excepthook, sys.exit, os._exit = fail, exit, exit_at_once
         atexit.register(self._leave)
 
     def _leave(self) -> None:
