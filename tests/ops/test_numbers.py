@@ -93,3 +93,29 @@ def test_argmax_tells_neighbours_apart_beyond_the_integers_of_float32():
     x = td.zeros(2**24 + 3, dtype=td.uint8)
     x.select(0, -2).fill_(1)
     assert x.argmax().item() == torch.from_dlpack(x).argmax().item() == 2**24 + 1
+
+
+@pytest.mark.parametrize("size", [5, 20_000])
+def test_equal_finds_a_difference_wherever_it_lies(size):
+    x = td.arange(float(size))
+    assert td.equal(x, x.clone())
+    for position in (0, size - 1):
+        other = x.clone()
+        other[position] = math.nan
+        assert not td.equal(x, other)
+        assert not td.equal(other, other)
+
+
+@pytest.mark.parametrize("copies", [1, 1000])
+def test_truncating_division_is_exact_at_the_ends_of_the_range(run, copies):
+    dividends, divisors = [[-128], [-127], [-1], [0], [127]] * copies, [-128, -3, 1, 2, 127]
+    x, y = td.tensor(dividends, dtype=td.int8), td.tensor(divisors, dtype=td.int8)
+    expected = [[int(a / b) for b in divisors] for (a,) in dividends]
+    assert run(lambda: td.div(x, y, rounding_mode="trunc")).tolist() == expected
+
+
+@pytest.mark.parametrize("size", [5, 20_000])
+def test_one_zero_among_integer_divisors_raises(run, size):
+    divisors = td.arange(1 - size, 1)
+    with pytest.raises(ZeroDivisionError, match="division by zero"):
+        run(lambda: 7 // divisors)

@@ -94,6 +94,10 @@ class Backend(ABC):
     def empty(self, shape: Shape, dtype: DType) -> Array:
         """A contiguous array, aligned as kernels like it best."""
 
+    def for_result(self, shape: Shape, dtype: DType) -> Array:
+        """As `empty`, but a small array may go unaligned, if that is quicker."""
+        return self.empty(shape, dtype)
+
     def assign(self, target: Array, source: Array) -> None:
         """Copy `source`, which may overlap `target` or lie on the host, into `target`."""
         target[...] = source

@@ -11,7 +11,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy import asarray, ndarray
@@ -28,6 +29,7 @@ from treadle.core.tensor import Tensor, leaked, make, wrap
 from treadle.ir.dtypes import DType
 from treadle.ir.interpreter import QUIET
 from treadle.ir.op import Op, Params, Primitive
+from treadle.ir.primitives.creation import constant
 from treadle.ir.primitives.pointwise import Elementwise
 from treadle.ir.primitives.views import View, pieces, split, subscript
 from treadle.ir.types import Array, TensorType
@@ -137,15 +139,18 @@ def _adopt(result: Array, dtype: DType) -> Tensor:
 # Any primitive.
 
 
-class _Route(NamedTuple):
+@dataclass(slots=True)
+class _Route:
     """What is decided by the types of the operands, once they have been found valid."""
 
     backend: Backend
     types: Sequence[TensorType]
+    dtypes: Sequence[DType]
     #: Whether the reference runs, and not a compiled program.
     direct: bool
-    #: Whether it also runs on the CPU, has one result and needs no widening.
+    #: Whether it also runs on the CPU and needs no widening.
     plain: bool
+    has_numbers: bool
 
 
 _routes: dict[tuple[Hashable, ...], _Route] = {}
@@ -167,20 +172,25 @@ def _compute(op: Any, operands: Sequence[Any], params: Params, backend: Backend)
             signature.append(None)
         arrays.append(x)
     key = (*signature, *params.items())
-    route = _routes.get(key) if operands else None
+    is_hashable = op is not constant
+    route = _routes.get(key) if is_hashable else None
     if route is None:
         route = _plan(op, operands, params, backend)
-        if operands and len(key) <= _LONGEST_KEY:
+        if is_hashable and len(key) <= _LONGEST_KEY:
             if len(_routes) >= _MOST_ROUTES:
                 _routes.clear()
             _routes[key] = route
-    backend, types, direct, plain = route
-    if plain:
-        return _adopt(_quiet().run(op.reference, np, *arrays, **params), types[0].dtype)
-    if not direct:
-        operands = _with_tensors_for_numbers(op, operands)
+    if route.plain:
+        found = _quiet().run(op.reference, np, *arrays, **params)
+        if not op.returns_tuple:
+            return _adopt(found, route.dtypes[0])
+        return tuple(map(_adopt, found, route.dtypes))
+    if not route.direct:
+        if route.has_numbers:
+            operands = _with_tensors_for_numbers(op, operands)
         return _compiled.call(operands, {"op": op, "params": tuple(params.items())})
-    results = [wrap(x, backend) for x in backend.run_reference(op, arrays, params, types)]
+    backend = route.backend
+    results = [wrap(x, backend) for x in backend.run_reference(op, arrays, params, route.types)]
     return tuple(results) if op.returns_tuple else results[0]
 
 
@@ -194,13 +204,12 @@ def _plan(op: Primitive, operands: Sequence[Any], params: Params, backend: Backe
         sizes.append(math.prod(types[0].shape))
     direct = backend.interprets(op, max(sizes, default=0))
     widens = not op.moves_only and any(x.dtype.compute is not x.dtype for x in tensors)
-    plain = direct and backend is CPU and not op.returns_tuple and not widens
-    return _Route(backend, types, direct, plain)
+    plain = direct and backend is CPU and not widens
+    has_numbers = isinstance(op, Elementwise) and len(tensors) < len(operands)
+    return _Route(backend, types, [t.dtype for t in types], direct, plain, has_numbers)
 
 
-def _with_tensors_for_numbers(op: Primitive, operands: Sequence[Any]) -> Sequence[Any]:
-    if not isinstance(op, Elementwise):
-        return operands
+def _with_tensors_for_numbers(op: Elementwise, operands: Sequence[Any]) -> Sequence[Any]:
     return [x if isinstance(x, Tensor) else number(x, op.scalar_dtype(operands)) for x in operands]
 
 

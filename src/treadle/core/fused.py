@@ -147,19 +147,20 @@ class Fused:
 
 def _prepare_writes(operands: Sequence[Any], written: Sequence[int]) -> bool:
     """Announce writes to the operands at `written`, unless they might change other operands."""
-    targets = [operands[i] for i in written]
     storages = [x._storage for x in operands if isinstance(x, Tensor)]
-    if len(set(storages)) < len(storages) and any(storages.count(x._storage) > 1 for x in targets):
-        return False
-    for x in targets:
+    has_repeats = len(set(storages)) < len(storages)
+    for position in written:
+        x = operands[position]
+        if has_repeats and storages.count(x._storage) > 1:
+            return False
         if x._chain or x._storage.lent:
             require_writable(x)
             # Only the memory that NumPy lends can overlap that of another storage.
             if x._storage.lent and sum(storage.lent for storage in storages) > 1:
                 return False
     if mode.keeper is not None:
-        for x in targets:
-            mode.keeper.before_write(x)
+        for position in written:
+            mode.keeper.before_write(operands[position])
     return True
 
 

@@ -112,7 +112,8 @@ class _Write(Node):
 def write(target: Tensor, new: Tensor, *, derived: bool = False) -> None:
     """Give `target` the values of `new`, which has its shape and dtype, and its history too.
 
-    `derived` says that `new` was computed from `target`.
+    `derived` says that `new` was computed from `target`. Eagerly on the CPU, a `new` that needs no
+    gradient may also broadcast.
     """
     trace, storage = mode.trace, target._storage
     base = target

@@ -184,7 +184,8 @@ def checked_number(name: str, value: Any, dtype: DType) -> Scalar:
 @Fused
 def _assign(target: Tensor, source: Tensor) -> None:
     source = to_dtype(source, target.dtype)
-    if source._shape != target._shape:
+    numpy_stretches = mode.trace is None and target._storage.backend is CPU
+    if source._shape != target._shape and (source.requires_grad or not numpy_stretches):
         source = view_of(views.expand, source, {"shape": target._shape})
     write(target, source)
 

@@ -154,7 +154,7 @@ def _filled(shape: Shape, value: Scalar | None, dtype: DType, backend: Backend) 
     if mode.trace is not None:
         params = {"shape": shape, "dtype": dtype, "value": 0 if value is None else value}
         return apply(creation.full, (), params, backend)
-    array = backend.empty(shape, dtype)
+    array = backend.for_result(shape, dtype)
     if value is not None and backend is CPU and array.size > THREADED_COPY:
         return wrap(array, backend).fill_(value)
     if value is not None:
@@ -258,10 +258,9 @@ ones, ones_like = _ones.sized, _ones.like
 # Ranges.
 
 
-def _made(fused: Fused, count: int, device: DeviceLike, *numbers: Any, **params: Any) -> Tensor:
-    """Call `fused`, whose first argument only says on which device its `count` elements go."""
-    place = _filled((0,), None, dtypes.bool_, as_backend(device))
-    return fused.if_large(count)(place, *numbers, **params)
+def _place(device: DeviceLike) -> Tensor:
+    """A tensor without elements, which only tells a `Fused` on which device its result goes."""
+    return _filled((0,), None, dtypes.bool_, as_backend(device))
 
 
 @Fused
@@ -302,7 +301,8 @@ def arange(
     if start == 0 and step == 1 and size <= SMALL:
         values = to_dtype(apply(creation.iota, (), {"size": size}, as_backend(device)), wanted)
     else:
-        values = _made(_arange, size, device, start, step, size=size, whole=whole, dtype=wanted)
+        count = _arange.if_large(size)
+        values = count(_place(device), start, step, size=size, whole=whole, dtype=wanted)
     return _leaf(values, requires_grad)
 
 
@@ -317,19 +317,17 @@ def linspace(
 ) -> Tensor:
     """`steps` evenly spaced values, of which the first is `start` and the last is `end`."""
     (count,) = as_shape("linspace", (steps,))
-    for x in (start, end):
-        if isinstance(x, Tensor) and x._shape:
-            raise ShapeError(f"linspace: expected single values, but got shape {list(x._shape)}.")
-    start, end = (
-        to_dtype(x._alias(), dtypes.float64)
-        if isinstance(x, Tensor)
-        else 1.0 * as_number("linspace", x)
-        for x in (start, end)
-    )
+    start, end = _end_point(start), _end_point(end)
     wanted = as_dtype("linspace", dtype, get_default_dtype())
-    return _leaf(
-        _made(_linspace, count, device, start, end, size=count, dtype=wanted), requires_grad
-    )
+    return _leaf(_linspace(_place(device), start, end, size=count, dtype=wanted), requires_grad)
+
+
+def _end_point(x: Any) -> Tensor | float:
+    if not isinstance(x, Tensor):
+        return 1.0 * as_number("linspace", x)
+    if x._shape:
+        raise ShapeError(f"linspace: expected single values, but got shape {list(x._shape)}.")
+    return to_dtype(x._alias(), dtypes.float64)
 
 
 def eye(
@@ -341,7 +339,10 @@ def eye(
     requires_grad: bool = False,
 ) -> Tensor:
     n, m = as_shape("eye", (n, n if m is None else m))
-    result = _filled((n, m), 0, as_dtype("eye", dtype, get_default_dtype()), as_backend(device))
+    wanted, backend = as_dtype("eye", dtype, get_default_dtype()), as_backend(device)
+    if mode.trace is None and backend is CPU and n * m <= SMALL:
+        return _leaf(wrap(np.eye(n, m, dtype=wanted.numpy), CPU), requires_grad)
+    result = _filled((n, m), 0, wanted, backend)
     result.diagonal().fill_(1)
     return _leaf(result, requires_grad)
 

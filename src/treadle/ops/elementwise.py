@@ -14,10 +14,7 @@ from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
 from treadle.ir.primitives import derived, pointwise, special
-from treadle.ir.primitives.control import check
 from treadle.ir.primitives.pointwise import Elementwise
-from treadle.ir.primitives.reductions import reduce_max
-from treadle.ir.primitives.views import reshape
 from treadle.ir.types import DTypeError, ShapeError
 from treadle.ops.arguments import as_int, as_number, check_floating, check_tensors, not_a_tensor
 from treadle.ops.autocast import cast_for
@@ -231,9 +228,8 @@ def _division(name: str, input: Any, other: Any) -> tuple[Any, Any, bool]:
     if not isinstance(y, Tensor):
         if y == 0:
             raise _IntegerDivisionError(message)
-    elif 0 not in y._shape:
-        any_zero = reduce_max(pointwise.eq(y, 0), axes=tuple(range(len(y._shape))))
-        check(reshape(any_zero, shape=()), error=_IntegerDivisionError, message=message)
+    else:
+        apply(derived.check_divisor, (y,), {"error": _IntegerDivisionError, "message": message})
     return x, y, False
 
 
@@ -274,7 +270,7 @@ def div(
     x, y, is_floating = _division("div", input, other)
     if is_floating:
         return trunc(_div(x, y))
-    return binary(pointwise.floor_divide, _sub(x, binary(derived.fmod, x, y)), y)
+    return binary(derived.truncated_quotient, x, y)
 
 
 _COMMON_POWERS = {2: derived.square, 0.5: pointwise.sqrt, -0.5: derived.rsqrt}
@@ -304,7 +300,8 @@ def pow(input: TensorOrNumber, exponent: TensorOrNumber) -> Tensor:
                 return unary(op, x)
         if -_LARGEST_UNROLLED <= y <= _LARGEST_UNROLLED and y % 1 == 0:
             return apply(derived.whole_power, (x,), {"exponent": int(y)})
-    x, y = (v if isinstance(v, Tensor) else number(v, dtype) for v in (x, y))
+    x = x if isinstance(x, Tensor) else number(x, dtype)
+    y = y if isinstance(y, Tensor) else number(y, dtype)
     return binary(pointwise.power if dtype.is_floating_point else derived.integer_power, x, y)
 
 

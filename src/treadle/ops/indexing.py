@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NoReturn, final
@@ -40,7 +41,6 @@ _WRITE_ADVICE = (
     "Assign one value, as in x[mask] = 0, or choose from a tensor of the same shape: "
     "x[mask] = y[mask] is x = td.where(mask, y, x)."
 )
-_FIRST_AXIS = Sites((0,))
 _FEW = 1024
 
 
@@ -75,7 +75,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     columns, backend = _true_positions(input, input._shape, "nonzero()"), input._storage.backend
     if as_tuple:
         return tuple([wrap(backend.xp.ascontiguousarray(column), backend) for column in columns])
-    rows = backend.empty((len(columns[0]), len(input._shape)), int64)
+    rows = backend.for_result((len(columns[0]), len(input._shape)), int64)
     for axis in range(len(input._shape)):
         rows[:, axis] = columns[axis]
     return wrap(rows, backend)
@@ -144,6 +144,20 @@ class _Snapshot(View):
         )
 
 
+def _are_positions(x: Tensor, parts: Sequence[Any]) -> bool:
+    """Whether `parts` index the leading dimensions of `x` just as `take` and `put` want them."""
+    for part in parts:
+        is_index = type(part) is Tensor and part.dtype is int64 and part._shape
+        if not is_index or part._storage.backend is not x._storage.backend:
+            return False
+    return 0 < len(parts) <= len(x._shape)
+
+
+@functools.cache
+def _leading(count: int) -> Sites:
+    return Sites(tuple(range(count)))
+
+
 def _get(self: Tensor, key: Any) -> Tensor:
     shape = self._shape
     if shape:
@@ -151,9 +165,9 @@ def _get(self: Tensor, key: Any) -> Tensor:
             return view_of(subscript, self, {"key": (keys.position(key, 0, shape[0]),)})
         if type(key) is slice:
             return view_of(subscript, self, {"key": (keys.span(key, shape[0]),)})
-        is_index = type(key) is Tensor and key.dtype is int64 and key._shape
-        if is_index and key._storage.backend is self._storage.backend:
-            return apply(take, (self, key), {"sites": _FIRST_AXIS})
+        parts = key if type(key) is tuple else (key,)
+        if _are_positions(self, parts):
+            return apply(take, (self, *parts), {"sites": _leading(len(parts))})
     selection = keys.parse(self, key)
     if not (selection.whole and selection.tensors):
         self = view_of(subscript, self, {"key": tuple(selection.view)})

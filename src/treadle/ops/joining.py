@@ -12,7 +12,7 @@ from treadle.core.dispatch import apply, unary, view_of
 from treadle.core.tensor import Tensor
 from treadle.ir.primitives import pointwise, views
 from treadle.ir.primitives.creation import iota
-from treadle.ir.types import ShapeError
+from treadle.ir.types import Shape, ShapeError
 from treadle.ops.arguments import as_axes, as_axis, as_int, as_ints, as_shape, check_tensors
 from treadle.ops.promotion import promote_types, to_dtype
 from treadle.ops.registry import export, in_place, method, numpy_keywords
@@ -35,7 +35,10 @@ def _in_one_dtype(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
 @numpy_keywords
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join along an existing dimension. Empty vectors are passed over, whatever the others are."""
-    parts = _in_one_dtype("cat", tensors)
+    return _joined(_in_one_dtype("cat", tensors), dim)
+
+
+def _joined(parts: Sequence[Tensor], dim: int) -> Tensor:
     parts = [x for x in parts if x._shape != (0,)] or parts
     if not parts[0]._shape:
         raise ShapeError("cat: tensors without dimensions cannot be joined. Use stack.")
@@ -60,16 +63,17 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 
 def _with_rank(x: Tensor, rank: int) -> Tensor:
-    return x if len(x._shape) >= rank else x.reshape((1,) * (rank - len(x._shape)) + x._shape)
+    missing = rank - len(x._shape)
+    return view_of(views.reshape, x, {"shape": (1,) * missing + x._shape}) if missing > 0 else x
 
 
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     parts = [_with_rank(x, 1) for x in _in_one_dtype("hstack", tensors)]
-    return cat(parts, 0 if parts[0].ndim == 1 else 1)
+    return _joined(parts, 0 if len(parts[0]._shape) == 1 else 1)
 
 
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
-    return cat([_with_rank(x, 2) for x in _in_one_dtype("vstack", tensors)])
+    return _joined([_with_rank(x, 2) for x in _in_one_dtype("vstack", tensors)], 0)
 
 
 @method
@@ -93,9 +97,14 @@ def tile(input: Tensor, *dims: Any) -> Tensor:
 @method
 def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor:
     wanted = as_ints("flip", axes if dims is None else (*axes, dims))
-    flipped = as_axes("flip", wanted, len(input._shape)) if wanted else ()
-    key = [range(n - 1, -1, -1) if i in flipped else range(n) for i, n in enumerate(input._shape)]
-    return unary(pointwise.copy, view_of(views.subscript, input, {"key": tuple(key)}))
+    key = _flipping_key(input._shape, wanted)
+    return unary(pointwise.copy, view_of(views.subscript, input, {"key": key}))
+
+
+@functools.lru_cache(1024)
+def _flipping_key(shape: Shape, dims: Shape) -> views.Key:
+    flipped = as_axes("flip", dims, len(shape)) if dims else ()
+    return tuple(range(n - 1, -1, -1) if i in flipped else range(n) for i, n in enumerate(shape))
 
 
 @method

@@ -116,7 +116,10 @@ def baddbmm(
 
 def _plus_product(x: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
     scaled = product if alpha == 1 else product * alpha
-    return scaled if beta == 0 else scaled.add(x.expand(product._shape), alpha=beta)
+    if beta == 0:
+        return scaled
+    fits = x._shape == product._shape[-len(x._shape) :]
+    return scaled.add(x if fits else x.expand(product._shape), alpha=beta)
 
 
 def _operator(self: Tensor, other: Any) -> Any:

@@ -105,17 +105,19 @@ def number_as(value: Scalar, dtype: DType) -> Scalar:
     return (int(value) - lowest) % span + lowest
 
 
-def _are_alike(operands: Sequence[Any]) -> bool:
-    """The usual case: tensors that are all float32 or all float64, and Python numbers."""
-    dtype = None
+def _are_alike(operands: Sequence[Any], floating: bool) -> bool:
+    """The usual case: tensors of one dtype, and beside float32 or float64 Python numbers too."""
+    dtype, has_numbers = None, False
     for x in operands:
         if isinstance(x, Tensor):
             if dtype is not None and x.dtype is not dtype:
                 return False
             dtype = x.dtype
-        elif x.__class__ is not float and x.__class__ is not int:
+        elif x.__class__ is float or x.__class__ is int:
+            has_numbers = True
+        else:
             return False
-    return dtype is dtypes.float32 or dtype is dtypes.float64
+    return dtype is dtypes.float32 or dtype is dtypes.float64 or not (has_numbers or floating)
 
 
 def promote(name: str, *operands: Any, floating: bool = False, wide: bool = False) -> Sequence[Any]:
@@ -125,7 +127,7 @@ def promote(name: str, *operands: Any, floating: bool = False, wide: bool = Fals
         floating: turn integers into the default dtype.
         wide: beside 16-bit floats, keep numbers and tensors without dimensions in float32.
     """
-    if _are_alike(operands):
+    if _are_alike(operands, floating):
         return operands
     values = [x if isinstance(x, Tensor) else as_number(name, x) for x in operands]
     dtype = result_type(*values)

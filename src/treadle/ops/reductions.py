@@ -6,12 +6,15 @@ import builtins
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from treadle.backends.cpu import CPU
 from treadle.core.composite import composite
 from treadle.core.dispatch import apply
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
-from treadle.ir.op import Op, Primitive
+from treadle.ir.op import SMALL, Op, Primitive
 from treadle.ir.primitives import pointwise, reductions, views
 from treadle.ir.primitives.pointwise import where
 from treadle.ir.primitives.reductions import kept, reduce_max, reduce_min, reduce_sum, without
@@ -116,11 +119,24 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     return sum(input != 0, dim)
 
 
+#: Tensors that differ at all mostly do so within this many leading elements.
+_GLANCE = 32
+
+
 @method
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether both have the same shape and the same values."""
     check_tensors("equal", other)
-    return input._shape == other._shape and bool((input == other)._values("equal").all())
+    if input._shape != other._shape:
+        return False
+    is_native = input.dtype is other.dtype and input.dtype in pointwise.eq.native
+    if is_native and input._storage.backend is other._storage.backend is CPU:
+        x, y = input._values("equal"), other._values("equal")
+        if x.size <= SMALL:
+            return not np.count_nonzero(x != y)
+        if np.count_nonzero(x.flat[:_GLANCE] != y.flat[:_GLANCE]):
+            return False
+    return bool((input == other)._values("equal").all())
 
 
 @method
@@ -373,7 +389,13 @@ def log_softmax(input: Tensor, dim: int, dtype: DTypeLike = None) -> Tensor:
 # Running results.
 
 
-def _running(op: Primitive, x: Tensor, dim: int, dtype: DTypeLike) -> Tensor:
+@composite()
+def _cumprod(x: Tensor, *, axis: int) -> Tensor:
+    """A composite, so that the many steps of its derivative are one call."""
+    return reductions.cumprod(x, axis=axis)
+
+
+def _running(op: Op, x: Tensor, dim: int, dtype: DTypeLike) -> Tensor:
     x, axis = _accumulated(op.name, x, dtype), as_axis(op.name, dim, len(x._shape))
     return apply(op, (x,), {"axis": axis}) if x._shape else pointwise.copy(x)
 
@@ -387,7 +409,7 @@ def cumsum(input: Tensor, dim: int, *, dtype: DTypeLike = None) -> Tensor:
 @in_place
 @method
 def cumprod(input: Tensor, dim: int, *, dtype: DTypeLike = None) -> Tensor:
-    return _running(reductions.cumprod, input, dim, dtype)
+    return _running(_cumprod, input, dim, dtype)
 
 
 @method

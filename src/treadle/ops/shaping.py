@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -84,6 +85,7 @@ def _reshaped(x: Tensor, shape: Shape) -> Tensor:
     return view_of(views.reshape, x, {"shape": shape})
 
 
+@functools.lru_cache(1024)
 def _resolved(name: str, shape: Shape, count: int) -> Shape:
     """`shape`, with its -1 replaced so that it has `count` elements."""
     if -1 in shape:
@@ -156,7 +158,12 @@ def squeeze(input: Tensor, dim: Dims = None, *more: int) -> Tensor:
     """Drop those of the dimensions `dim`, by default of all, that have size one."""
     shape = input._shape
     axes = as_axes("squeeze", as_ints("squeeze", (dim, *more)) if more else dim, len(shape))
-    return _reshaped(input, tuple([n for i, n in enumerate(shape) if n != 1 or i not in axes]))
+    return _reshaped(input, _squeezed(shape, axes))
+
+
+@functools.lru_cache(1024)
+def _squeezed(shape: Shape, axes: Shape) -> Shape:
+    return tuple(size for axis, size in enumerate(shape) if size != 1 or axis not in axes)
 
 
 @method
@@ -175,12 +182,16 @@ def _permuted(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 @method
 def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
-    rank = len(input._shape)
     wanted = as_ints("permute", order if dims is None else (*order, dims))
-    axes = [dim + rank if dim < 0 else dim for dim in wanted]
+    return _permuted(input, _order(wanted, len(input._shape)))
+
+
+@functools.lru_cache(1024)
+def _order(dims: Shape, rank: int) -> Shape:
+    axes = [dim + rank if dim < 0 else dim for dim in dims]
     if sorted(axes) != list(range(rank)):
-        raise ShapeError(f"permute: {list(wanted)} is no order of {rank} dimensions.")
-    return _permuted(input, axes)
+        raise ShapeError(f"permute: {list(dims)} is no order of {rank} dimensions.")
+    return tuple(axes)
 
 
 @method("swapdims")
@@ -200,16 +211,18 @@ def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
 
 @method("moveaxis")
 def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
-    rank = len(input._shape)
-    old, new = (
-        [as_axis("movedim", dim, rank) for dim in as_ints("movedim", (dims,))]
-        for dims in (source, destination)
-    )
+    old, new = as_ints("movedim", (source,)), as_ints("movedim", (destination,))
+    return _permuted(input, _order_after_moving(old, new, len(input._shape)))
+
+
+@functools.lru_cache(1024)
+def _order_after_moving(source: Shape, destination: Shape, rank: int) -> Shape:
+    old, new = ([as_axis("movedim", dim, rank) for dim in dims] for dims in (source, destination))
     if not len(old) == len(new) == len(set(old)) == len(set(new)):
-        raise ShapeError(f"movedim: cannot move dimensions {source} to {destination}.")
+        raise ShapeError(f"movedim: cannot move dimensions {list(source)} to {list(destination)}.")
     placed = dict(zip(new, old, strict=True))
     others = (axis for axis in range(rank) if axis not in old)
-    return _permuted(input, [placed[i] if i in placed else next(others) for i in range(rank)])
+    return tuple(placed[i] if i in placed else next(others) for i in range(rank))
 
 
 moveaxis = movedim
@@ -371,11 +384,8 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     """A view, as its last dimension, of the elements at `dim2 == dim1 + offset`."""
     offset = as_int("diagonal", offset)
     rank = len(input._shape)
-    is_last = (as_axis("diagonal", dim1, rank), as_axis("diagonal", dim2, rank)) == (
-        rank - 2,
-        rank - 1,
-    )
-    matrices = input if is_last else movedim(input, (dim1, dim2), (-2, -1))
+    axes = as_axis("diagonal", dim1, rank), as_axis("diagonal", dim2, rank)
+    matrices = input if axes == (rank - 2, rank - 1) else movedim(input, (dim1, dim2), (-2, -1))
     *batch, height, width = matrices._shape
     if offset or height != width:
         rows, columns = range(height)[max(-offset, 0) :], range(width)[max(offset, 0) :]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from treadle.backends.base import Backend, Device, Executable, totals
-from treadle.backends.cpu.arrays import lasting_empty
+from treadle.backends.cpu.arrays import ALIGNED_RESULT, lasting_empty
 from treadle.ir.dtypes import DType
 from treadle.ir.graph import Graph
 from treadle.ir.types import Array, Shape
@@ -24,6 +25,10 @@ class CpuBackend(Backend):
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
         return lasting_empty(shape, dtype.numpy)
+
+    def for_result(self, shape: Shape, dtype: DType) -> Array:
+        small = math.prod(shape) * dtype.itemsize < ALIGNED_RESULT
+        return np.empty(shape, dtype.numpy) if small else self.empty(shape, dtype)
 
     def compile(self, graph: Graph) -> Executable:
         # LLVM is loaded by the first compile, not by `import treadle`.

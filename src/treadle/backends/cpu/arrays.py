@@ -12,6 +12,8 @@ from treadle.compiler.memory import ALIGNMENT
 from treadle.ir.types import Array, Shape
 
 _HUGE_PAGE = 2 << 20
+#: Aligning a result takes a microsecond, which one of fewer bytes does not repay.
+ALIGNED_RESULT = 16 << 10
 
 
 def aligned_empty(shape: Shape, dtype: np.dtype[Any], boundary: int = ALIGNMENT) -> Array:

@@ -15,7 +15,7 @@ import numpy as np
 
 from treadle.backends.base import Executable, KernelTime, timelines, totals
 from treadle.backends.cpu import driver, pool
-from treadle.backends.cpu.arrays import aligned_empty, lasting_empty
+from treadle.backends.cpu.arrays import ALIGNED_RESULT, aligned_empty, lasting_empty
 from treadle.backends.cpu.driver import Record
 from treadle.backends.cpu.isa import Isa
 from treadle.backends.cpu.linker import Linker
@@ -32,8 +32,6 @@ _spare_arenas: list[Array] = []
 _NO_ARENA = np.empty(0, np.uint8)
 #: An arena this large is given back when the program that needed it goes.
 _LARGE_ARENA = 16 << 20
-#: Aligning an output takes a microsecond, which smaller ones do not repay.
-_ALIGNED_OUTPUT = 16 << 10
 #: A shorter program keeps the interpreter's lock: to get it back can take a thread milliseconds.
 _BRIEF_NANOSECONDS = 20_000
 _SIGNATURE = (ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object)
@@ -179,5 +177,5 @@ def _is_on_host(step: Step) -> bool:
 
 
 def _allocator(like: TensorType) -> Callable[[], Array]:
-    large = math.prod(like.shape) * like.dtype.itemsize >= _ALIGNED_OUTPUT
+    large = math.prod(like.shape) * like.dtype.itemsize >= ALIGNED_RESULT
     return functools.partial(aligned_empty if large else np.empty, like.shape, like.dtype.numpy)

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from treadle.ir.dtypes import bool_
-from treadle.ir.op import Operand, Vjp
+from treadle.ir.op import Operand, Primitive, Vjp
 from treadle.ir.primitives import pointwise
+from treadle.ir.primitives.control import check
 from treadle.ir.primitives.pointwise import (
     ANY,
     INTEGERS,
@@ -26,6 +27,8 @@ from treadle.ir.primitives.pointwise import (
     trunc,
     where,
 )
+from treadle.ir.primitives.reductions import largest
+from treadle.ir.types import Array
 
 #: Primitives under the names that NumPy gives them.
 PRIMITIVES = SimpleNamespace(
@@ -33,6 +36,7 @@ PRIMITIVES = SimpleNamespace(
     equal=pointwise.eq,
     exp=pointwise.exp,
     floor=pointwise.floor,
+    floor_divide=pointwise.floor_divide,
     log=pointwise.log,
     log1p=pointwise.log1p,
     maximum=pointwise.maximum,
@@ -105,7 +109,7 @@ sign = formula(
     "sign",
     lambda xp, x: xp.where(x > 0, xp.ones_like(x), 0) - xp.where(x < 0, xp.ones_like(x), 0),
     _flat,
-    reference=lambda xp, x: xp.subtract(x > 0, x < 0, dtype=x.dtype),
+    reference=lambda xp, x: xp.where(x == x, xp.sign(x), 0),
     kinds=NUMBERS,
 )
 isnan = formula("isnan", lambda xp, x: xp.not_equal(x, x), kinds=ANY, returns=bool_)
@@ -143,7 +147,17 @@ def _nan_to_num(xp: Any, x: Operand, nan: Operand, high: Operand, low: Operand) 
     return xp.where(xp.not_equal(x, x), nan, bounded)
 
 
-nan_to_num = formula("nan_to_num", _nan_to_num, lambda grad, x: where(isfinite(x), grad, 0))
+def _nan_to_num_if_any(xp: Any, x: Array, *replacements: Any) -> Array:
+    is_clean = xp is np and np.count_nonzero(np.isfinite(x)) == x.size
+    return x.copy() if is_clean else _nan_to_num(xp, x, *replacements)
+
+
+nan_to_num = formula(
+    "nan_to_num",
+    _nan_to_num,
+    lambda grad, x: where(isfinite(x), grad, 0),
+    reference=_nan_to_num_if_any,
+)
 
 
 def _whole_power(xp: Any, x: Operand, *, exponent: int) -> Operand:
@@ -209,6 +223,44 @@ fmod = formula(
 )
 
 
+def _truncated_quotient(xp: Any, x: Operand, y: Operand) -> Operand:
+    floored = xp.floor_divide(x, y)
+    return xp.where((floored < 0) & xp.not_equal(floored * y, x), floored + 1, floored)
+
+
+#: The quotient of integers, rounded towards zero.
+truncated_quotient = formula(
+    "div",
+    _truncated_quotient,
+    reference=lambda xp, x, y: xp.floor_divide(x - xp.fmod(x, y), y),
+    kinds=INTEGERS,
+)
+
+
+def _check_divisor(xp: Any, y: Array, *, error: type[Exception], message: str) -> Any:
+    if xp.count_nonzero(y) < y.size:
+        raise error(message)
+    return ()
+
+
+def _check_divisor_by_reduction(y: Operand, **complaint: Any) -> Any:
+    if 0 in y.shape:
+        return ()
+    any_zero = largest(pointwise.eq(y, 0), axes=tuple(range(len(y.shape))), keepdim=False)
+    return check(any_zero, **complaint)
+
+
+#: Raise `error(message)` if `y` holds a zero.
+check_divisor = Primitive(
+    "check_divisor",
+    reference=_check_divisor,
+    infer=lambda y, *, error, message: (),
+    results=(),
+    expand=_check_divisor_by_reduction,
+    effect=True,
+)
+
+
 def _logaddexp(xp: Any, x: Operand, y: Operand) -> Operand:
     # Equal infinities have no difference.
     distance = xp.where(xp.equal(x, y), 0, xp.abs(x - y))
@@ -254,8 +306,11 @@ clamp = formula(
 
 
 def _lerp(xp: Any, x: Operand, end: Operand, weight: Operand) -> Operand:
-    step = end - x
-    return xp.where(weight < 0.5, x + weight * step, end - step * (1 - weight))
+    step, is_near_start = end - x, weight < 0.5
+    from_start = x + weight * step
+    if is_near_start is True:  # a Python number, as in a moving average
+        return from_start
+    return xp.where(is_near_start, from_start, end - step * (1 - weight))
 
 
 lerp = formula(

@@ -237,12 +237,12 @@ def _cumprod_vjp(grad: Operand, x: Operand, axis: int) -> Operand:
 cumsum: Running = Running(
     "cumsum",
     pointwise.add,
-    lambda xp, x, *, axis: x.cumsum(axis, _widest(x)),
+    lambda xp, x, *, axis: xp.add.accumulate(x, axis, _widest(x)),
     lambda grad, axis: _sum_from_the_end(grad, axis),
 )
 cumprod: Running = Running(
     "cumprod",
     pointwise.mul,
-    lambda xp, x, *, axis: x.cumprod(axis, _widest(x)),
+    lambda xp, x, *, axis: xp.multiply.accumulate(x, axis, _widest(x)),
     _cumprod_vjp,
 )

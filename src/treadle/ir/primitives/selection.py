@@ -13,6 +13,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from treadle.ir.op import ALWAYS, SMALL, Needs, Operand, Primitive, Saves
 from treadle.ir.primitives.control import check
 from treadle.ir.primitives.creation import zeros
@@ -61,11 +63,18 @@ def check_range(shape: Shape, indices: Sequence[Operand], sites: Sites) -> None:
             check(failed, worst, error=IndexError, message=sites.complaint(axis, size))
 
 
-def _array_key(x: Array, indices: Sequence[Array], sites: Sites) -> tuple[Any, ...]:
-    """What to subscript the array `x` with. CuPy would not notice positions out of range."""
+def _array_key(indices: Sequence[Array], sites: Sites) -> tuple[Any, ...]:
+    if sites.axes[-1] < len(indices):  # the leading axes
+        return tuple(indices)
     key: list[Any] = [slice(None)] * (sites.axes[-1] + 1)
     for axis, index in zip(sites.axes, indices, strict=True):
         key[axis] = index
+    return tuple(key)
+
+
+def _check_arrays(x: Array, indices: Sequence[Array], sites: Sites) -> None:
+    """Refuse positions out of range, which CuPy would not notice."""
+    for axis, index in zip(sites.axes, indices, strict=True):
         if index.size:
             size, flat = x.shape[axis], index.ravel()
             least, most = flat[flat.argmin()], flat[flat.argmax()]  # quicker to call than `min`
@@ -73,7 +82,6 @@ def _array_key(x: Array, indices: Sequence[Array], sites: Sites) -> tuple[Any, .
                 raise IndexError(
                     sites.complaint(axis, size).format(most if most >= size else least)
                 )
-    return tuple(key)
 
 
 def _common_shape(indices: Sequence[Typed]) -> Shape:
@@ -125,10 +133,18 @@ class _Merged:
 
 
 def _take(xp: Any, x: Array, *indices: Array, sites: Sites) -> Array:
-    key = _array_key(x, indices, sites)
-    if len(indices) == 1 and x.flags.c_contiguous:
-        return x.take(indices[0], sites.axes[0])
-    return x[key]
+    try:
+        if len(indices) == 1 and x.flags.c_contiguous:
+            result = x.take(indices[0], sites.axes[0])
+        else:
+            result = x[_array_key(indices, sites)]
+    except IndexError:
+        _check_arrays(x, indices, sites)  # says what is wrong in our own words
+        raise
+    # NumPy has checked the positions that it read, but lets negative ones count from the end.
+    if not (xp is np and sites.wraps and result.size):
+        _check_arrays(x, indices, sites)
+    return result
 
 
 def _take_by_gather(x: Operand, *indices: Operand, sites: Sites) -> Operand:
@@ -166,10 +182,15 @@ take: Primitive = _Indexed(
 )
 
 
+@functools.lru_cache(1024)
+def _stretches(shape: Shape, target: Shape) -> bool:
+    sizes = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(size in (1, whole) for size, whole in sizes)
+
+
 def _put_type(x: Typed, source: Typed, *indices: Typed, sites: Sites) -> TensorType:
-    selected = _taken_type(x, *indices, sites=sites).shape
-    sizes = zip(reversed(source.shape), reversed(selected), strict=False)
-    if len(source.shape) > len(selected) or any(size not in (1, whole) for size, whole in sizes):
+    selected = _taken_shape(x.shape, _common_shape(indices), sites)
+    if not _stretches(source.shape, selected):
         raise ShapeError(
             f"{sites.operation}: a value of shape {list(source.shape)} does not stretch to the "
             f"shape {list(selected)} that the index selects."
@@ -178,11 +199,13 @@ def _put_type(x: Typed, source: Typed, *indices: Typed, sites: Sites) -> TensorT
 
 
 def _assign(xp: Any, x: Array, source: Array, indices: Sequence[Array], sites: Sites) -> None:
-    x[_array_key(x, indices, sites)] = source
+    _check_arrays(x, indices, sites)
+    x[_array_key(indices, sites)] = source
 
 
 def _add_at(xp: Any, x: Array, source: Array, indices: Sequence[Array], sites: Sites) -> None:
-    xp.add.at(x, _array_key(x, indices, sites), source)
+    _check_arrays(x, indices, sites)
+    xp.add.at(x, _array_key(indices, sites), source)
 
 
 class Put(_Indexed):

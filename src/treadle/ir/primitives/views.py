@@ -122,11 +122,15 @@ expand: View = View(
 
 def _slices(key: Key) -> tuple[Any, ...]:
     """`key` as NumPy reads it. The ellipsis keeps a result without dimensions a view."""
-    return (*[_slice(k) if type(k) is range else k for k in key], ...)
-
-
-def _slice(part: range) -> slice:
-    return slice(part.start, None if part.stop < 0 else part.stop, part.step) if part else slice(0)
+    parts: list[Any] = []
+    for part in key:
+        if type(part) is not range:
+            parts.append(part)
+        elif part:
+            parts.append(slice(part.start, None if part.stop < 0 else part.stop, part.step))
+        else:
+            parts.append(slice(0))
+    return (*parts, ...)
 
 
 def _subscripted(x: Layout, *, key: Key) -> Layout:
