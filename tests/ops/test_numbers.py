@@ -112,6 +112,8 @@ def test_truncating_division_is_exact_at_the_ends_of_the_range(run, copies):
     x, y = td.tensor(dividends, dtype=td.int8), td.tensor(divisors, dtype=td.int8)
     expected = [[int(a / b) for b in divisors] for (a,) in dividends]
     assert run(lambda: td.div(x, y, rounding_mode="trunc")).tolist() == expected
+    rests = [[math.fmod(a, b) for b in divisors] for (a,) in dividends]
+    assert run(lambda: td.fmod(x, y)).tolist() == rests
 
 
 @pytest.mark.parametrize("size", [5, 20_000])

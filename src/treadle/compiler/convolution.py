@@ -59,21 +59,21 @@ def _channels_first(x: Value) -> Value:
     return permute(joined, axes=(0, len(outer), *range(1, len(outer))))
 
 
-def _windows_of(x: Value, windows: Windows) -> Value:
+def _padded(x: Value, padding: Padding) -> Value:
     """`x` has its channels last. Negative padding cuts it short."""
-    batch, *_, groups, channels = x.shape
-    kept, placed = [range(batch)], [range(batch)]
-    for size, (before, after) in zip(windows.size, windows.padding, strict=True):
+    batch, *sizes, groups, channels = x.shape
+    kept, placed, padded = [range(batch)], [range(batch)], []
+    for size, (before, after) in zip(sizes, padding, strict=True):
         kept.append(part := range(size)[max(0, -before) : max(0, size + after)])
         placed.append(range(max(0, before), max(0, before) + len(part)))
-    blank = zeros(x, TensorType((batch, *windows.padded, groups, channels), x.dtype))
-    padded = overwrite(blank, subscript(x, key=tuple(kept)), key=tuple(placed))
-    return slide(in_order(padded), windows=windows)
+        padded.append(before + size + after)
+    blank = zeros(x, TensorType((batch, *padded, groups, channels), x.dtype))
+    return in_order(overwrite(blank, subscript(x, key=tuple(kept)), key=tuple(placed)))
 
 
-def _correlate(x: Value, filters: Value, windows: Windows) -> Value:
+def _correlate(padded: Value, filters: Value, windows: Windows) -> Value:
     spec = "{},{}->{}".format(*_labels(len(windows.size)))
-    return matmul(_windows_of(x, windows), in_order(filters), spec=spec)
+    return matmul(slide(padded, windows=windows), in_order(filters), spec=spec)
 
 
 def _filters(weight: Value, groups: int, *, turned: bool = False) -> Value:
@@ -85,11 +85,13 @@ def _filters(weight: Value, groups: int, *, turned: bool = False) -> Value:
 
 def conv(x: Value, weight: Value, *, groups: int, **sliding: Any) -> Value:
     windows = Windows(x.shape[2:], weight.shape[2:], **sliding)
-    return _channels_first(_correlate(_channels_last(x, groups), _filters(weight, groups), windows))
+    padded = _padded(_channels_last(x, groups), windows.padding)
+    return _channels_first(_correlate(padded, _filters(weight, groups), windows))
 
 
 def conv_weight_grad(x: Value, y: Value, *, kernel: Shape, groups: int, **sliding: Any) -> Value:
-    met = _windows_of(_channels_last(x, groups), Windows(x.shape[2:], kernel, **sliding))
+    padded = _padded(_channels_last(x, groups), sliding["padding"])
+    met = slide(padded, windows=Windows(x.shape[2:], kernel, **sliding))
     windows, filters, result = _labels(len(kernel))
     taps = filters[1:-2]
     # With the taps beside the channels, the weight's own layout is one plain transpose away. But
@@ -115,12 +117,24 @@ def conv_input_grad(
     result = zeros(y, TensorType((y.shape[0], *size, groups, weight.shape[1]), y.dtype))
     gaps = tuple(d // math.gcd(d, s) for d, s in zip(dilation, stride, strict=True))
     dimensions = zip(size, y.shape[1:-2], weight.shape[2:], stride, padding, dilation, strict=True)
-    for phase in itertools.product(*itertools.starmap(_phases, dimensions)):
+    phases = list(itertools.starmap(_phases, dimensions))
+    # One padded copy serves all phases.
+    widest = tuple(_widest([margins for *_, margins in along]) for along in phases)
+    padded = _padded(y, widest)
+    for phase in itertools.product(*phases):
         inputs, taps, margins = zip(*phase, strict=True)
         windows = Windows(y.shape[1:-2], tuple(map(len, taps)), (1,) * len(size), margins, gaps)
-        part = _correlate(y, subscript(filters, key=(range(groups), *taps)), windows)
+        starts = (most - before for (most, _), (before, _) in zip(widest, margins, strict=True))
+        ranges = (range(start, start + n) for start, n in zip(starts, windows.padded, strict=True))
+        met = subscript(padded, key=(range(y.shape[0]), *ranges))
+        part = _correlate(met, subscript(filters, key=(range(groups), *taps)), windows)
         result = overwrite(result, part, key=(range(y.shape[0]), *inputs))
     return _channels_first(result)
+
+
+def _widest(margins: list[tuple[int, int]]) -> tuple[int, int]:
+    befores, afters = zip(*margins or [(0, 0)], strict=True)
+    return max(befores), max(afters)
 
 
 def _phases(

@@ -276,6 +276,8 @@ class OpNode(Node):
         # A rule that saves nothing only passes its gradient on or rearranges it.
         if not self.saved or mode.trace is not None:
             return False
+        if not self.op.direct:  # it is compiled for each shape anyway
+            return True
         for grad in grads:  # noqa: SIM110, a generator costs more than a small rule
             if grad is not None and grad._array.size > SMALL:
                 return True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -34,6 +35,7 @@ def type_of(x: Typed) -> TensorType:
     return TensorType(tuple(x.shape), x.dtype)
 
 
+@functools.lru_cache(1024)
 def broadcast_shapes(operation: str, *shapes: Shape) -> Shape:
     """The shape that all of `shapes` stretch to, aligned at their last dimension."""
     result = [1] * max(map(len, shapes))

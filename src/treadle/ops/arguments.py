@@ -86,16 +86,13 @@ def as_axes(name: str, dims: Dims, rank: int) -> Shape:
 
 def as_ints(name: str, values: Sequence[Any]) -> Shape:
     """The integers of `*values`, given one by one or as one sequence."""
-    if len(values) == 1 and type(values[0]) is not int and _is_sequence(values[0]):
-        values = values[0]
+    if len(values) == 1 and type(only := values[0]) is not int:
+        is_sequence = isinstance(only, (tuple, list, range)) or getattr(only, "ndim", 0) > 0
+        values = only if is_sequence else values
     for value in values:
         if type(value) is not int:
             return tuple([as_int(name, value) for value in values])
     return tuple(values)
-
-
-def _is_sequence(value: Any) -> bool:
-    return isinstance(value, (tuple, list, range)) or getattr(value, "ndim", 0) > 0
 
 
 def as_shape(name: str, sizes: Sequence[Any]) -> Shape:

@@ -352,7 +352,8 @@ def _repeated_positions(counts: Tensor, size: int, total: int | None) -> Tensor:
     counts = as_index_vector("repeat_interleave", counts)
     if counts._shape[0] not in (1, size):
         raise ShapeError(f"repeat_interleave: got {counts._shape[0]} repeats for {size} elements.")
-    counts = counts.expand(size)
+    if counts._shape[0] != size:
+        counts = counts.expand(size)
     if size:
         least = counts.amin()
         check(least < 0, least, error=RuntimeError, message=_NEGATIVE_COUNT)

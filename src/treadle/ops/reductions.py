@@ -10,7 +10,7 @@ import numpy as np
 
 from treadle.backends.cpu import CPU
 from treadle.core.composite import composite
-from treadle.core.dispatch import apply
+from treadle.core.dispatch import apply, view_of
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
@@ -418,9 +418,11 @@ def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
     if as_int("diff", n) < 0:
         raise RuntimeError(f"diff: expected an order of at least zero, but got {n}.")
     result = input if n else input.clone()
-    for _ in range(builtins.min(n, input.size(dim))):
-        length = result.size(dim) - 1
-        later, earlier = result.narrow(dim, 1, length), result.narrow(dim, 0, length)
+    size, axis = input.size(dim), as_axis("diff", dim, len(input._shape))
+    before = tuple(map(range, input._shape[:axis]))
+    for length in range(size, 0, -1)[:n]:
+        later = view_of(views.subscript, result, {"key": (*before, range(1, length))})
+        earlier = view_of(views.subscript, result, {"key": (*before, range(length - 1))})
         result = later ^ earlier if input.dtype is dtypes.bool_ else later - earlier
     return result
 

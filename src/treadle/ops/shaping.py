@@ -143,7 +143,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 @method
 def ravel(input: Tensor) -> Tensor:
-    return flatten(input.contiguous())
+    return _reshaped(input.contiguous(), (math.prod(input._shape),))
 
 
 @method
@@ -176,8 +176,8 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 # Reordering dimensions.
 
 
-def _permuted(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return view_of(views.permute, x, {"axes": tuple(axes)})
+def _permuted(x: Tensor, axes: Shape) -> Tensor:
+    return view_of(views.permute, x, {"axes": axes})
 
 
 @method
@@ -198,10 +198,13 @@ def _order(dims: Shape, rank: int) -> Shape:
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     rank = len(input._shape)
     first, second = as_axis("transpose", dim0, rank), as_axis("transpose", dim1, rank)
-    axes = list(range(rank))
-    if rank:
-        axes[first], axes[second] = second, first
-    return _permuted(input, axes)
+    return _permuted(input, _swapped(first, second, rank))
+
+
+@functools.cache
+def _swapped(first: int, second: int, rank: int) -> Shape:
+    partner = {first: second, second: first}
+    return tuple(partner.get(axis, axis) for axis in range(rank))
 
 
 @method
@@ -236,13 +239,14 @@ def t(input: Tensor) -> Tensor:
 
 
 def _reversed(x: Tensor) -> Tensor:
-    return _permuted(x, range(len(x._shape) - 1, -1, -1))
+    return _permuted(x, tuple(range(len(x._shape) - 1, -1, -1)))
 
 
 def _transposed_matrices(x: Tensor) -> Tensor:
     if len(x._shape) < 2:
         raise ShapeError(f"mT: expected at least 2 dimensions, but got shape {list(x._shape)}.")
-    return transpose(x, -2, -1)
+    rank = len(x._shape)
+    return _permuted(x, _swapped(rank - 2, rank - 1, rank))
 
 
 attach(property(_reversed), "T")

@@ -209,7 +209,14 @@ floored_quotient = formula(
 )
 
 
+def _truncated_quotient(xp: Any, x: Operand, y: Operand) -> Operand:
+    floored = xp.floor_divide(x, y)
+    return xp.where((floored < 0) & xp.not_equal(floored * y, x), floored + 1, floored)
+
+
 def _fmod(xp: Any, x: Operand, y: Operand) -> Operand:
+    if not x.dtype.is_floating_point:  # the lowest integer has no magnitude
+        return x - _truncated_quotient(xp, x, y) * y
     magnitude = xp.remainder(xp.abs(x), xp.abs(y))
     return xp.where(x < 0, -magnitude, magnitude)
 
@@ -221,11 +228,6 @@ fmod = formula(
     reference=lambda xp, x, y: xp.fmod(x, y),
     kinds=NUMBERS,
 )
-
-
-def _truncated_quotient(xp: Any, x: Operand, y: Operand) -> Operand:
-    floored = xp.floor_divide(x, y)
-    return xp.where((floored < 0) & xp.not_equal(floored * y, x), floored + 1, floored)
 
 
 #: The quotient of integers, rounded towards zero.
