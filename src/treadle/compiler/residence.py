@@ -17,7 +17,7 @@ UPDATES = (overwrite, scatter, scatter_add)
 CHEAP = frozenset({"add", "sub", "mul", "neg", "abs", "cast", "where", "maximum", "minimum"}) | {
     *("eq", "ne", "lt", "le", "and", "or", "xor", "not", "shift_left", "shift_right")
 }
-_MOST_REPEATED_OPERATIONS = 4
+_MOST_REPEATED_OPERATIONS = 6
 #: Bounds the depth to which lowering recurses. Fusion joins the pieces again.
 _MOST_OPERATIONS = 64
 
@@ -57,13 +57,21 @@ class Residence:
                     self.expendable.add(base)
                     self.stored.update(slices)
 
+    def _is_shared(self, x: Value) -> bool:
+        """Slices that take no more than the whole between them, as a pool's do, share nothing."""
+        users = self.users[x]
+        parts = (u.outputs[0].size if u and u.op is subscript else x.size for u in users)
+        return len(users) > 1 and sum(parts) > x.size
+
     def _store_what_is_dear_to_repeat(self, graph: Graph) -> None:
         repeated: set[Value] = set()
         for node in reversed(graph.nodes):
+            repeated.update(filter(self._is_shared, node.outputs))
+            # A slice that is used repeatedly is stored itself, and not the whole that it is from.
+            is_whole_view = isinstance(node.op, View) and node.op is not subscript
+            through_view = is_whole_view and node.outputs[0] in repeated
             for x in node.inputs:
-                stretched = any(out.size > x.size for out in node.outputs)
-                through_view = isinstance(node.op, View) and node.outputs[0] in repeated
-                if len(self.users[x]) > 1 or stretched or through_view:
+                if through_view or any(out.size > x.size for out in node.outputs):
                     repeated.add(x)
 
         costs: dict[Value, _Cost] = {}
@@ -81,7 +89,8 @@ class Residence:
                 )
                 dear = cost.operations > _MOST_REPEATED_OPERATIONS or len(cost.reads) > 1
                 too_long = cost.operations > _MOST_OPERATIONS
-                if isinstance(node.op, Elementwise) and (too_long or (dear and out in repeated)):
+                storable = isinstance(node.op, Elementwise) or node.op is subscript
+                if storable and (too_long or (dear and out in repeated)):
                     self.stored.add(out)
                 else:
                     costs[out] = cost

@@ -33,7 +33,7 @@ def _multiply_and_add(dtype: DType, lanes: int) -> str:
 
 
 def fma_peak(dtype: DType = float32) -> float:
-    """Floating-point operations a second, on all threads: the best of five short runs."""
+    """Floating-point operations a second, on all threads: the best of twenty short runs."""
     isa, threads = CPU.isa or host(), get_num_threads()
     lanes = isa.lanes(dtype)
     code = jit.load(isa, _multiply_and_add, dtype, lanes)
@@ -46,4 +46,4 @@ def fma_peak(dtype: DType = float32) -> float:
         return time.perf_counter() - start
 
     with ThreadPoolExecutor(threads) as executor:
-        return 2 * lanes * _CHAINS * _ROUNDS * threads / min(seconds(executor) for _ in range(5))
+        return 2 * lanes * _CHAINS * _ROUNDS * threads / min(seconds(executor) for _ in range(20))
