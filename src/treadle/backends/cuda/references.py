@@ -22,14 +22,15 @@ from treadle.ir.primitives import (
 from treadle.ir.primitives.reductions import Reduction, Running
 from treadle.ir.types import Array, Typed
 
-#: Here CuPy adds in no fixed order, lets any of several writes win, or differs from NumPy.
+#: Here CuPy adds in no fixed order, lets any of several writes win, lacks something or differs.
 _NEVER_IN_CUPY = {
+    *(indexing.gather, pointwise.erf),
     *(indexing.scatter, indexing.scatter_add, selection.put, selection.put_add, products.matmul),
     *(pointwise.floor_divide, pointwise.remainder, pointwise.shift_left, pointwise.shift_right),
 }
 _IN_CUPY = {
     *(creation.full, creation.iota, creation.constant, views.concat, views.overwrite),
-    *(indexing.gather, selection.take, ordering.ranked, ordering.sort_keys),
+    *(selection.take, ordering.ranked, ordering.sort_keys),
 }
 
 

@@ -136,7 +136,8 @@ class Tile:
     def load(self, access: Access, offset: str = "0", *, whole: bool = False) -> str:
         """With `whole` it fills the tile, with zeros where that has no elements."""
         address = self.address(access, offset)
-        mask = self.mask(None if whole else (a for a, n in enumerate(access.at.strides) if n))
+        moving = (a for a, n in enumerate(access.at.strides) if n and self.indices[a] != "0")
+        mask = self.mask(None if whole else moving)
         address = self.whole(address) if whole or (mask and " & " in mask) else address
         loaded = f"tl.load({address}, {mask}, 0)" if mask else f"tl.load({address})"
         return self.code.let("v", cast(loaded, stored_as(access.buffer.dtype), access.buffer.dtype))
