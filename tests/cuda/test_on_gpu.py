@@ -2,6 +2,7 @@
 
 import copy
 import threading
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -84,6 +85,20 @@ def test_numpy_batches_travel_in_the_same_upload():
         losses += [step(*batch).loss.item() for batch in others]
     assert losses == expected
     assert counts.launches == counts.uploads == counts.downloads == len(others)
+
+
+def test_replays_keep_no_memory():
+    model, optimizer, batches = tiny("cuda")
+    step = step_of(model, optimizer)
+    for _ in range(1300):  # past the third audit
+        step(*batches[0])
+    held = td.cuda.memory_allocated()
+    tracemalloc.start()
+    for _ in range(2000):
+        step(*batches[0]).loss.item()
+    grown, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert grown < 2000 and td.cuda.memory_allocated() <= held
 
 
 def test_a_loss_that_was_written_to_is_read_afresh():
