@@ -20,7 +20,7 @@ _TERMINAL = "TREADLE_TERMINAL"
 #: Python's letters without a value, then perhaps one that takes a value, and that value.
 _OPTION = re.compile(r"-[^cmWX-]*([cmWX]?)(.*)", re.DOTALL)
 _RANK = ("-m", "treadle.fabric.rank")
-_INSTALL = "Several processes need an extra: pip install 'treadle[mpi]'"
+_INSTALL = "Several processes need an extra. In Treadle's folder, run: pip install '.[mpi]'"
 
 
 def claim_job() -> int:

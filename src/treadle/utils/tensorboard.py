@@ -14,7 +14,9 @@ from treadle.ops.promotion import widened
 try:
     import tensorboardX
 except ModuleNotFoundError as error:
-    error.add_note("SummaryWriter needs an extra: pip install 'treadle[tensorboard]'")
+    error.add_note(
+        "SummaryWriter needs an extra. In Treadle's folder: pip install '.[tensorboard]'"
+    )
     raise
 
 __all__ = ["SummaryWriter"]

@@ -63,7 +63,7 @@ def open_gpu() -> CudaBackend:
     if missing := [name for name in ("cupy", "triton") if importlib.util.find_spec(name) is None]:
         raise RuntimeError(
             f"The device 'cuda' needs {' and '.join(missing)}, which Python cannot find. Install "
-            "the extra: pip install 'treadle[cuda]'."
+            "the extra, in Treadle's folder: pip install '.[cuda]'."
         )
     try:
         import cupy
