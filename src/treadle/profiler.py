@@ -12,16 +12,11 @@ from collections.abc import Iterator
 from typing import NamedTuple, final
 
 from treadle.backends.base import KernelTime, timelines, totals
-from treadle.capturing import Captured
 from treadle.ir.graph import Source
 
 __all__ = ["Counts", "KernelTotal", "Profile", "counters", "profile"]
 
 _NAME_WIDTH = 48
-
-
-def _totals() -> dict[str, int]:
-    return {**dataclasses.asdict(totals), "audits": Captured.all_audits}
 
 
 class _Count:
@@ -31,7 +26,7 @@ class _Count:
         self.name = name
 
     def __get__(self, counts: Counts, owner: type | None = None) -> int:
-        return (counts._end or _totals())[self.name] - counts._start[self.name]
+        return (counts._end or dataclasses.asdict(totals))[self.name] - counts._start[self.name]
 
 
 @final
@@ -51,7 +46,7 @@ class Counts:
     audits = _Count()
 
     def __init__(self) -> None:
-        self._start = _totals()
+        self._start = dataclasses.asdict(totals)
         self._end: dict[str, int] | None = None
 
     def __repr__(self) -> str:
@@ -64,7 +59,7 @@ def counters() -> Iterator[Counts]:
     try:
         yield counts
     finally:
-        counts._end = _totals()
+        counts._end = dataclasses.asdict(totals)
 
 
 class KernelTotal(NamedTuple):

@@ -10,7 +10,7 @@ import sys
 import warnings
 from collections.abc import Callable, Mapping
 from types import FunctionType, MethodType
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -37,8 +37,6 @@ def _no_recording(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 class Captured:
     """A function that is recorded at its first call, and replayed for as long as that is right."""
 
-    #: How many audits there have been in this process.
-    all_audits: ClassVar[int] = 0
     #: What a recording that calls it depends on.
     _read_when_called: tuple[str, ...] = ("__wrapped__",)
 
@@ -141,7 +139,7 @@ class Captured:
     def _audit(self, recording: Recording, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Trace again, in case the function reads something that no guard can see."""
         with tracing:
-            Captured.all_audits += 1
+            totals.audits += 1
             missed = recording.missed_a_change()
             if recording.agrees_with(draft(recording.subject, args, kwargs)):
                 recording.audited()
