@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from treadle.compiler.axes import canonical
@@ -104,11 +103,10 @@ class _Lowering:
             return self.settle(x, self.store(x))
         (operand,) = x.node.inputs
         self.house(operand)
-        return self.find(x) or self.settle(x, self._reshaped(self.copy(operand), x.shape))
-
-    @staticmethod
-    def _reshaped(home: Home, shape: Shape) -> Home:
-        return Home(home.buffer, Layout.contiguous(shape))
+        if home := self.find(x):
+            return home
+        # A reshape that the strides of its operand cannot express.
+        return self.settle(x, Home(self.copy(operand).buffer, Layout.contiguous(x.shape)))
 
     def settle(self, x: Value, home: Home) -> Home:
         self.homes[x] = home
@@ -141,8 +139,15 @@ class _Lowering:
 
     def emit(self, body: Expression, store: Store, **fields: Any) -> None:
         sources = frozenset(source for source in body.sources if source)
-        stage = Stage(body.extents, tuple(body.instructions), (store,), sources=sources, **fields)
-        self.plan.steps.append(canonical(replace(stage, fences=self.fences)))
+        stage = Stage(
+            body.extents,
+            tuple(body.instructions),
+            (store,),
+            fences=self.fences,
+            sources=sources,
+            **fields,
+        )
+        self.plan.steps.append(canonical(stage))
 
     # What leaves the graph
 
