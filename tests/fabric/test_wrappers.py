@@ -262,3 +262,12 @@ def test_floats_in_a_user_dict_are_cast_in_a_copy():
     result = td.Fabric("cpu").setup(nn.Identity())(batch)
     assert (type(result), result["x"].dtype, batch["x"].dtype) == (UserDict, td.float32, td.float64)
     assert result["ids"] is batch["ids"]
+
+
+def test_to_device_takes_modules_and_nested_tensors():
+    fabric, module, x = td.Fabric(), Probe(), td.arange(3.0)
+    assert fabric.to_device(module) is module
+    moved = fabric.to_device({"pair": (x, [x, "label"]), "count": 2})
+    assert (moved["count"], moved["pair"][1][1]) == (2, "label")
+    assert moved["pair"][0].device == fabric.device
+    assert_close(moved["pair"][1][0], x)
