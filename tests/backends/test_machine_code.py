@@ -72,7 +72,7 @@ def run_with_cache(folder):
 
 def test_a_damaged_cache_costs_only_a_recompile(tmp_path):
     expected = run_with_cache(tmp_path)
-    files = {path: path.read_bytes() for path in sorted(tmp_path.iterdir())}
+    files = {path: path.read_bytes() for path in sorted(tmp_path.rglob("*.kernel"))}
     assert len(files) > 4
     rng = np.random.default_rng(0)
     for number, (path, content) in enumerate(files.items()):
@@ -81,7 +81,7 @@ def test_a_damaged_cache_costs_only_a_recompile(tmp_path):
         another = list(files.values())[number - 1]
         path.write_bytes([flipped, content[: len(content) // 2], b"", another][number % 4])
     assert run_with_cache(tmp_path) == expected
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == files
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.kernel")} == files
 
 
 def test_a_cache_that_cannot_be_written_costs_only_a_recompile(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import os
 import re
 import shutil
@@ -20,7 +21,7 @@ _TERMINAL = "TREADLE_TERMINAL"
 #: Python's letters without a value, then perhaps one that takes a value, and that value.
 _OPTION = re.compile(r"-[^cmWX-]*([cmWX]?)(.*)", re.DOTALL)
 _RANK = ("-m", "treadle.fabric.rank")
-_INSTALL = "Several processes need an extra. In Treadle's folder, run: pip install '.[mpi]'"
+_INSTALL = "Several processes need Treadle's mpi extra: pip install mpi4py mpich"
 
 
 def claim_job() -> int:
@@ -45,12 +46,20 @@ def import_mpi(module: str) -> Any:
         raise
 
 
-def exec_ranks(count: int, command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
-    """Replace this process by a launcher that runs `command` as `count` ranks on this machine."""
+def find_mpiexec() -> str:
+    """The launcher's path, or a `RuntimeError` that says what is missing."""
     folders = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     mpiexec = shutil.which("mpiexec", path=folders)
     if mpiexec is None:
-        raise RuntimeError(f"Fabric: found no mpiexec to start {count} processes. {_INSTALL}")
+        raise RuntimeError(f"Found no mpiexec. {_INSTALL}")
+    if importlib.util.find_spec("mpi4py") is None:
+        raise RuntimeError(f"Found no mpi4py. {_INSTALL}")
+    return mpiexec
+
+
+def exec_ranks(count: int, command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
+    """Replace this process by a launcher that runs `command` as `count` ranks on this machine."""
+    mpiexec = find_mpiexec()
     # The ranks' output goes through pipes, and they have no need to listen to the network.
     defaults = {"PYTHONUNBUFFERED": "1", "UCX_NET_DEVICES": "lo"}
     defaults[_TERMINAL] = str(int(has_terminal()))

@@ -14,9 +14,7 @@ from treadle.ops.promotion import widened
 try:
     import tensorboardX
 except ModuleNotFoundError as error:
-    error.add_note(
-        "SummaryWriter needs an extra. In Treadle's folder: pip install '.[tensorboard]'"
-    )
+    error.add_note("SummaryWriter needs Treadle's tensorboard extra: pip install tensorboardX")
     raise
 
 __all__ = ["SummaryWriter"]
