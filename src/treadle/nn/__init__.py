@@ -8,12 +8,14 @@ from treadle.nn import init as init
 from treadle.nn import utils as utils
 from treadle.nn.activations import ELU as ELU
 from treadle.nn.activations import GELU as GELU
+from treadle.nn.activations import GLU as GLU
 from treadle.nn.activations import SELU as SELU
 from treadle.nn.activations import Hardtanh as Hardtanh
 from treadle.nn.activations import LeakyReLU as LeakyReLU
 from treadle.nn.activations import LogSigmoid as LogSigmoid
 from treadle.nn.activations import LogSoftmax as LogSoftmax
 from treadle.nn.activations import Mish as Mish
+from treadle.nn.activations import PReLU as PReLU
 from treadle.nn.activations import ReLU as ReLU
 from treadle.nn.activations import ReLU6 as ReLU6
 from treadle.nn.activations import Sigmoid as Sigmoid

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from treadle.core.tensor import Tensor
+from treadle.ir.dtypes import DType
 from treadle.nn import functional as F
+from treadle.nn import init as initializers
 from treadle.nn.module import Module
+from treadle.nn.parameter import empty_parameter
 
 
 class ReLU(Module):
@@ -64,6 +69,46 @@ class LeakyReLU(Module):
 
     def extra_repr(self) -> str:
         return self._settings("negative_slope", "inplace")
+
+
+class PReLU(Module):
+    """`x` above zero, else `weight * x`. There is one slope, or one for each channel."""
+
+    def __init__(
+        self,
+        num_parameters: int = 1,
+        init: float = 0.25,
+        device: Any = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        self.num_parameters = num_parameters
+        self.init = init
+        self.weight = empty_parameter(num_parameters, device=device, dtype=dtype)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        initializers.constant_(self.weight, self.init)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.prelu(input, self.weight)
+
+    def extra_repr(self) -> str:
+        return self._settings("num_parameters")
+
+
+class GLU(Module):
+    """`a * sigmoid(b)`, where `a` and `b` are the halves of the input along `dim`."""
+
+    def __init__(self, dim: int = -1) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.glu(input, self.dim)
+
+    def extra_repr(self) -> str:
+        return self._settings("dim")
 
 
 class ELU(Module):

@@ -76,6 +76,18 @@ CASES = [
     ),
     activation("relu6"),
     activation("leaky_relu", Sample(X(3, 5), 0.2)),
+    case(
+        "prelu",
+        [Sample(X(2, 3, 4), X(3)), Sample(KINKS, X(1))],
+        sized=False,
+        bad=[Bad(Sample(X(2, 3), X(2)), RuntimeError, "prelu: expected 1 or 3 slopes")],
+    ),
+    case(
+        "glu",
+        [Sample(X(3, 4)), Sample(X(2, 3), 0)],
+        sized=False,
+        bad=[Bad(Sample(X(2, 3)), RuntimeError, "glu: expected an even size")],
+    ),
     case("elu", [Sample(X(3, 5)), Sample(X(3, 5), 0.5)], sized=False),
     case("selu", [Sample(X(3, 5))], sized=False),
     # At zero it has no second derivative.

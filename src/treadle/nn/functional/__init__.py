@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING
 from treadle.core.missing import lacking as _lacking
 from treadle.nn.functional.activations import elu as elu
 from treadle.nn.functional.activations import gelu as gelu
+from treadle.nn.functional.activations import glu as glu
 from treadle.nn.functional.activations import hardtanh as hardtanh
 from treadle.nn.functional.activations import leaky_relu as leaky_relu
 from treadle.nn.functional.activations import log_softmax as log_softmax
 from treadle.nn.functional.activations import logsigmoid as logsigmoid
 from treadle.nn.functional.activations import mish as mish
+from treadle.nn.functional.activations import prelu as prelu
 from treadle.nn.functional.activations import relu as relu
 from treadle.nn.functional.activations import relu6 as relu6
 from treadle.nn.functional.activations import relu_ as relu_

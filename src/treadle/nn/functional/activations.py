@@ -8,7 +8,14 @@ from collections.abc import Callable
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import DType
-from treadle.nn.functional.common import applied, operand, require_choice, require_floating
+from treadle.ir.types import ShapeError
+from treadle.nn.functional.common import (
+    applied,
+    operand,
+    require_choice,
+    require_dtype_of,
+    require_floating,
+)
 from treadle.ops import elementwise, reductions
 from treadle.ops.autocast import autocasting
 from treadle.ops.elementwise import where
@@ -71,6 +78,21 @@ def _leaky_relu(x: Tensor, slope: Tensor) -> Tensor:
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`x` above zero, else `negative_slope * x`."""
     return _activate("leaky_relu", _leaky_relu, input, negative_slope, inplace=inplace)
+
+
+@autocasting
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`leaky_relu` of (N, C, ...) with learned slopes: one for each channel, or one for all."""
+    require_floating("prelu", input=input, weight=weight)
+    require_dtype_of("prelu", input, weight=weight)
+    channels = input.shape[1] if input.ndim > 1 else 1
+    if weight.ndim > 1 or weight.numel() not in (1, channels):
+        raise ShapeError(
+            f"prelu: expected 1 or {channels} slopes for an input of shape {list(input.shape)}, "
+            f"but got a weight of shape {list(weight.shape)}."
+        )
+    shape = () if weight.numel() == 1 else (channels, *[1] * (input.ndim - 2))
+    return _leaky_relu(input, weight.reshape(shape))
 
 
 @composite()
@@ -154,6 +176,22 @@ def _mish(x: Tensor) -> Tensor:
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * tanh(softplus(x))`"""
     return _activate("mish", _mish, input, inplace=inplace)
+
+
+@composite()
+def _glu(x: Tensor, *, dim: int) -> Tensor:
+    value, gate = widened(x).chunk(2, dim)
+    return (value * gate.sigmoid()).to(x.dtype)
+
+
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """`a * sigmoid(b)`, where `a` and `b` are the halves of the input along `dim`."""
+    require_floating("glu", input=input)
+    if input.size(dim) % 2:
+        raise ShapeError(
+            f"glu: expected an even size in dimension {dim}, but got shape {list(input.shape)}."
+        )
+    return _glu(input, dim=dim)
 
 
 def _class_dim(x: Tensor, dim: int | None) -> int:
