@@ -2,7 +2,9 @@
 
     python -m benchmarks.ops [--size small|large] [--slice FIRST:END] [NAME ...]
 
-Small operands have about 100 elements, and large ones 4 million.
+Small operands have about 100 elements, and large ones 4 million; but the large matrices of `qr`,
+`eigh` and `svd` are 500 x 500. The two libraries take turns, and each is given the first quartile
+of its rounds.
 """
 
 import argparse
@@ -15,14 +17,43 @@ import numpy as np
 import torch
 
 import treadle as td
-from tests.ops.harness import Call, X, all_cases
+from tests.ops.harness import Call, OpCase, Sample, X, all_cases
+from tests.ops.records.linalg import matrices, positive
 
 #: The side of a square operand, and the ratio to PyTorch's time that Treadle aims to stay under.
 SIZES = {"small": (10, 3.0), "large": (2000, 1.5)}
-ROUNDS = 5
-SECONDS_A_ROUND = 0.001
-#: PyTorch's threads spin for a while after their work, on the cores that Treadle's need.
-SETTLE = 0.02
+#: On a side of 2000, these would take seconds a call.
+DECOMPOSITIONS = ("linalg.qr", "linalg.eigh", "linalg.svd")
+LONGEST_DECOMPOSED_SIDE = 500
+SECONDS_A_ROUND = 0.0003
+ROUNDS_A_TURN = 2
+#: A call that takes this long may have woken threads. They spin for a while after their work, on
+#: the cores that the other library needs, so it waits for them to settle.
+THREADED, SETTLE = 20e-6, 0.02
+
+
+def draw(name, sized):
+    return OpCase(name, [], order=0, sized=sized)
+
+
+#: What has no record, or none of any size, because its values cannot be compared with PyTorch's.
+UNCOMPARED = [
+    OpCase("linalg.eigh", [], sized=lambda n: Sample(positive(n, n))),
+    OpCase("linalg.svd", [], sized=lambda n: Sample(matrices(n, n))),
+    *(draw(name, lambda n: Sample(n, n)) for name in ("rand", "randn")),
+    *(
+        draw(name, lambda n: Sample(X(n, n, low=0, high=1)))
+        for name in ("rand_like", "randn_like", "bernoulli")
+    ),
+    *(
+        draw(name, lambda n: Sample(X(n, n)))
+        for name in ("uniform_", "normal_", "exponential_", "bernoulli_")
+    ),
+    draw("normal", lambda n: Sample(X(n, n), X(n, n, low=1))),
+    draw("randint", lambda n: Sample(1000, (n, n))),
+    draw("randperm", lambda n: Sample(n * n)),
+    draw("multinomial", lambda n: Sample(X(n, n, low=0), 1)),
+]
 
 
 class Timed(Call):
@@ -40,23 +71,33 @@ def _drawn(shape, low, high, dtype, seed):
     return np.asarray(X(*shape, low=low, high=high).draw(np.random.default_rng(seed), dtype))
 
 
-def seconds(function):
-    """The time of one call, from the best of a few rounds."""
+class Stopwatch:
+    """The rounds of one function, each of enough calls to be measured."""
 
-    def round_of(calls):
-        start = time.perf_counter()
+    def __init__(self, function):
+        self.function = function
+        self.rounds = []
+        function()  # it may compile
+
+    def time(self, calls):
+        function, start = self.function, time.perf_counter()
         for _ in range(calls):
             function()
         return (time.perf_counter() - start) / calls
 
-    function()
-    calls = max(1, int(SECONDS_A_ROUND / round_of(1)))
-    return min(round_of(calls) for _ in range(ROUNDS))
+    def take_turn(self):
+        # The first call wakes threads and fills caches.
+        calls = max(1, int(SECONDS_A_ROUND / min([self.time(1), *self.rounds])))
+        self.rounds += [self.time(calls) for _ in range(ROUNDS_A_TURN)]
+
+    @property
+    def seconds(self):
+        return sorted(self.rounds)[len(self.rounds) // 4]
 
 
-def passes(case, library, side):
+def passes(case, sample, library):
     """The forward call, and the call that goes backward too if the operation has a gradient."""
-    sample, dtype = case.sample_of_size(side), case.dtypes[0]
+    dtype = case.dtypes[0]
     plain = Timed(case, sample, library, dtype)
     function, args, kwargs = plain.function, plain.sample.args, plain.sample.kwargs
     yield "forward", lambda: function(*args, **kwargs)
@@ -78,10 +119,20 @@ def passes(case, library, side):
 def race(case, size):
     """For each pass, Treadle's time and PyTorch's."""
     side, _ = SIZES[size]
-    ours = {name: seconds(function) for name, function in passes(case, td, side)}
-    theirs = {name: seconds(function) for name, function in passes(case, torch, side)}
-    time.sleep(SETTLE if size == "large" else 0)
-    return {name: (ours[name], theirs[name]) for name in ours if name in theirs}
+    if case.name.startswith(DECOMPOSITIONS):
+        side = min(side, LONGEST_DECOMPOSED_SIDE)
+    sample = case.sample_of_size(side)
+    ours, theirs = (
+        {name: Stopwatch(function) for name, function in passes(case, sample, library)}
+        for library in (td, torch)
+    )
+    for _ in range(3 if size == "large" else 10):
+        for watches in (ours, theirs):
+            for watch in watches.values():
+                watch.take_turn()
+            if size == "large" and any(watch.seconds > THREADED for watch in watches.values()):
+                time.sleep(SETTLE)
+    return {name: (ours[name].seconds, theirs[name].seconds) for name in ours if name in theirs}
 
 
 def report(cases, size):
@@ -94,7 +145,7 @@ def report(cases, size):
         for name, (ours, theirs) in race(case, size).items():
             ratios[name].append(ratio := ours / theirs)
             line += (
-                f"{ours * 1e6:13.1f}{theirs * 1e6:12.1f}{ratio:7.2f}{'!' if ratio > limit else ' '}"
+                f"{ours * 1e6:13.2f}{theirs * 1e6:12.2f}{ratio:7.2f}{'!' if ratio > limit else ' '}"
             )
         print(line, flush=True)
     for name, found in ratios.items():
@@ -110,7 +161,7 @@ def main():
     parser.add_argument("--size", choices=SIZES)
     parser.add_argument("--slice", default=":", help="a part of the records, by position")
     arguments = parser.parse_args()
-    cases = [case for case in all_cases() if case.sized is not False]
+    cases = [case for case in all_cases() if case.sized is not False] + UNCOMPARED
     if unknown := set(arguments.names) - {case.name for case in cases}:
         parser.error(f"no records are named {sorted(unknown)}")
     cases = [case for case in cases if case.name in arguments.names] or cases
