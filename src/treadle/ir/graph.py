@@ -82,6 +82,15 @@ class Node:
         return self.op.effect or any(n.has_effect for g in self.regions for n in g.nodes)
 
 
+class Call(NamedTuple):
+    """The call of a composite that a graph records. A back end may know a better way to run it."""
+
+    name: str
+    #: For each input of the graph, its position among the operands, some of which may be None.
+    given: tuple[int, ...]
+    params: Params
+
+
 class Graph:
     """Nodes in an order that they can run in; those with effects must keep that order.
 
@@ -98,6 +107,7 @@ class Graph:
         self.writes: dict[Value, Value] = {}
         #: Where the nodes that are added next come from.
         self.source: Source | None = None
+        self.call: Call | None = None
 
     def add_input(self, like: Typed, strides: Shape | None = None) -> Value:
         value = Value(self, like)

@@ -20,7 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PRODUCTS = {
     *("matmul", "mm", "bmm", "addmm", "baddbmm", "linear", "scaled_dot_product_attention"),
-    *("conv", "conv_transpose", "recurrence"),
+    *("conv", "conv_transpose", "recurrence", "prelu"),
 }
 _LOSSES = {
     *("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "kl_div", "nll_loss", "cross_entropy"),
