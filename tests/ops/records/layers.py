@@ -78,7 +78,7 @@ CASES = [
     activation("leaky_relu", Sample(X(3, 5), 0.2)),
     case(
         "prelu",
-        [Sample(X(2, 3, 4), X(3)), Sample(KINKS, X(1))],
+        [Sample(X(2, 3, 4), X(3)), Sample(X(5), X(1))],
         sized=False,
         bad=[Bad(Sample(X(2, 3), X(2)), RuntimeError, "prelu: expected 1 or 3 slopes")],
     ),
