@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import DType
@@ -20,9 +20,12 @@ from treadle.nn.functional.common import require_choice, require_rank, require_t
 from treadle.nn.functional.dropouts import require_probability
 from treadle.nn.functional.recurrence import CELLS, State, Weights, all_steps, one_step
 from treadle.nn.module import Module
+from treadle.nn.packed import PackedSequence, within
 from treadle.nn.parameter import empty_parameter
 from treadle.ops.arguments import as_int
 from treadle.ops.joining import cat, stack
+
+Sequences = TypeVar("Sequences", Tensor, PackedSequence)
 
 
 class _Recurrent(Module):
@@ -182,7 +185,8 @@ class RNNBase(_Recurrent):
     The input is (L, N, input_size), (N, L, input_size) if `batch_first`, or (L, input_size). A
     state is (num_layers * directions, N, hidden_size), or without N. A call returns the last
     layer's hidden states, arranged like the input with the directions side by side, and the last
-    state. `dropout` applies between layers.
+    state. `dropout` applies between layers. For a `PackedSequence` the hidden states are packed
+    too, and each sequence's last state is that at its own end.
     """
 
     def __init__(
@@ -236,7 +240,14 @@ class RNNBase(_Recurrent):
     def flatten_parameters(self) -> None:
         """PyTorch packs weights for cuDNN here. Treadle's kernels read them where they are."""
 
-    def forward(self, input: Tensor, hx: Any = None) -> tuple[Tensor, Any]:
+    def forward(self, input: Sequences, hx: Any = None) -> tuple[Sequences, Any]:
+        if isinstance(input, PackedSequence):
+            x = input._as_padded()
+            require_rank(type(self).__name__, x, 3)
+            self._require_input(x, 3)
+            inside = within(input._lengths, len(x), 3)
+            out, last = self._layers(x, self._states(x, x, hx), inside)
+            return input._holding(out), _unpacked(last)
         self._require_input(input, 3)
         swaps = self.batch_first and len(input._shape) == 3
         x = input.transpose(0, 1) if swaps else input
@@ -245,13 +256,18 @@ class RNNBase(_Recurrent):
                 f"{type(self).__name__}: expected at least one step, but got an input of shape "
                 f"{list(input._shape)}."
             )
-        leading = (self.num_layers * len(self._suffixes(0)), *x._shape[1:-1])
-        sizes = (self.proj_size or self.hidden_size, self.hidden_size)[: CELLS[self.mode].states]
-        first = self._first_state(input, hx, [(*leading, size) for size in sizes])
-        out, last = self._layers(x, first)
+        out, last = self._layers(x, self._states(input, x, hx))
         return out.transpose(0, 1) if swaps else out, _unpacked(last)
 
-    def _layers(self, x: Tensor, first: State) -> tuple[Tensor, list[Tensor]]:
+    def _states(self, input: Tensor, x: Tensor, hx: Any) -> State:
+        """The first states of all layers. `x` is `input` with its steps first."""
+        leading = (self.num_layers * len(self._suffixes(0)), *x._shape[1:-1])
+        sizes = (self.proj_size or self.hidden_size, self.hidden_size)[: CELLS[self.mode].states]
+        return self._first_state(input, hx, [(*leading, size) for size in sizes])
+
+    def _layers(
+        self, x: Tensor, first: State, inside: Tensor | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
         name, cell = type(self).__name__, CELLS[self.mode]
         states = zip(*(part.unbind() for part in first), strict=True)
         lasts = []
@@ -261,7 +277,8 @@ class RNNBase(_Recurrent):
             directions = []
             for reverse, suffix in enumerate(self._suffixes(layer)):
                 weights = self._weights(suffix, self.proj_size > 0)
-                *last, hidden = all_steps(name, cell, x, next(states), weights, bool(reverse))
+                state = next(states)
+                *last, hidden = all_steps(name, cell, x, inside, state, weights, bool(reverse))
                 lasts.append(last)
                 directions.append(hidden)
             x = cat(directions, -1) if self.bidirectional else directions[0]

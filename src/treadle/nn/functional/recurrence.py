@@ -20,6 +20,7 @@ from treadle.ir.types import type_of
 from treadle.nn.functional.affine import linear
 from treadle.nn.functional.common import require_dtype_of
 from treadle.ops.autocast import cast_for
+from treadle.ops.elementwise import where
 from treadle.ops.promotion import to_dtype, widened
 from treadle.scanning.body import BodyTrace
 from treadle.scanning.step import Step
@@ -98,16 +99,26 @@ def one_step(name: str, cell: Cell, x: Tensor, state: State, weights: Weights) -
 
 
 def all_steps(
-    name: str, cell: Cell, x: Tensor, state: State, weights: Weights, reverse: bool
+    name: str,
+    cell: Cell,
+    x: Tensor,
+    inside: Tensor | None,
+    state: State,
+    weights: Weights,
+    reverse: bool,
 ) -> list[Tensor]:
-    """For `x` of (L, N, in): the last state, followed by the hidden states of all steps."""
+    """For `x` of (L, N, in): the last state, followed by the hidden states of all steps.
+
+    Where `inside` of (L, N, 1) is false, a step leaves the state as it is.
+    """
     x, state, (weight_ih, weight_hh, bias_ih, bias_hh, weight_hr) = _operands(
         name, x, state, weights
     )
     if cell.adds and bias_ih is not None and bias_hh is not None:
         bias_ih, bias_hh = bias_ih + bias_hh, None
     # A 16-bit state would be rounded at every step, and stop following small changes.
-    operands = [*map(widened, state), linear(x, weight_ih, bias_ih), weight_hh, bias_hh, weight_hr]
+    projected = linear(x, weight_ih, bias_ih)
+    operands = [*map(widened, state), projected, inside, weight_hh, bias_hh, weight_hr]
     given = [y for y in operands if y is not None]
     types = tuple([None if y is None else type_of(y) for y in operands])
     step = _recorded(cell, types, shared_backend(name, given), reverse, mode.grad)
@@ -118,16 +129,20 @@ def all_steps(
 
 @functools.lru_cache(_CACHED_STEPS)
 def _recorded(cell: Cell, types: Any, backend: Backend, reverse: bool, tracked: bool) -> Step:
-    """`types` are those of the state, the projected input and the three shared weights."""
-    trace, sequence = BodyTrace(), types[cell.states]
+    """`types` are those of the state, the projected input, `inside` and the shared weights."""
+    trace, (sequence, mask) = BodyTrace(), types[cell.states : -3]
     with trace.active(autocast=()):
         state = [trace.leaf(like, backend, tracked) for like in types[: cell.states]]
         projected = trace.leaf(slice_type(sequence), backend, tracked)
+        inside = mask and trace.leaf(slice_type(mask), backend, tracked)
         weight, bias, projection = (x and trace.leaf(x, backend, tracked) for x in types[-3:])
         from_hidden = linear(to_dtype(state[0], weight.dtype), weight, bias)
         h, *rest = cell.step(widened(projected), widened(from_hidden), *state)
         if projection is not None:
             h = widened(linear(to_dtype(h, weight.dtype), projection))
+        if inside is not None:
+            h, *rest = (where(inside, new, old) for new, old in zip([h, *rest], state, strict=True))
         output = to_dtype(h, weight.dtype)
+    slices = [x for x in (projected, inside) if x is not None]
     shared = [x for x in (weight, bias, projection) if x is not None]
-    return Step(trace, sequence.shape[0], reverse, state, [projected], shared, [h, *rest], [output])
+    return Step(trace, sequence.shape[0], reverse, state, slices, shared, [h, *rest], [output])
