@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import math
-import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, final
 
@@ -14,6 +12,7 @@ import numpy as np
 from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
 from treadle.capturing import trees
+from treadle.capturing.clipping import as_limit, clipped
 from treadle.capturing.facts import Attribute, Holds, Item, Place
 from treadle.capturing.function import Captured
 from treadle.capturing.recorder import Recorder
@@ -24,7 +23,7 @@ from treadle.core.mode import mode, using
 from treadle.core.tensor import Tensor, wrap
 from treadle.ir.primitives.control import check
 from treadle.ir.types import Shape, ShapeError
-from treadle.ops.clipping import clip_factor, total_norm
+from treadle.ops.clipping import total_norm
 from treadle.ops.creation import zeros
 
 _NON_FINITE = "The gradient norm is {}, so the update was not applied. The loss was {}."
@@ -138,7 +137,7 @@ class CapturedStep(Captured):
         self._on_failure = self._failed
         self._skips = on_nonfinite == "skip"
         self._accumulator = _Accumulator()
-        self._max_grad_norm = limit = None if max_grad_norm is None else _limit(max_grad_norm)
+        self._max_grad_norm = limit = None if max_grad_norm is None else as_limit(max_grad_norm)
         #: The same number, where a replay reads it.
         self._limit = None if limit is None else wrap(np.array(limit), CPU)
 
@@ -167,7 +166,7 @@ class CapturedStep(Captured):
                 f"max_grad_norm is set while {mode.trace.name} is being recorded.",
                 "Set it outside.",
             )
-        self._limit._array[...] = self._max_grad_norm = _limit(limit)
+        self._limit._array[...] = self._max_grad_norm = as_limit(limit)
 
     def _parameters(self) -> list[Tensor]:
         return [p for group in self._optimizer.param_groups for p in group["params"]]
@@ -211,8 +210,7 @@ class CapturedStep(Captured):
                 self._failed(error)
                 return result
             if self._limit is not None:
-                factor = clip_factor(norm, self._limit)
-                grads = {p: (grad * factor).to(grad.dtype) for p, grad in grads.items()}
+                grads = clipped(grads, norm, self._limit)
             self._rules.update(self._optimizer, grads, norm)
         return result
 
@@ -258,15 +256,6 @@ class CapturedStep(Captured):
 def _needs_closure(optimizer: Optimizer) -> bool:
     closure = inspect.signature(optimizer.step).parameters.get("closure")
     return closure is not None and closure.default is closure.empty
-
-
-def _limit(value: Any) -> float:
-    if isinstance(value, Tensor | np.ndarray) and math.prod(value.shape) == 1:
-        value = value.item()
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not (is_number and 0 < float(value) < math.inf):
-        raise ValueError(f"max_grad_norm: expected one positive finite number, but got {value!r}.")
-    return float(value)
 
 
 def _loss_and_others(name: str, result: Any) -> tuple[Tensor, dict[str, Any]]:

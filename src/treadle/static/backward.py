@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle.autograd.differentiate import Gradients, differentiate
+from treadle.capturing.clipping import as_limit, clipped
 from treadle.core.mode import using
 from treadle.core.tensor import Tensor
 from treadle.ir.primitives.pointwise import copy
+from treadle.ops.clipping import total_norm
 from treadle.static.program import Program, Variables, program_of
 
 GRAD = "@GRAD"
@@ -58,13 +60,19 @@ def append_backward(
 
 
 def minimize(
-    optimizer: Any, loss: Tensor, no_grad_set: Variables = None
+    optimizer: Any,
+    loss: Tensor,
+    no_grad_set: Variables = None,
+    *,
+    max_grad_norm: float | None = None,
 ) -> list[tuple[Tensor, Tensor]]:
     """Add the gradients of `loss` and a step of `optimizer`; return what `append_backward` does.
 
     The optimizer keeps its state and its learning rate, so a scheduler works between runs.
+    With `max_grad_norm` the step takes clipped gradients; those that are returned are not clipped.
     """
     program = _program("minimize", [loss])
+    limit = None if max_grad_norm is None else as_limit(max_grad_norm)
     parameters = [p for group in optimizer.param_groups for p in group["params"]]
     if any(p._storage.array is None for p in parameters):
         raise ValueError(
@@ -75,8 +83,11 @@ def minimize(
     if not pairs:
         raise ValueError("minimize: the loss depends on none of the optimizer's parameters.")
     known = set(_state_of(optimizer))
-    with using(trace=program.trace):
-        optimizer.step(grads=Gradients(pairs))
+    with using(trace=program.trace, grad=False):
+        grads = dict(pairs)
+        if limit is not None:
+            grads = clipped(grads, total_norm(list(grads.values())), limit)
+        optimizer.step(grads=Gradients(grads))
     state = _state_of(optimizer)
     if not all(isinstance(x, Tensor) and x._storage.array is not None for x in state):
         raise TypeError(
