@@ -24,20 +24,27 @@ from treadle.ops.promotion import promote_types, widened
 class _Plan(NamedTuple):
     """All that tells one norm from another."""
 
-    #: The shape that the input is seen as.
-    view: Shape
-    #: The axes of that view that statistics are taken over.
+    #: That of the input.
+    shape: Shape
+    #: The axes that statistics are taken over.
     axes: Shape
     #: The shape, of the same rank, that weight and bias are seen as.
     affine: Shape
     eps: float
+    #: How many neighbouring channels share their statistics.
+    group: int = 1
 
     @property
     def size(self) -> int:
-        return math.prod(self.view[axis] for axis in self.axes)
+        return self.group * math.prod(self.shape[axis] for axis in self.axes)
 
     def mean(self, x: Tensor) -> Tensor:
-        return _sum(x, self.axes) * (1 / max(self.size, 1))
+        total = _sum(x, self.axes)
+        if self.group > 1:
+            # Each channel gets a copy, since a loop over the few of one group fills no vector.
+            groups = total.reshape(len(x), x.shape[1] // self.group, self.group)
+            total = _sum(groups, [2]).expand(groups.shape).reshape(total.shape)
+        return total * (1 / max(self.size, 1))
 
     def scale(self, x: Tensor, weight: Tensor | None) -> Tensor:
         return x if weight is None else x * weight.to(x.dtype).reshape(self.affine)
@@ -65,9 +72,9 @@ def _standardize_vjp(
 
     dx = (h - mean(h) - u * mean(h * u)) / sqrt(variance + eps)
     """
-    grad = widened(zeros_like(x) if grads[0] is None else grads[0]).reshape(plan.view)
+    grad = widened(zeros_like(x) if grads[0] is None else grads[0])
     inverse = (variance + plan.eps).rsqrt()
-    centered = widened(x).reshape(plan.view) - mean
+    centered = widened(x) - mean
     unit = centered * inverse
     # Sums along which the weight is constant serve all three gradients.
     shared = [axis for axis in plan.axes if plan.affine[axis] == 1]
@@ -76,9 +83,9 @@ def _standardize_vjp(
     grad_x = (plan.scale(grad, weight) - level - unit * slope) * inverse
     # The statistics get gradients of their own when this rule is differentiated.
     if grads[1] is not None:
-        grad_x = grad_x + grads[1] / plan.size
+        grad_x = grad_x + plan.mean(grads[1])
     if grads[2] is not None:
-        grad_x = grad_x + grads[2] * centered * (2 / plan.size)
+        grad_x = grad_x + 2 * plan.mean(grads[2]) * centered
     found = grad_x, sum_to(along_unit, plan.affine), sum_to(along_ones, plan.affine)
     return [
         grad.reshape(like.shape).to(like.dtype) if need else None
@@ -90,13 +97,13 @@ def _standardize_vjp(
 def _standardize(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, *, plan: _Plan
 ) -> tuple[Tensor, Tensor, Tensor]:
-    seen = widened(x).reshape(plan.view)
-    mean = plan.mean(seen)
+    wide = widened(x)
+    mean = plan.mean(wide)
     # A second pass, because `mean(x^2) - mean^2` cancels when the mean is large.
-    centered = seen - mean
+    centered = wide - mean
     variance = plan.mean(centered * centered)
     out = plan.shift(plan.scale(centered * (variance + plan.eps).rsqrt(), weight), bias)
-    return out.reshape(x.shape).to(x.dtype), mean, variance
+    return out.to(x.dtype), mean, variance
 
 
 def _trailing_plan(
@@ -182,14 +189,11 @@ def group_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Standardize each group of channels of each sample of (N, C, ...)."""
-    _channel_plan("group_norm", input, eps, weight=weight, bias=bias)
-    batch, channels, *spatial = input._shape
+    plan = _channel_plan("group_norm", input, eps, weight=weight, bias=bias)
+    channels = input._shape[1]
     if num_groups < 1 or channels % num_groups:
         raise ShapeError(f"group_norm: {channels} channels do not split into {num_groups} groups.")
-    view = (batch, num_groups, channels // num_groups, *spatial)
-    affine = (1, *view[1:3], *[1] * len(spatial))
-    plan = _Plan(view, tuple(range(2, len(view))), affine, eps)
-    return _standardize(input, weight, bias, plan=plan)[0]
+    return _standardize(input, weight, bias, plan=plan._replace(group=channels // num_groups))[0]
 
 
 @composite()
