@@ -4,7 +4,7 @@ The way to a result depends on the operands alone, never on what was called befo
 is resumed gives the same bits as one that never stopped.
 
 A small operation costs about a microsecond in all, of which each Python call is a twentieth. That
-is why `unary`, `binary` and `view_of` stand beside `apply`, and why loops here are written out.
+is why `unary` and `binary` stand beside `apply`, and why loops here are written out.
 """
 
 from __future__ import annotations
@@ -22,10 +22,10 @@ from treadle.backends.cpu import CPU
 from treadle.core.composite import Composite
 from treadle.core.fused import Fused, number, shared_backend
 from treadle.core.mode import mode
-from treadle.core.mutation import take_view
 from treadle.core.storage import Storage
-from treadle.core.tape import OpNode, edge_of
+from treadle.core.tape import record
 from treadle.core.tensor import Tensor, leaked, make, wrap
+from treadle.core.views import take_view, view_of
 from treadle.ir.dtypes import DType
 from treadle.ir.interpreter import QUIET
 from treadle.ir.op import Op, Params, Primitive
@@ -41,10 +41,10 @@ _quiet = QUIET.copy
 def apply(op: Op, operands: Sequence[Any], params: Params, backend: Backend = CPU) -> Any:
     """Call `op`. `backend` is where it runs if no operand says so."""
     result: Any
+    if type(op) is View:
+        return view_of(op, operands[0], params)
     if type(op) is Composite:
         result = op.body.call(operands, params)
-    elif type(op) is View:
-        return view_of(op, operands[0], params)
     elif op is split:
         result = _split(operands[0], params)
     elif mode.trace is None:
@@ -55,25 +55,8 @@ def apply(op: Op, operands: Sequence[Any], params: Params, backend: Backend = CP
         result = tuple(results) if op.returns_tuple else results[0]
     for x in operands:
         if isinstance(x, Tensor) and (x._requires_grad or x._base is not None):
-            _record(op, operands, params, result if op.returns_tuple else (result,))
+            record(op, operands, params, result if op.returns_tuple else (result,))
             break
-    return result
-
-
-def _record(op: Op, operands: Sequence[Any], params: Params, results: Sequence[Tensor]) -> None:
-    if op.differentiable and mode.grad:
-        edges = tuple(map(edge_of, operands))
-        for edge in edges:
-            if edge is not None:
-                OpNode(op, edges, operands, params, results)
-                return
-
-
-def view_of(view: View, x: Tensor, params: Params) -> Tensor:
-    """`view(x, **params)`."""
-    result = take_view(view, x, params)
-    if x._requires_grad or x._base is not None:
-        _record(view, (x,), params, (result,))
     return result
 
 
@@ -84,18 +67,26 @@ def _split(x: Tensor, params: Params) -> tuple[Tensor, ...]:
     return tuple([take_view(subscript, x, cut) for cut in pieces(x._shape, axis, sizes)])
 
 
-# Elementwise operations on small CPU tensors of one dtype, which NumPy takes as they are.
+# Small CPU tensors of one dtype, which NumPy takes as they are.
 
 
-def unary(op: Elementwise, x: Tensor) -> Tensor:
-    """`op(x)`."""
+def unary(op: Primitive, x: Tensor, params: Params = _NO_PARAMS) -> Tensor:
+    """`op(x, **params)`."""
     array, dtype = x._array, x.dtype
     plain = type(array) is ndarray and array.size <= op.direct
     if not plain or dtype not in op.native or mode.trace is not None:
-        return apply(op, (x,), _NO_PARAMS)
-    result = _adopt(_quiet().run(op.reference, np, array), op.returns or dtype)
+        return apply(op, (x,), params)
+    try:
+        if params:
+            array = _quiet().run(op.reference, np, array, **params)
+        else:
+            array = _quiet().run(op.reference, np, array)
+    except ValueError:
+        op.infer(x, **params)  # says what is wrong in our own words
+        raise
+    result = _adopt(array, op.returns or dtype)
     if x._requires_grad or x._base is not None:
-        _record(op, (x,), _NO_PARAMS, (result,))
+        record(op, (x,), params, (result,))
     return result
 
 
@@ -123,7 +114,7 @@ def binary(op: Elementwise, x: Any, y: Any) -> Tensor:
         op.infer(x, y)  # says what is wrong in our own words
         raise
     if tracked:
-        _record(op, (x, y), _NO_PARAMS, (result,))
+        record(op, (x, y), _NO_PARAMS, (result,))
     return result
 
 
@@ -153,30 +144,29 @@ class _Route:
     has_numbers: bool
 
 
-_routes: dict[tuple[Hashable, ...], _Route] = {}
+_routes: dict[Hashable, _Route] = {}
 _MOST_ROUTES = 4096
-_LONGEST_KEY = 80
+_MOST_OPERANDS = 18
 
 
 def _compute(op: Any, operands: Sequence[Any], params: Params, backend: Backend) -> Any:
     arrays = []
-    signature = [op, backend]
+    key: Any = (op, backend, *params.items())
+    is_cached = op is not constant and len(operands) <= _MOST_OPERANDS
     for x in operands:
         if isinstance(x, Tensor):
-            storage = x._storage
-            signature += x._shape, x.dtype, storage.backend, not storage.shape
+            if is_cached:
+                key = (key, x._shape, x.dtype, x._storage.backend)
             x = x._array
             if x is None:
                 raise leaked()
-        else:
-            signature.append(None)
+        elif is_cached:
+            key = (key,)
         arrays.append(x)
-    key = (*signature, *params.items())
-    is_hashable = op is not constant
-    route = _routes.get(key) if is_hashable else None
+    route = _routes.get(key) if is_cached else None
     if route is None:
         route = _plan(op, operands, params, backend)
-        if is_hashable and len(key) <= _LONGEST_KEY:
+        if is_cached:
             if len(_routes) >= _MOST_ROUTES:
                 _routes.clear()
             _routes[key] = route
@@ -185,6 +175,8 @@ def _compute(op: Any, operands: Sequence[Any], params: Params, backend: Backend)
         if not op.returns_tuple:
             return _adopt(found, route.dtypes[0])
         return tuple(map(_adopt, found, route.dtypes))
+    if route.backend is not CPU:  # which CPU tensors may go along is not told by their types
+        shared_backend(op.name, operands)
     if not route.direct:
         if route.has_numbers:
             operands = _with_tensors_for_numbers(op, operands)
@@ -219,6 +211,8 @@ def _compiled(*operands: Tensor, op: Primitive, params: Any) -> Any:
 
 
 def _apply(self: Tensor, op: Op, operands: Sequence[Any], params: Params) -> Any:
+    if type(op) is View:
+        return view_of(op, self, params)
     if type(op) is Elementwise and not params:
         if len(operands) == 2:
             return binary(op, *operands)

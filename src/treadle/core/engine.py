@@ -17,7 +17,7 @@ from treadle.ir.primitives.views import reshape
 from treadle.ir.types import type_of
 
 #: The hooks of a leaf, if it has any, stand under this name in its `__dict__`.
-Tensor._hooks = None  # type: ignore[attr-defined]
+Tensor._hooks = None
 
 
 def backpropagate(

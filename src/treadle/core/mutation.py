@@ -1,91 +1,19 @@
-"""Views, and writes that reach every tensor on the same memory, and its history."""
+"""Writes that reach every tensor on the same memory, and its history."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import final
 
 from treadle.core import epoch
 from treadle.core.errors import CaptureError
-from treadle.core.mode import mode, using
+from treadle.core.mode import mode
 from treadle.core.tape import Node, edge_of
-from treadle.core.tensor import Chain, Tensor, leaked, make
-from treadle.core.tensor import require_writable as require_writable
+from treadle.core.tensor import Chain, Tensor, leaked, require_writable
 from treadle.core.trace import through, write_through
-from treadle.ir.op import Needs, Params
+from treadle.core.views import root
+from treadle.ir.op import Needs
 from treadle.ir.primitives.creation import zeros
-from treadle.ir.primitives.pointwise import copy
-from treadle.ir.primitives.views import View, reshape
-
-
-def take_view(view: View, x: Tensor, params: Params) -> Tensor:
-    """`view` of `x`, not yet on the tape. A reshape that strides cannot express views a copy."""
-    array = x._array
-    if view is reshape and not can_reshape(x, params["shape"]):
-        return take_view(view, copy(x._alias()), params)._alias()
-    if array is None:
-        shape = view.infer(x, **params).shape
-    else:
-        try:
-            array = view.reference(x._storage.backend.xp, array, **params)
-        except ValueError:
-            view.infer(x, **params)  # says what is wrong in our own words
-            raise
-        shape = array.shape
-    result = make(x._storage, array, shape, x.dtype, (*x._chain, (view, params)))
-    if mode.grad:
-        base = x if x._base is None else _root(x)
-        result._base = (base, base._edge)
-    return result
-
-
-def can_reshape(x: Tensor, shape: tuple[int, ...]) -> bool:
-    """Whether `x` can take `shape` without a copy."""
-    if x._array is not None and x._array.flags.c_contiguous:
-        return True
-    return reshape.layout(x._layout(), shape=shape) is not None
-
-
-def become_view(x: Tensor, view: Callable[[Tensor], Tensor]) -> None:
-    """Turn `x` itself into `view(x)`, as `unsqueeze_` does."""
-    trace, storage = mode.trace, x._storage
-    if x.requires_grad and x.is_leaf:
-        raise RuntimeError("A leaf tensor that needs a gradient cannot change its shape in place.")
-    if trace is not None and (storage.array is not None or storage in trace.inputs):
-        raise CaptureError.at(
-            f"A tensor from outside {trace.name} changes its shape in place, which a replay would "
-            "not do again.",
-            "Use the method without the final underscore.",
-        )
-    former = x._alias()
-    former._become(x)
-    with using(grad=True):
-        x._become(view(former))
-    if storage.watched:
-        epoch.bump()
-
-
-def _root(base: Tensor) -> Tensor:
-    """`base`, or its former self if it has since become a view."""
-    while base._base is not None:
-        base = base._base[0]
-    return base
-
-
-def _rejoin(view: Tensor) -> None:
-    """Renew the history of a view whose base has got a new one."""
-    assert view._base is not None
-    base, seen = view._base
-    if base._base is not None:
-        base = _root(base)
-    if base._edge is not seen and base._storage is view._storage:
-        with using(grad=True):
-            renewed = through(view._chain[len(base._chain) :], base)
-        view._edge, view._requires_grad = renewed._edge, renewed._requires_grad
-        view._base = (base, base._edge)
-
-
-Tensor._rejoin = _rejoin
 
 
 @final
@@ -118,7 +46,7 @@ def write(target: Tensor, new: Tensor, *, derived: bool = False) -> None:
     trace, storage = mode.trace, target._storage
     base = target
     if target._base is not None and target._base[0]._storage is storage:
-        base = _root(target._base[0])
+        base = root(target._base[0])
     tracked = (
         mode.grad and target.dtype.is_floating_point and (base.requires_grad or new.requires_grad)
     )

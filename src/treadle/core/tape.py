@@ -284,6 +284,16 @@ class OpNode(Node):
         return False
 
 
+def record(op: Op, operands: Sequence[Any], params: Params, results: Sequence[Tensor]) -> None:
+    """Make this call the history of `results`, if any of its operands needs a gradient."""
+    if op.differentiable and mode.grad:
+        edges = tuple(map(edge_of, operands))
+        for edge in edges:
+            if edge is not None:
+                OpNode(op, edges, operands, params, results)
+                return
+
+
 @functools.lru_cache(1024)
 def _fused_pullback(op: Op) -> Fused:
     return Fused(functools.partial(_pullback, op), f"{op.name}_backward")

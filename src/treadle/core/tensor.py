@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 from treadle.backends.base import Backend, Device
 from treadle.core import epoch
 from treadle.core.errors import CaptureError
+from treadle.core.methods import Methods
 from treadle.core.mode import mode
 from treadle.core.storage import Storage
 from treadle.ir.dtypes import BY_NUMPY, DType
@@ -17,7 +18,7 @@ from treadle.ir.primitives.views import View, expand
 from treadle.ir.types import Array, DTypeError, Layout, Shape, ShapeError
 
 if TYPE_CHECKING:
-    from treadle.core.tape import Node
+    from treadle.core.tape import Hooks, Node
 
 #: The views that lead from a storage's own shape to a tensor.
 Chain: TypeAlias = tuple[tuple[View, Params], ...]
@@ -42,7 +43,7 @@ class Size(tuple[int, ...]):
         return f"treadle.Size({list(self)})"
 
 
-class Tensor:
+class Tensor(Methods):
     """An n-dimensional array that can record how it was computed."""
 
     __slots__ = (
@@ -73,6 +74,7 @@ class Tensor:
     _base: tuple[Tensor, tuple[Node, int] | None] | None
     _grad: Tensor | None
 
+    _hooks: ClassVar[Hooks | None]
     _apply: ClassVar[Callable[[Tensor, Op, Sequence[Any], Params], Any]]
     _rejoin: ClassVar[Callable[[Tensor], None]]
 
@@ -183,26 +185,6 @@ class Tensor:
             epoch.bump()
 
     __hash__ = object.__hash__
-
-    if TYPE_CHECKING:
-
-        def __init__(self, *args: Any) -> None: ...
-        def __getattr__(self, name: str) -> Any: ...
-        def __getitem__(self, key: Any) -> Tensor: ...
-        def __setitem__(self, key: Any, value: Any) -> None: ...
-        def __len__(self) -> int: ...
-        def __float__(self) -> float: ...
-        def __int__(self) -> int: ...
-        def __neg__(self) -> Tensor: ...
-        def __add__(self, other: Any) -> Tensor: ...
-        def __eq__(self, other: object) -> Any: ...
-
-        __invert__ = __abs__ = __neg__
-        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
-        __pow__ = __rpow__ = __floordiv__ = __mod__ = __matmul__ = __add__
-        __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __add__
-        __lt__ = __le__ = __gt__ = __ge__ = __add__
-        __ne__ = __eq__
 
 
 _allocate = object.__new__

@@ -48,6 +48,9 @@ float64 = DType(np.float64, "float")
 float16 = DType(np.float16, "float", compute=float32)
 bfloat16 = DType(ml_dtypes.bfloat16, "float", compute=float32)
 
+#: Those that arithmetic is done in.
+NATIVE = frozenset(dtype for dtype in BY_NUMPY.values() if dtype.compute is dtype)
+
 
 def named(name: str) -> DType:
     return BY_NUMPY[np.dtype(name)]

@@ -24,6 +24,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+from treadle.ir.dtypes import DType
 from treadle.ir.types import TensorType
 
 #: A tensor or a graph value: anything with `shape`, `dtype`, arithmetic operators and `_apply`.
@@ -158,6 +159,11 @@ class Primitive(Op):
         moves_only: whether it does no arithmetic, so that 16-bit floats need no widening.
         effect: whether it must run, in order, even though nothing uses its results.
     """
+
+    #: For these dtypes of its operands, `reference` raises whenever `infer` does, and so eager
+    #: calls need not ask `infer`. The result then has their dtype, or else `returns`.
+    native: frozenset[DType] = frozenset()
+    returns: DType | None = None
 
     def __init__(
         self,

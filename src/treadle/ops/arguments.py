@@ -74,7 +74,7 @@ def as_axis(name: str, dim: Any, rank: int) -> int:
 def as_axes(name: str, dims: Dims, rank: int) -> Shape:
     """Distinct `dims` in ascending order. None and an empty sequence stand for all."""
     if dims is None:
-        return tuple(range(rank))
+        return _all_axes(rank)
     if not isinstance(dims, (tuple, list, range)):
         axis = as_axis(name, dims, rank)
         return (axis,) if rank else ()
@@ -82,6 +82,11 @@ def as_axes(name: str, dims: Dims, rank: int) -> Shape:
     if len(set(axes)) < len(axes):
         raise ShapeError(f"{name}: a dimension appears twice in {list(dims)}.")
     return tuple(axes if axes and rank else range(rank))
+
+
+@functools.cache
+def _all_axes(rank: int) -> Shape:
+    return tuple(range(rank))
 
 
 def as_ints(name: str, values: Sequence[Any]) -> Shape:

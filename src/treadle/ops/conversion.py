@@ -8,13 +8,14 @@ from typing import Any, final
 
 from treadle.backends.base import Backend, Device
 from treadle.backends.cpu import CPU
-from treadle.core.dispatch import unary, view_of
+from treadle.core.dispatch import unary
 from treadle.core.errors import CaptureError
 from treadle.core.fused import Fused, number
 from treadle.core.mode import mode
 from treadle.core.mutation import write
 from treadle.core.tape import Node, edge_of
 from treadle.core.tensor import Tensor, wrap
+from treadle.core.views import view_of
 from treadle.ir import dtypes
 from treadle.ir.dtypes import DType
 from treadle.ir.op import THREADED_COPY, Needs

@@ -354,18 +354,15 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     check_tensors("meshgrid", *tensors)
     if indexing not in (None, "ij", "xy"):
         raise RuntimeError(f"meshgrid: expected indexing 'ij' or 'xy', but got {indexing!r}.")
-    if any(len(x._shape) > 1 for x in tensors):
-        raise ShapeError(
-            f"meshgrid: expected vectors, but got {[list(x._shape) for x in tensors]}."
-        )
+    shape = tuple([x._shape[0] if x._shape else 1 for x in tensors])
+    for x in tensors:
+        if len(x._shape) > 1:
+            raise ShapeError(f"meshgrid: expected vectors, but got shape {list(x._shape)}.")
     if indexing == "xy" and len(tensors) > 1:
         y, x, *rest = meshgrid(tensors[1], tensors[0], *tensors[2:])
         return (x, y, *rest)
-    shape = tuple(math.prod(x._shape) for x in tensors)
-    return tuple(
-        views.expand(views.reshape(x, shape=(shape[i],) + (1,) * len(shape[i + 1 :])), shape=shape)
-        for i, x in enumerate(tensors)
-    )
+    ones = (1,) * len(shape)
+    return tuple([x.view(shape[i], *ones[i + 1 :]).expand(shape) for i, x in enumerate(tensors)])
 
 
 # The constructors of older programs: integers are sizes, and anything else is data.

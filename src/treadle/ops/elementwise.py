@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -323,6 +323,10 @@ def _check_mask(name: str, mask: Tensor) -> None:
         raise DTypeError(f"{name}: expected a bool condition, but got {mask.dtype.name}.")
 
 
+@overload
+def where(condition: Tensor) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: Tensor, input: TensorOrNumber, other: TensorOrNumber) -> Tensor: ...
 def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
     """`input` where `condition` holds and `other` elsewhere; alone, the positions where it does."""
     if input is None and other is None:
@@ -462,7 +466,7 @@ _OPERANDS = (Tensor, float, int, np.generic)
 
 
 def _operator(function: _Binary, *, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
-    def operator(self: Tensor, other: Any) -> Any:
+    def operator(self: Tensor, other: Any) -> Tensor:
         if not isinstance(other, _OPERANDS):
             if not isinstance(other, np.ndarray):
                 return NotImplemented

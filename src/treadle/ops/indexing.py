@@ -5,17 +5,18 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NoReturn, final
+from typing import Any, Literal, NoReturn, final, overload
 
 from treadle.backends.cpu import CPU
 from treadle.core.composite import composite
-from treadle.core.dispatch import apply, view_of
+from treadle.core.dispatch import apply
 from treadle.core.errors import CaptureError
 from treadle.core.fused import number, shared_backend
 from treadle.core.mode import mode
-from treadle.core.mutation import can_reshape, require_writable, write
-from treadle.core.tensor import Tensor, wrap
+from treadle.core.mutation import write
+from treadle.core.tensor import Tensor, require_writable, wrap
 from treadle.core.trace import Trace
+from treadle.core.views import can_reshape, memoised, view_of
 from treadle.ir.dtypes import bool_, int32, int64
 from treadle.ir.op import SMALL, Operand
 from treadle.ir.primitives.control import check
@@ -69,6 +70,10 @@ def _true_positions(x: Tensor, shape: Shape, use: str, advice: str = _READ_ADVIC
     return [flat, *reversed(positions)]
 
 
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[False] = False) -> Tensor: ...
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
 @method
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """`[count, ndim]`, the positions of the elements that are not zero; or a tuple of columns."""
@@ -168,6 +173,11 @@ def _get(self: Tensor, key: Any) -> Tensor:
         parts = key if type(key) is tuple else (key,)
         if _are_positions(self, parts):
             return apply(take, (self, *parts), {"sites": _leading(len(parts))})
+    return _get_by_any_key(self, key)
+
+
+@memoised
+def _get_by_any_key(self: Tensor, key: Any) -> Tensor:
     selection = keys.parse(self, key)
     if not (selection.whole and selection.tensors):
         self = view_of(subscript, self, {"key": tuple(selection.view)})
@@ -236,7 +246,7 @@ def _chose_by_mask(view: Tensor, tensors: dict[int, Tensor], source: Tensor) -> 
         source = source.expand(view._shape)
     if after:
         mask = mask.reshape(mask._shape + (1,) * len(after))
-    write(view, apply(where, (mask, source, view), {}))
+    write(view, apply(where, (mask, source, view), {}), derived=True)
     return True
 
 
@@ -249,7 +259,7 @@ def update(op: Put, x: Tensor, source: Tensor, indices: Sequence[Tensor], sites:
     is_taped = mode.grad and (x.requires_grad or base.requires_grad or source.requires_grad)
     # At repeated positions, CuPy's own writes come in no fixed order.
     if mode.trace is not None or is_dense or is_taped or x._storage.backend is not CPU:
-        write(x, apply(op, operands, {"sites": sites}))
+        write(x, apply(op, operands, {"sites": sites}), derived=True)
         return
     shared_backend(sites.operation, operands)
     op.infer(*operands, sites=sites)

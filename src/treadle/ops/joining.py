@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle.core.composite import composite
-from treadle.core.dispatch import apply, unary, view_of
+from treadle.core.dispatch import apply, unary
 from treadle.core.tensor import Tensor
+from treadle.core.views import view_of
 from treadle.ir.primitives import pointwise, views
 from treadle.ir.primitives.creation import iota
 from treadle.ir.types import Shape, ShapeError

@@ -12,7 +12,7 @@ from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.ir.primitives import products, views
 from treadle.ir.types import DTypeError, Shape, ShapeError, broadcast_shapes
-from treadle.ops.arguments import check_tensors
+from treadle.ops.arguments import check_tensors, not_a_tensor
 from treadle.ops.autocast import autocasting, cast_for
 from treadle.ops.registry import attach, export, method
 
@@ -58,7 +58,8 @@ def _plan(left: Shape, right: Shape) -> tuple[str, Shape, Shape]:
 
 
 def _check_ranks(name: str, x: Tensor, y: Tensor, ranks: tuple[int, int]) -> None:
-    check_tensors(name, y)
+    if not isinstance(y, Tensor):
+        raise not_a_tensor(name, y)
     if (len(x._shape), len(y._shape)) != ranks:
         raise ShapeError(
             f"{name}: expected {ranks[0]} and {ranks[1]} dimensions, but got shapes "
@@ -122,7 +123,7 @@ def _plus_product(x: Tensor, product: Tensor, beta: float, alpha: float) -> Tens
     return scaled.add(x if fits else x.expand(product._shape), alpha=beta)
 
 
-def _operator(self: Tensor, other: Any) -> Any:
+def _operator(self: Tensor, other: Any) -> Tensor:
     return matmul(self, other) if isinstance(other, Tensor) else NotImplemented
 
 

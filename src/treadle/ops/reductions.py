@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import builtins
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
 from treadle.backends.cpu import CPU
 from treadle.core.composite import composite
-from treadle.core.dispatch import apply, view_of
+from treadle.core.dispatch import apply, unary
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
+from treadle.core.views import view_of
 from treadle.ir import dtypes
 from treadle.ir.op import SMALL, Op, Primitive
 from treadle.ir.primitives import pointwise, reductions, views
@@ -36,7 +37,7 @@ from treadle.ops.registry import export, in_place, method
 
 
 def _reduce(op: Primitive, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
-    return apply(op, (x,), {"axes": as_axes(op.name, dim, len(x._shape)), "keepdim": keepdim})
+    return unary(op, x, {"axes": as_axes(op.name, dim, len(x._shape)), "keepdim": keepdim})
 
 
 def _finish(result: Tensor, like: Tensor, axes: Shape, keepdim: bool) -> Tensor:
@@ -184,6 +185,12 @@ def _search(op: Op, name: str, x: Tensor, dim: int, keepdim: bool, largest: bool
     return apply(op, (x,), {"axis": axis, "keepdim": keepdim, "largest": largest})
 
 
+@overload
+def max(input: Tensor, dim: int, keepdim: bool = False) -> _Extremes: ...
+@overload
+def max(input: Tensor, other: Tensor = ..., /) -> Tensor: ...
+@overload
+def max(input: Tensor, *, other: Tensor) -> Tensor: ...
 @method
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
     """The largest value; with `dim`, `(values, indices)`; with another tensor, `maximum`.
@@ -197,6 +204,12 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = N
     return _Extremes(*_search(_extremes, "max", input, dim, keepdim, largest=True))
 
 
+@overload
+def min(input: Tensor, dim: int, keepdim: bool = False) -> _Extremes: ...
+@overload
+def min(input: Tensor, other: Tensor = ..., /) -> Tensor: ...
+@overload
+def min(input: Tensor, *, other: Tensor) -> Tensor: ...
 @method
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
     """The smallest value; with `dim`, `(values, indices)`; with another tensor, `minimum`."""
@@ -389,7 +402,7 @@ def log_softmax(input: Tensor, dim: int, dtype: DTypeLike = None) -> Tensor:
 # Running results.
 
 
-@composite()
+@composite(vjp=reductions.cumprod_vjp)
 def _cumprod(x: Tensor, *, axis: int) -> Tensor:
     """A composite, so that the many steps of its derivative are one call."""
     return reductions.cumprod(x, axis=axis)
@@ -397,7 +410,9 @@ def _cumprod(x: Tensor, *, axis: int) -> Tensor:
 
 def _running(op: Op, x: Tensor, dim: int, dtype: DTypeLike) -> Tensor:
     x, axis = _accumulated(op.name, x, dtype), as_axis(op.name, dim, len(x._shape))
-    return apply(op, (x,), {"axis": axis}) if x._shape else pointwise.copy(x)
+    if not x._shape:
+        return pointwise.copy(x)
+    return unary(op, x, {"axis": axis}) if isinstance(op, Primitive) else op(x, axis=axis)
 
 
 @in_place
@@ -428,11 +443,10 @@ def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
 
 
 @method
-@autocasting
 def trace(input: Tensor) -> Tensor:
     if len(input._shape) != 2:
         raise ShapeError(f"trace: expected a matrix, but got shape {list(input._shape)}.")
-    return sum(input.diagonal())
+    return unary(reductions.trace, _accumulated("trace", input, None))
 
 
 export(globals())

@@ -15,6 +15,7 @@ from treadle.core.fused import Fused
 from treadle.core.mode import mode
 from treadle.core.mutation import write
 from treadle.core.tensor import Tensor
+from treadle.core.views import memoised
 from treadle.ir.op import SMALL
 from treadle.ir.primitives.pointwise import cast, copy
 from treadle.ir.types import DTypeError, ShapeError
@@ -65,6 +66,13 @@ def method(*arguments: Any) -> Any:
     if arguments and callable(arguments[0]):
         return decorate(*arguments)
     return lambda function: decorate(function, *arguments)
+
+
+def view_method(function: Function) -> Function:
+    """As `method`, for a function that only takes views, which are then `memoised`."""
+    remembering = memoised(_checked(function))
+    attach(remembering, name_of(function))
+    return remembering  # type: ignore[return-value]
 
 
 def _checked(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -5,16 +5,25 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, overload
 
-from treadle.core.dispatch import apply, unary, view_of
-from treadle.core.mutation import become_view, can_reshape
+from treadle.core.dispatch import apply, unary
 from treadle.core.tensor import Size, Tensor
+from treadle.core.views import become_view, can_reshape, memoised, view_of
 from treadle.ir import types
 from treadle.ir.primitives import pointwise, views
 from treadle.ir.types import Shape, ShapeError
-from treadle.ops.arguments import Dims, as_axes, as_axis, as_int, as_ints, as_shape, check_tensors
-from treadle.ops.registry import attach, export, method
+from treadle.ops.arguments import (
+    Dims,
+    as_axes,
+    as_axis,
+    as_int,
+    as_ints,
+    as_shape,
+    check_tensors,
+    not_a_tensor,
+)
+from treadle.ops.registry import attach, export, method, view_method
 
 # Questions.
 
@@ -38,6 +47,10 @@ def _dim(self: Tensor) -> int:
     return len(self._shape)
 
 
+@overload
+def _size(self: Tensor, dim: None = None) -> Size: ...
+@overload
+def _size(self: Tensor, dim: int) -> int: ...
 @method
 def _size(self: Tensor, dim: int | None = None) -> Any:
     if dim is None:
@@ -97,14 +110,14 @@ def _resolved(name: str, shape: Shape, count: int) -> Shape:
     return shape
 
 
-@method
+@view_method
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
     """A view if strides can express it, or else a copy. One size may be -1."""
     wanted = as_ints("reshape", sizes if shape is None else (*sizes, shape))
     return _reshaped(input, _resolved("reshape", wanted, math.prod(input._shape)))
 
 
-@method
+@view_method
 def _view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
     """As `reshape`, but never a copy."""
     wanted = as_ints("view", sizes if size is None else (*sizes, size))
@@ -119,12 +132,16 @@ def _view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tenso
 
 @method
 def _view_as(self: Tensor, other: Tensor) -> Tensor:
-    return _view(self, other.shape)
+    if not isinstance(other, Tensor):
+        raise not_a_tensor("view_as", other)
+    return _view(self, other._shape)
 
 
 @method
 def _reshape_as(self: Tensor, other: Tensor) -> Tensor:
-    return reshape(self, other.shape)
+    if not isinstance(other, Tensor):
+        raise not_a_tensor("reshape_as", other)
+    return reshape(self, other._shape)
 
 
 @method
@@ -132,7 +149,7 @@ def _contiguous(self: Tensor) -> Tensor:
     return self if self.is_contiguous() else unary(pointwise.copy, self)
 
 
-@method
+@view_method
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     shape = input._shape
     start, end = as_axis("flatten", start_dim, len(shape)), as_axis("flatten", end_dim, len(shape))
@@ -141,32 +158,28 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     return _reshaped(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
 
 
-@method
+@view_method
 def ravel(input: Tensor) -> Tensor:
     return _reshaped(input.contiguous(), (math.prod(input._shape),))
 
 
-@method
+@view_method
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     shape, axis = input._shape, _existing_axis("unflatten", input, dim)
     parts = _resolved("unflatten", as_ints("unflatten", (sizes,)), shape[axis])
     return _reshaped(input, (*shape[:axis], *parts, *shape[axis + 1 :]))
 
 
-@method
+@view_method
 def squeeze(input: Tensor, dim: Dims = None, *more: int) -> Tensor:
     """Drop those of the dimensions `dim`, by default of all, that have size one."""
     shape = input._shape
     axes = as_axes("squeeze", as_ints("squeeze", (dim, *more)) if more else dim, len(shape))
-    return _reshaped(input, _squeezed(shape, axes))
+    kept = [size for axis, size in enumerate(shape) if size != 1 or axis not in axes]
+    return _reshaped(input, tuple(kept))
 
 
-@functools.lru_cache(1024)
-def _squeezed(shape: Shape, axes: Shape) -> Shape:
-    return tuple(size for axis, size in enumerate(shape) if size != 1 or axis not in axes)
-
-
-@method
+@view_method
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     shape = input._shape
     axis = as_axis("unsqueeze", dim, len(shape) + 1)
@@ -180,7 +193,7 @@ def _permuted(x: Tensor, axes: Shape) -> Tensor:
     return view_of(views.permute, x, {"axes": axes})
 
 
-@method
+@view_method
 def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
     wanted = as_ints("permute", order if dims is None else (*order, dims))
     return _permuted(input, _order(wanted, len(input._shape)))
@@ -194,7 +207,7 @@ def _order(dims: Shape, rank: int) -> Shape:
     return tuple(axes)
 
 
-@method("swapdims")
+@view_method
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     rank = len(input._shape)
     first, second = as_axis("transpose", dim0, rank), as_axis("transpose", dim1, rank)
@@ -207,12 +220,12 @@ def _swapped(first: int, second: int, rank: int) -> Shape:
     return tuple(partner.get(axis, axis) for axis in range(rank))
 
 
-@method
+@view_method
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
     return transpose(input, axis0, axis1)
 
 
-@method("moveaxis")
+@view_method
 def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
     old, new = as_ints("movedim", (source,)), as_ints("movedim", (destination,))
     return _permuted(input, _order_after_moving(old, new, len(input._shape)))
@@ -229,19 +242,23 @@ def _order_after_moving(source: Shape, destination: Shape, rank: int) -> Shape:
 
 
 moveaxis = movedim
+attach(movedim, "moveaxis")
+attach(transpose, "swapdims")
 
 
-@method
+@view_method
 def t(input: Tensor) -> Tensor:
     if len(input._shape) > 2:
         raise ShapeError(f"t: expected at most 2 dimensions, but got shape {list(input._shape)}.")
     return _reversed(input)
 
 
+@memoised
 def _reversed(x: Tensor) -> Tensor:
     return _permuted(x, tuple(range(len(x._shape) - 1, -1, -1)))
 
 
+@memoised
 def _transposed_matrices(x: Tensor) -> Tensor:
     if len(x._shape) < 2:
         raise ShapeError(f"mT: expected at least 2 dimensions, but got shape {list(x._shape)}.")
@@ -269,7 +286,7 @@ attach(_in_place(swapaxes), "swapaxes_")
 # Stretching.
 
 
-@method
+@view_method
 def _expand(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
     """Repeat dimensions of size one, and add leading ones, without a copy. -1 keeps a size."""
     shape = as_ints("expand", sizes if size is None else (*sizes, size))
@@ -282,10 +299,12 @@ def _expand(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Ten
 
 @method
 def _expand_as(self: Tensor, other: Tensor) -> Tensor:
-    return _expand(self, other.shape)
+    if not isinstance(other, Tensor):
+        raise not_a_tensor("expand_as", other)
+    return _expand(self, other._shape)
 
 
-@method
+@view_method
 def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
     return _expand(input, size)
 
@@ -314,7 +333,7 @@ def _part(x: Tensor, axis: int, part: int | range) -> Tensor:
     return view_of(views.subscript, x, {"key": (*map(range, x._shape[:axis]), part)})
 
 
-@method
+@view_method
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     axis = _existing_axis("narrow", input, dim)
     size, start, length = input._shape[axis], as_int("narrow", start), as_int("narrow", length)
@@ -326,7 +345,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     return _part(input, axis, range(first, first + length))
 
 
-@method
+@view_method
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     axis = _existing_axis("select", input, dim)
     size, index = input._shape[axis], as_int("select", index)
@@ -335,6 +354,7 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     return _part(input, axis, index % size)
 
 
+@memoised
 def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of the given sizes along `dim`; or all of one size, but for a shorter last one."""
     check_tensors("split", tensor)
@@ -351,12 +371,12 @@ def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Te
     return apply(views.split, (tensor,), {"axis": axis, "sizes": sizes})
 
 
-@method
+@view_method
 def _split(self: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
     return split(self, split_size, dim)
 
 
-@method
+@view_method
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` views of equal size along `dim`, but for a shorter last one."""
     if as_int("chunk", chunks) < 1:
@@ -365,7 +385,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     return split(input, -(-total // chunks) if total else [0] * chunks, dim)
 
 
-@method
+@view_method
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """The views at each position of `dim`, without that dimension."""
     shape, axis = input._shape, _existing_axis("unbind", input, dim)
@@ -383,7 +403,7 @@ def __iter__(self: Tensor) -> Iterator[Tensor]:
     return iter(unbind(self))
 
 
-@method
+@view_method
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A view, as its last dimension, of the elements at `dim2 == dim1 + offset`."""
     offset = as_int("diagonal", offset)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 from treadle.core.composite import composite
 from treadle.core.dispatch import apply
@@ -111,6 +111,10 @@ def _median(x: Tensor, *, axis: int, keepdim: bool) -> tuple[Tensor, Tensor]:
     return (values, indices) if keepdim else (values.squeeze(axis), indices.squeeze(axis))
 
 
+@overload
+def median(input: Tensor, dim: None = None) -> Tensor: ...
+@overload
+def median(input: Tensor, dim: int, keepdim: bool = False) -> Ranked: ...
 @method
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The lower of the middle values, or NaN if there is one; with `dim`, `(values, indices)`.

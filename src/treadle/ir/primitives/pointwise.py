@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.ir.dtypes import BY_NUMPY, DType, bool_, float32
+from treadle.ir.dtypes import NATIVE, DType, bool_, float32
 from treadle.ir.op import SMALL, Operand, Primitive, Vjp
 from treadle.ir.types import Array, DTypeError, TensorType, Typed, broadcast_shapes
 
@@ -45,8 +45,7 @@ class Elementwise(Primitive):
         self.kinds = kinds
         self.returns = returns
         self.conditions = conditions
-        #: The dtypes that `reference` takes as they are, which the 16-bit floats are not.
-        self.native = frozenset(d for d in BY_NUMPY.values() if d.kind in kinds and d.compute is d)
+        self.native = frozenset(dtype for dtype in NATIVE if dtype.kind in kinds)
 
     def scalar_dtype(self, operands: Sequence[Operand]) -> DType:
         """The dtype of a Python number among `operands`: float32 beside 16-bit floats."""

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from treadle.ir.dtypes import float64, int64
-from treadle.ir.op import Operand, Primitive, Vjp
+import numpy as np
+
+from treadle.ir.dtypes import NATIVE, float64, int64
+from treadle.ir.op import ALWAYS, Operand, Primitive, Vjp
 from treadle.ir.primitives import pointwise
 from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.pointwise import Elementwise, cast, eq, ne, where
-from treadle.ir.primitives.views import expand, reshape, subscript
+from treadle.ir.primitives.views import diagonal, embed, expand, reshape, subscript
 from treadle.ir.types import Array, Shape, ShapeError, TensorType, Typed
 
 #: `(xp, x, *, axes, keepdim)`
@@ -67,11 +70,20 @@ def _prod(xp: Any, x: Array, *, axes: Shape, keepdim: bool) -> Array:
     return x.prod(axes, None, None, keepdim)
 
 
+def _is_everything(xp: Any, x: Array, axes: Shape, keepdim: bool) -> bool:
+    """Whether NumPy is to find one number. Its searches take less time to start than its folds."""
+    return len(axes) == x.ndim and not keepdim and xp is np
+
+
 def _max(xp: Any, x: Array, *, axes: Shape, keepdim: bool) -> Array:
+    if _is_everything(xp, x, axes, keepdim):
+        return x.flat[x.argmax()]
     return x.max(axes, None, keepdim)
 
 
 def _min(xp: Any, x: Array, *, axes: Shape, keepdim: bool) -> Array:
+    if _is_everything(xp, x, axes, keepdim):
+        return x.flat[x.argmin()]
     return x.min(axes, None, keepdim)
 
 
@@ -112,7 +124,9 @@ def _whole(
         result = (body or reduction)(x, axes=axes)
         return result if keepdim else reshape(result, shape=without(x.shape, axes))
 
-    return Primitive(name, reference=reference, infer=infer, vjp=vjp, expand=in_two_steps)
+    whole = Primitive(name, reference=reference, infer=infer, vjp=vjp, expand=in_two_steps)
+    whole.native = NATIVE
+    return whole
 
 
 def _with_axes(reduced: Operand, shape: Shape, axes: Shape) -> Operand:
@@ -152,6 +166,42 @@ product = _whole(
 )
 largest = _whole("amax", reduce_max, _max, _extreme_vjp)
 smallest = _whole("amin", reduce_min, _min, _extreme_vjp)
+
+
+def _square(x: Operand) -> Operand:
+    side = range(min(x.shape))
+    return subscript(x, key=(side, side))
+
+
+@functools.lru_cache(64)
+def _ones(size: int, dtype: Any) -> Array:
+    return np.ones(size, dtype)
+
+
+def _trace(xp: Any, x: Array) -> Array:
+    elements = x.diagonal()
+    return elements.dot(_ones(len(elements), x.dtype))  # it starts in half the time of a sum
+
+
+def _trace_vjp(grad: Operand, types: Sequence[Typed]) -> Operand:
+    height, width = shape = types[0].shape
+    side = min(shape)
+    key = (range(0, side * (width + 1), width + 1),)
+    return reshape(
+        embed(expand(grad, shape=(side,)), shape=(height * width,), key=key), shape=shape
+    )
+
+
+#: The sum of the diagonal of a matrix.
+trace = Primitive(
+    "trace",
+    reference=_trace,
+    infer=lambda x: TensorType((), x.dtype),
+    vjp=_trace_vjp,
+    expand=lambda x: total(diagonal(_square(x)), axes=(0,), keepdim=False),
+    direct=ALWAYS,
+)
+trace.native = NATIVE
 
 
 def positions(neighbour: Operand, shape: Shape, axis: int) -> Operand:
@@ -204,6 +254,7 @@ class Running(Primitive):
             vjp=vjp,
         )
         self.combine = combine
+        self.native = NATIVE
 
 
 def _widest(x: Array) -> Any:
@@ -220,18 +271,19 @@ def _sum_from_the_end(x: Operand, axis: int) -> Operand:
     return reverse(cumsum(reverse(x, axis), axis=axis), axis)
 
 
-def _cumprod_vjp(grad: Operand, x: Operand, axis: int) -> Operand:
+def cumprod_vjp(grad: Operand, x: Operand, out: Operand, axis: int) -> Operand:
     """As for a product, with the first two zeros along the axis set apart."""
-    is_zero = eq(x, 0)
-    zeros_so_far = cumsum(cast(is_zero, dtype=x.dtype.compute), axis=axis)
-
-    def through(divisor: Operand) -> Operand:
-        return _sum_from_the_end(grad * cumprod(divisor, axis=axis), axis)
-
-    first, second = (is_zero & eq(zeros_so_far, n) for n in (1, 2))
-    elsewhere = where(is_zero, 0, through(x) / where(is_zero, 1, x))
-    at_second = where(second, through(where(second, 1, x)), elsewhere)
-    return where(first, through(where(first, 1, x)), at_second)
+    if 0 in x.shape:
+        return grad
+    is_zero, places = eq(x, 0), positions(x, x.shape, axis)
+    result = where(is_zero, 0, _sum_from_the_end(grad * out, axis) / where(is_zero, 1, x))
+    passed = -1
+    for _ in range(2):
+        passed = reduce_min(where(is_zero & (places > passed), places, x.shape[axis]), axes=(axis,))
+        here = eq(places, passed)
+        terms = where(places >= passed, grad * cumprod(where(here, 1, x), axis=axis), 0)
+        result = where(here, reduce_sum(terms, axes=(axis,)), result)
+    return result
 
 
 cumsum: Running = Running(
@@ -244,5 +296,5 @@ cumprod: Running = Running(
     "cumprod",
     pointwise.mul,
     lambda xp, x, *, axis: xp.multiply.accumulate(x, axis, _widest(x)),
-    _cumprod_vjp,
+    cumprod_vjp,
 )

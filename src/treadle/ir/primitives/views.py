@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -17,6 +18,7 @@ from treadle.ir.types import Array, DTypeError, Layout, Shape, ShapeError, Tenso
 #: One entry for each leading dimension, all in bounds and none negative: an int drops the
 #: dimension and a range keeps part of it. None adds a dimension of size one.
 Key: TypeAlias = tuple[int | range | None, ...]
+Bound: TypeAlias = Callable[[Array], Array]
 
 
 class View(Primitive):
@@ -25,6 +27,8 @@ class View(Primitive):
     Args:
         layout: `(layout, **params)`, the layout of the result, or None if it needs a copy.
         write_back: `(x, new, **params)`, the value of `x` once its view has been set to `new`.
+        bind: `(x, **params)`, the reference as a function of any NumPy array that is laid out as
+            `x` is. Give one if that can be made quicker than the reference.
     """
 
     def __init__(
@@ -36,6 +40,7 @@ class View(Primitive):
         write_back: Callable[..., Operand],
         vjp: Vjp,
         expand: Callable[..., Operand] | None = None,
+        bind: Callable[..., Bound] | None = None,
     ) -> None:
         def infer(x: Typed, **params: Any) -> TensorType:
             result = layout(Layout.contiguous(tuple(x.shape)), **params)
@@ -47,6 +52,7 @@ class View(Primitive):
         )
         self.layout = layout
         self.write_back = write_back
+        self.bind = bind or (lambda x, **params: functools.partial(reference, np, **params))
 
 
 def _reshaped(x: Layout, *, shape: Shape) -> Layout | None:
@@ -64,6 +70,7 @@ reshape: View = View(
     layout=_reshaped,
     write_back=lambda x, new, *, shape: reshape(new, shape=tuple(x.shape)),
     vjp=lambda grad, types: reshape(grad, shape=types[0].shape),
+    bind=lambda _, *, shape: lambda x: x.reshape(shape),
 )
 
 
@@ -80,6 +87,7 @@ permute: View = View(
     ),
     write_back=lambda x, new, *, axes: permute(new, axes=inverse(axes)),
     vjp=lambda grad, axes: permute(grad, axes=inverse(axes)),
+    bind=lambda _, *, axes: lambda x: x.transpose(axes),
 )
 
 
@@ -94,20 +102,32 @@ def _expanded(x: Layout, *, shape: Shape) -> Layout:
 
 
 def _expand(xp: Any, x: Array, *, shape: Shape) -> Array:
-    # NumPy's broadcasts are read-only even where nothing repeats.
-    if x.size == math.prod(shape) and shape[len(shape) - x.ndim :] == x.shape:
-        return x.reshape(shape)
-    if type(x) is not np.ndarray or not x.flags.c_contiguous:
-        return xp.broadcast_to(x, shape)
-    # Several times quicker, and every gradient of a sum comes this way.
-    view = np.ndarray(shape, x.dtype, x, 0, _expanded_strides(x.shape, shape, x.itemsize))
-    view.setflags(write=False)
-    return view
+    return _bind_expand(x, xp, shape=shape)(x)
+
+
+def _bind_expand(x: Array, xp: Any = np, *, shape: Shape) -> Bound:
+    is_dense = type(x) is np.ndarray and x.flags.c_contiguous
+    return _stretcher(xp, x.shape, shape, x.itemsize if is_dense else None)
 
 
 @functools.lru_cache(1024)
-def _expanded_strides(old: Shape, new: Shape, itemsize: int) -> Shape:
-    return tuple(step * itemsize for step in _expanded(Layout.contiguous(old), shape=new).strides)
+def _stretcher(xp: Any, old: Shape, new: Shape, itemsize: int | None) -> Bound:
+    """What expands arrays of shape `old`. `itemsize` is given for contiguous NumPy arrays."""
+    strides = _expanded(Layout.contiguous(old), shape=new).strides
+    # NumPy's broadcasts are read-only even where nothing repeats.
+    if math.prod(old) == math.prod(new) and new[len(new) - len(old) :] == old:
+        return lambda x: x.reshape(new)
+    if itemsize is None:
+        return lambda x: xp.broadcast_to(x, new)
+    in_bytes = tuple(step * itemsize for step in strides)
+
+    def stretch(x: Array) -> Array:
+        """Several times quicker than `broadcast_to`, and every gradient of a sum comes this way."""
+        view = np.ndarray(new, x.dtype, x, 0, in_bytes)
+        view.setflags(False)
+        return view
+
+    return stretch
 
 
 expand: View = View(
@@ -117,6 +137,7 @@ expand: View = View(
     # Writing through a view that repeats elements is refused, so only ones were added.
     write_back=lambda x, new, *, shape: reshape(new, shape=tuple(x.shape)),
     vjp=lambda grad: grad,
+    bind=_bind_expand,
 )
 
 
@@ -130,7 +151,8 @@ def _slices(key: Key) -> tuple[Any, ...]:
             parts.append(slice(part.start, None if part.stop < 0 else part.stop, part.step))
         else:
             parts.append(slice(0))
-    return (*parts, ...)
+    parts.append(...)
+    return tuple(parts)
 
 
 def _subscripted(x: Layout, *, key: Key) -> Layout:
@@ -156,6 +178,7 @@ subscript: View = View(
     layout=_subscripted,
     write_back=lambda x, new, *, key: overwrite(x, new, key=key),
     vjp=lambda grad, types, key: _unsubscript(grad, types[0].shape, key),
+    bind=lambda _, *, key: operator.itemgetter(_slices(key)),
 )
 
 
@@ -213,6 +236,14 @@ overwrite: Primitive = Primitive(
 )
 
 
+def _diagonal(xp: Any, x: Array) -> Array:
+    if type(x) is not np.ndarray:
+        return xp.einsum("...ii->...i", x)
+    view = x.diagonal(0, -2, -1)
+    view.setflags(x.flags.writeable)  # NumPy's diagonals are read-only
+    return view
+
+
 def _flat_diagonal(shape: Shape) -> tuple[Shape, Key]:
     """The shape of square matrices as vectors, and the key of their diagonals there."""
     *batch, size, _ = shape
@@ -238,7 +269,7 @@ def _write_diagonal(x: Operand, new: Operand) -> Operand:
 #: The diagonals of the square matrices in the last two dimensions.
 diagonal = View(
     "diagonal",
-    reference=lambda xp, x: xp.einsum("...ii->...i", x),  # unlike `diagonal`, it can be written
+    reference=_diagonal,
     layout=lambda x: Layout(x.shape[:-1], (*x.strides[:-2], sum(x.strides[-2:])), x.offset),
     write_back=_write_diagonal,
     vjp=_diagonal_vjp,
