@@ -1,3 +1,4 @@
+import tracemalloc
 from math import inf, nan
 
 import pytest
@@ -23,10 +24,24 @@ from tests.ops.harness import run_compiled
         lambda T: T.ones(2, 2, 2),
         lambda T: T.arange(40),
         lambda T: T.arange(2500).view(50, 50),
+        lambda T: T.arange(1176).view(6, 7, 28).transpose(0, 2) % 3 == 0,
+        lambda T: T.where(T.arange(2000) == 3, 1e9, 0.5),
+        lambda T: T.full((2, 8), -0.5, dtype=T.bfloat16, requires_grad=True),
+        lambda T: T.full((7,), 0.5, dtype=T.float64, requires_grad=True),
     ],
 )
 def test_tensors_print_as_in_pytorch(make):
     assert repr(make(td)) == repr(make(torch)).replace("torch", "treadle")
+
+
+def test_printing_converts_only_what_it_shows():
+    x = td.zeros(1, dtype=td.bfloat16).expand(4000, 4000)
+    repr(x)  # which may compile
+    tracemalloc.start()
+    repr(x)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < x.nbytes / 20
 
 
 def test_a_result_shows_its_history():

@@ -15,10 +15,13 @@ from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
 from treadle.ir.types import Array, TensorType
 from treadle.ops.conversion import converted
+from treadle.ops.joining import cat
 from treadle.ops.promotion import get_default_dtype
 from treadle.ops.registry import method
 
 __all__ = ["set_printoptions"]
+
+_PREFIX = "tensor("
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,11 +66,17 @@ def set_printoptions(
     _options = dataclasses.replace(start, sci_mode=sci_mode, **changes)
 
 
-def _shown(array: Array) -> Array:
-    """The elements that are printed."""
+def _abridged(x: Tensor) -> Tensor:
+    """The ends of each long dimension, around one element that stands for the rest."""
     edge = _options.edgeitems
-    if array.size <= _options.threshold:
-        return array
+    for dim, size in enumerate(x._shape):
+        if size > 2 * edge + 1:
+            x = cat([x.narrow(dim, 0, edge), x.narrow(dim, size - edge - 1, edge + 1)], dim)
+    return x
+
+
+def _ends(array: Array) -> Array:
+    edge = _options.edgeitems
     kept = (np.r_[:edge, n - edge : n] if n > 2 * edge else np.arange(n) for n in array.shape)
     return array[np.ix_(*kept)]
 
@@ -86,9 +95,11 @@ def _float_format(values: Array) -> Callable[[float], str]:
     return lambda value: format(value, spec)
 
 
-def _body(x: Tensor, prefix: str) -> str:
-    array = converted(x._alias(), x.dtype.compute, CPU)._values("Printing")
-    shown = _shown(array)
+def _body(x: Tensor) -> str:
+    is_long = bool(x._shape) and x.numel() > _options.threshold
+    x = _abridged(x._alias()) if is_long else x._alias()
+    array = converted(x, x.dtype.compute, CPU)._values("Printing")
+    shown = _ends(array) if is_long else array
     text = _float_format(shown) if x.dtype.is_floating_point else str
     width = max((len(text(value)) for value in shown.ravel().tolist()), default=0)
     formatter: Any = {"all": lambda value: text(value.item()).rjust(width)}
@@ -96,29 +107,38 @@ def _body(x: Tensor, prefix: str) -> str:
         array,
         max_line_width=_options.linewidth + 1,
         separator=", ",
-        prefix=prefix,
+        prefix=_PREFIX,
         formatter=formatter,
-        threshold=int(min(_options.threshold, sys.maxsize)),
+        threshold=0 if is_long else sys.maxsize,
         edgeitems=_options.edgeitems,
     )
-    return body.replace(", ...", ",  ...")
+    return _PREFIX + body.replace(", ...", ",  ...")
+
+
+def _with_notes(text: str, notes: list[str]) -> str:
+    """Each note goes on the last line if it fits there."""
+    for note in notes:
+        line = text.rpartition("\n")[2]
+        fits = len(f"{line}, {note})") <= _options.linewidth
+        text += f", {note}" if fits else f",\n{' ' * len(_PREFIX)}{note}"
+    return f"{text})"
 
 
 @method
 def __repr__(self: Tensor) -> str:
     if self._array is None or mode.trace is not None:
         return f"tensor(<recorded {TensorType(self._shape, self.dtype)}>)"
-    parts, is_empty = [_body(self, "tensor(")], 0 in self._shape
+    notes, is_empty = [], 0 in self._shape
     if self._storage.backend is not CPU:
-        parts.append(f"device='{self.device}'")
+        notes.append(f"device='{self.device}'")
     if is_empty and len(self._shape) > 1:
-        parts.append(f"size={self._shape}")
+        notes.append(f"size={self._shape}")
     plain_to_see = () if is_empty else (dtypes.int64, dtypes.bool_)
     if self.dtype not in (get_default_dtype(), *plain_to_see):
-        parts.append(f"dtype={self.dtype}")
+        notes.append(f"dtype={self.dtype}")
     if self.requires_grad:
-        parts.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")
-    return f"tensor({', '.join(parts)})"
+        notes.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")
+    return _with_notes(_body(self), notes)
 
 
 @method
