@@ -41,7 +41,7 @@ def import_mpi(module: str) -> Any:
     """A module of mpi4py. Importing `MPI` starts a thread and opens sockets, so it comes late."""
     try:
         return importlib.import_module(f"mpi4py.{module}")
-    except ImportError as error:
+    except (ImportError, RuntimeError) as error:  # the second if mpi4py finds no MPI library
         error.add_note(_INSTALL)
         raise
 

@@ -13,7 +13,7 @@ from typing import Any, final
 import numpy as np
 from rich.console import Console
 from rich.progress import Progress
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from treadle.backends.cpu.threads import get_num_threads
 from treadle.flow import cache
@@ -141,12 +141,14 @@ class CDCPreprocessor:
         keys = {shape: [self._samples.keys[i] for i in groups[shape].indices] for shape in groups}
         contents = cache.Contents(self.settings, self._samples.fingerprint(), keys)
         summary = Summary(len(self), len(groups))
+        one_blas_thread = functools.partial(ThreadpoolController().limit, limits=1, user_api="blas")
         console = Console(stderr=True, quiet=not progress)
         with (
             Progress(console=console, disable=not progress) as bar,
             # Small eigenproblems go faster side by side than each on all of the BLAS's threads.
-            threadpool_limits(1, "blas"),
-            ThreadPoolExecutor(get_num_threads()) as pool,
+            # Some libraries have that limit for the process, and others for each thread.
+            one_blas_thread(),
+            ThreadPoolExecutor(get_num_threads(), initializer=one_blas_thread) as pool,
         ):
             # Each sample counts once for its neighbours, and once for its eigenpairs.
             task = bar.add_task("Estimating the geometry", total=2 * len(self))
