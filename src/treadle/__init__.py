@@ -57,6 +57,7 @@ from treadle.ops.reductions import *
 from treadle.ops.scattering import *
 from treadle.ops.shaping import *
 from treadle.ops.sorting import *
+from treadle.ops.special import *
 from treadle.scanning import scan as scan
 
 device = _Device

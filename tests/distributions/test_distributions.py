@@ -114,6 +114,7 @@ def test_values_and_gradients_match_pytorch(build, expand):
         "cdf": lambda lib, d: d.cdf(lib.tensor(sample.numpy())),
         "icdf": lambda lib, d: d.icdf(lib.tensor(levels)),
         "entropy": lambda lib, d: d.entropy(),
+        "perplexity": lambda lib, d: d.perplexity(),
         "enumerate_support": lambda lib, d: d.enumerate_support(),
     }
     for name in ATTRIBUTES:

@@ -73,3 +73,9 @@ def test_gains_are_those_of_pytorch(name):
 def test_a_vector_has_no_fans():
     with pytest.raises(ValueError, match=r"2 or more dimensions, but got \[3\]"):
         nn.init.xavier_uniform_(td.empty(3))
+
+
+def test_a_truncation_far_in_the_tail_is_refused_and_not_drawn_as_a_constant():
+    assert nn.init.trunc_normal_(td.empty(50), a=5, b=6).unique().numel() == 50
+    with pytest.raises(ValueError, match="too little"):
+        nn.init.trunc_normal_(td.empty(4), a=9, b=12)

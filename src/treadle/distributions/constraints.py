@@ -4,12 +4,31 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, final
+from typing import TYPE_CHECKING, Any, final
 
 from treadle import linalg
+from treadle.core.missing import lacking as _lacking
 from treadle.core.tensor import Tensor
 from treadle.ir.primitives import control
 from treadle.ops.elementwise import where
+
+__all__ = [
+    "Constraint",
+    "boolean",
+    "greater_than",
+    "independent",
+    "integer_interval",
+    "interval",
+    "less_than",
+    "lower_cholesky",
+    "nonnegative",
+    "positive",
+    "positive_definite",
+    "real",
+    "real_vector",
+    "simplex",
+    "unit_interval",
+]
 
 
 class Constraint:
@@ -45,6 +64,8 @@ class _Described(Constraint):
 
 @final
 class _Independent(Constraint):
+    """`base_constraint` for all of the last `reinterpreted_batch_ndims` dimensions together."""
+
     def __init__(self, base_constraint: Constraint, reinterpreted_batch_ndims: int) -> None:
         self.base_constraint = base_constraint
         self.reinterpreted_batch_ndims = reinterpreted_batch_ndims
@@ -124,10 +145,12 @@ def _spelled(bound: Any, name: str) -> str:
 
 
 def greater_than(lower_bound: Any) -> Constraint:
+    """The bound is not included."""
     return _Described(f"above {_spelled(lower_bound, 'lower')}", _is_above, lower_bound)
 
 
 def less_than(upper_bound: Any) -> Constraint:
+    """The bound is not included."""
     return _Described(f"below {_spelled(upper_bound, 'upper')}", _is_below, upper_bound)
 
 
@@ -141,6 +164,12 @@ def integer_interval(lower_bound: Any, upper_bound: Any) -> Constraint:
     """Both bounds are included."""
     description = f"whole and {interval(lower_bound, upper_bound)}"
     return _Described(description, _is_whole_between, lower_bound, upper_bound, is_discrete=True)
+
+
+def over_events(constraint: Constraint, event_dim: int) -> Constraint:
+    """`constraint` on events that span `event_dim` dimensions."""
+    extra = event_dim - constraint.event_dim
+    return _Independent(constraint, extra) if extra else constraint
 
 
 independent = _Independent
@@ -157,3 +186,7 @@ lower_cholesky = _Described(
 positive_definite = _Described(
     "symmetric and positive definite", _is_positive_definite, event_dim=2
 )
+
+
+if not TYPE_CHECKING:
+    __getattr__ = _lacking(__name__)

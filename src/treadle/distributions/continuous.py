@@ -9,23 +9,12 @@ from treadle.core.tensor import Tensor
 from treadle.distributions import constraints
 from treadle.distributions.constraints import Constraint
 from treadle.distributions.distribution import Distribution, broadcast_all
+from treadle.ops.arguments import check_tensors
 from treadle.ops.elementwise import where
 from treadle.ops.random import rand, randn
+from treadle.ops.special import erfinv
 
 LOG_TWO_PI = math.log(2 * math.pi)
-
-
-def _standard_quantile(probability: Tensor) -> Tensor:
-    """`sqrt(2) erfinv(2 p - 1)`, by Newton's method from Winitzki's approximation, in float64."""
-    y = 2 * probability.double() - 1
-    at_end = y.abs() == 1
-    target = where(at_end, 0, y)
-    log = (-target.detach().square()).log1p() / 0.147
-    middle = 2 / (0.147 * math.pi) + 0.147 * log / 2
-    x = y.detach().sign() * ((middle.square() - log).sqrt() - middle).sqrt()
-    for _ in range(5):
-        x = x - (x.erf() - target) * x.square().exp() * (math.sqrt(math.pi) / 2)
-    return where(at_end, y.detach() * math.inf, math.sqrt(2) * x).to(probability.dtype)
 
 
 class Normal(Distribution):
@@ -75,7 +64,10 @@ class Normal(Distribution):
         return 0.5 + 0.5 * ((value - self.loc) / (math.sqrt(2) * self.scale)).erf()
 
     def icdf(self, value: Tensor) -> Tensor:
-        return self.loc + self.scale * _standard_quantile(value)
+        check_tensors("Normal.icdf", value)
+        # In float32, `2 p - 1` would lose the lower tail.
+        z = math.sqrt(2) * erfinv(2 * value.double() - 1)
+        return self.loc + self.scale * z.to(value.dtype)
 
     def entropy(self) -> Tensor:
         return self.scale.log() + 0.5 * (1 + LOG_TWO_PI)

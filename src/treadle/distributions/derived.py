@@ -7,9 +7,9 @@ from typing import Self
 
 from treadle.core.mode import using
 from treadle.core.tensor import Tensor
-from treadle.distributions.constraints import Constraint
+from treadle.distributions.constraints import Constraint, over_events
 from treadle.distributions.distribution import Distribution, sum_last
-from treadle.distributions.transforms import ComposeTransform, Transform, widened
+from treadle.distributions.transforms import ComposeTransform, Transform
 from treadle.ir.types import ShapeError
 from treadle.ops.elementwise import where
 
@@ -50,7 +50,7 @@ class Independent(_Derived):
 
     @property
     def support(self) -> Constraint:
-        return widened(self.base_dist.support, len(self.event_shape))
+        return over_events(self.base_dist.support, len(self.event_shape))
 
     @property
     def mean(self) -> Tensor:
@@ -118,7 +118,7 @@ class TransformedDistribution(_Derived):
     def support(self) -> Constraint:
         if not self.transforms:
             return self.base_dist.support
-        return widened(self.transforms[-1].codomain, len(self.event_shape))
+        return over_events(self.transforms[-1].codomain, len(self.event_shape))
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         with using(grad=False):

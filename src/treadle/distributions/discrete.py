@@ -70,6 +70,7 @@ class Bernoulli(Distribution):
 
     @property
     def param_shape(self) -> Size:
+        """The shape of `probs` and `logits`."""
         return self.batch_shape
 
     @property
@@ -149,6 +150,7 @@ class Categorical(Distribution):
 
     @property
     def param_shape(self) -> Size:
+        """The shape of `probs` and `logits`."""
         return Size((*self.batch_shape, self._classes))
 
     @property

@@ -83,12 +83,14 @@ class Distribution:
 
     @staticmethod
     def set_default_validate_args(value: bool) -> None:
+        """Turn the checks on or off for all that are not given `validate_args`."""
         if not isinstance(value, bool):
             raise ValueError(f"set_default_validate_args: expected a bool, but got {value!r}.")
         Distribution._validate_args = value
 
     @property
     def arg_constraints(self) -> Mapping[str, Constraint]:
+        """The set that each parameter must lie in, by its name."""
         return {}
 
     def _parameters(self) -> dict[str, Tensor]:
@@ -97,10 +99,12 @@ class Distribution:
 
     @property
     def batch_shape(self) -> Size:
+        """The shape of the batch of distributions, which may differ from each other."""
         return self._batch_shape
 
     @property
     def event_shape(self) -> Size:
+        """The shape of one draw from one distribution."""
         return self._event_shape
 
     def _lacks(self, name: str) -> NotImplementedError:
@@ -108,22 +112,27 @@ class Distribution:
 
     @property
     def support(self) -> Constraint:
+        """The set of possible values."""
         raise self._lacks("support")
 
     @property
     def mean(self) -> Tensor:
+        """`E[x]`"""
         raise self._lacks("mean")
 
     @property
     def mode(self) -> Tensor:
+        """The most likely value."""
         raise self._lacks("mode")
 
     @property
     def variance(self) -> Tensor:
+        """`E[(x - mean)^2]`"""
         raise self._lacks("variance")
 
     @property
     def stddev(self) -> Tensor:
+        """`sqrt(variance)`"""
         return self.variance.sqrt()
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
@@ -136,18 +145,23 @@ class Distribution:
         raise self._lacks("rsample")
 
     def log_prob(self, value: Tensor) -> Tensor:
+        """The logarithm of the density or the probability of each event in `value`."""
         raise self._lacks("log_prob")
 
     def cdf(self, value: Tensor) -> Tensor:
+        """`P(x <= value)`"""
         raise self._lacks("cdf")
 
     def icdf(self, value: Tensor) -> Tensor:
+        """The inverse of `cdf`."""
         raise self._lacks("icdf")
 
     def entropy(self) -> Tensor:
+        """`-E[log p(x)]`"""
         raise self._lacks("entropy")
 
     def perplexity(self) -> Tensor:
+        """`exp(entropy())`"""
         return self.entropy().exp()
 
     def enumerate_support(self, expand: bool = True) -> Tensor:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, final
+from typing import TYPE_CHECKING, Any, final
 
+from treadle.core.missing import lacking as _lacking
 from treadle.core.tensor import Size, Tensor
 from treadle.distributions import constraints
 from treadle.distributions.constraints import Constraint
@@ -56,6 +57,7 @@ class Transform:
 
     @property
     def inv(self) -> Transform:
+        """The inverse, as a transform."""
         return _Inverse(self)
 
     @property
@@ -65,17 +67,21 @@ class Transform:
 
     @property
     def event_dim(self) -> int:
+        """How many of the last dimensions it maps as one."""
         return self.domain.event_dim
 
     def with_cache(self, cache_size: int = 1) -> Transform:
+        """A copy with this `cache_size`."""
         twin = copy.copy(self)
         Transform.__init__(twin, cache_size)
         return twin
 
     def forward_shape(self, shape: Sequence[int]) -> Sequence[int]:
+        """The shape of `y` for an `x` of `shape`."""
         return shape
 
     def inverse_shape(self, shape: Sequence[int]) -> Sequence[int]:
+        """The shape of `x` for a `y` of `shape`."""
         return shape
 
     def __repr__(self) -> str:
@@ -242,8 +248,8 @@ class ComposeTransform(Transform):
             rank = max(rank - _growth(part), part.domain.event_dim)
         first = self.parts[0].domain if self.parts else constraints.real
         last = self.parts[-1].codomain if self.parts else constraints.real
-        self.domain = widened(first, rank)
-        self.codomain = widened(last, rank + sum(map(_growth, self.parts)))
+        self.domain = constraints.over_events(first, rank)
+        self.codomain = constraints.over_events(last, rank + sum(map(_growth, self.parts)))
 
     def _call(self, x: Tensor) -> Tensor:
         for part in self.parts:
@@ -302,7 +308,5 @@ def _growth(transform: Transform) -> int:
     return transform.codomain.event_dim - transform.domain.event_dim
 
 
-def widened(constraint: Constraint, event_dim: int) -> Constraint:
-    """`constraint` on events that span `event_dim` dimensions."""
-    extra = event_dim - constraint.event_dim
-    return constraints.independent(constraint, extra) if extra else constraint
+if not TYPE_CHECKING:
+    __getattr__ = _lacking(__name__)

@@ -5,16 +5,18 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from treadle.core.fused import Fused
 from treadle.core.missing import lacking as _lacking
 from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
 from treadle.ir.types import ShapeError
 from treadle.linalg import qr
 from treadle.ops.creation import eye
+from treadle.ops.special import erfinv
 
 _LINEAR = ("linear", "sigmoid", *(f"conv{t}{n}d" for t in ("", "_transpose") for n in (1, 2, 3)))
 _GAINS = {**dict.fromkeys(_LINEAR, 1.0), "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4}
+#: A share of the normal distribution that float64 still divides into a million parts.
+_RESOLUTION = 1e-10
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
@@ -43,19 +45,23 @@ def _require_matrix(tensor: Tensor) -> None:
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:
+    """Fill with `val`."""
     tensor.detach().fill_(val)
     return tensor
 
 
 def zeros_(tensor: Tensor) -> Tensor:
+    """Fill with zeros."""
     return constant_(tensor, 0)
 
 
 def ones_(tensor: Tensor) -> Tensor:
+    """Fill with ones."""
     return constant_(tensor, 1)
 
 
 def eye_(tensor: Tensor) -> Tensor:
+    """Fill a matrix with the identity."""
     if tensor.ndim != 2:
         raise ShapeError(f"eye_: expected a matrix, but got shape {list(tensor.shape)}.")
     tensor.detach().copy_(eye(*tensor.shape, device=tensor.device))
@@ -63,25 +69,15 @@ def eye_(tensor: Tensor) -> Tensor:
 
 
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Any = None) -> Tensor:
+    """Draw uniformly from `[a, b)`."""
     tensor.detach().uniform_(a, b, generator=generator)
     return tensor
 
 
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Any = None) -> Tensor:
+    """Draw from N(mean, std^2)."""
     tensor.detach().normal_(mean, std, generator=generator)
     return tensor
-
-
-@Fused
-def _inverse_erf(y: Tensor) -> Tensor:
-    """Winitzki's closed form, which is good to 0.2%, and then two steps of Newton's method."""
-    y = y.clamp(2**-53 - 1, 1 - 2**-53)
-    a, log = 0.147, (-y * y).log1p()
-    centre = 2 / (math.pi * a) + log / 2
-    x = y.sign() * ((centre * centre - log / a).sqrt() - centre).clamp(min=0).sqrt()
-    for _ in range(2):
-        x = x - (x.erf() - y) * (x * x).exp() * (math.sqrt(math.pi) / 2)
-    return x
 
 
 def trunc_normal_(
@@ -96,8 +92,13 @@ def trunc_normal_(
     if not (a < b and std > 0):
         raise ValueError(f"trunc_normal_: expected a < b and std > 0, but got {a=}, {b=}, {std=}.")
     low, high = (math.erf((bound - mean) / (std * math.sqrt(2))) for bound in (a, b))
+    if high - low <= _RESOLUTION * max(abs(low), abs(high)):
+        raise ValueError(
+            f"trunc_normal_: too little of the normal distribution with {mean=} and {std=} lies "
+            f"between {a=} and {b=} to draw from. The bounds are values, not multiples of std."
+        )
     draws = tensor.new_empty(tensor.shape, dtype=dtypes.float64)
-    draws = _inverse_erf(uniform_(draws, low, high, generator)) * (std * math.sqrt(2)) + mean
+    draws = erfinv(uniform_(draws, low, high, generator)) * (std * math.sqrt(2)) + mean
     tensor.detach().copy_(draws.clamp(a, b))
     return tensor
 
