@@ -255,3 +255,19 @@ def test_calls_out_of_order_are_refused():
         with pytest.raises(RuntimeError, match=r"since the last update\(\)"):
             again(optimizer)
     assert w.item() == 0
+
+
+def test_gradients_that_the_scaler_has_not_unscaled_are_refused():
+    w, scaler = td.ones((), requires_grad=True), td.amp.GradScaler("cpu")
+    w.grad = td.zeros(())
+    with pytest.raises(RuntimeError, match="grads="):
+        scaler.step(td.optim.SGD([w], lr=1.0), grads=td.gradients(scaler.scale(w)))
+    assert w.item() == 1
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_the_scaler_tells_its_settings_as_pytorchs_does(enabled):
+    ours, theirs = (lib.amp.GradScaler("cpu", 8.0, 3.0, 0.25, 7, enabled) for lib in (td, torch))
+    growth = ["get_growth_factor", "get_backoff_factor", "get_growth_interval"] * enabled
+    for name in "is_enabled", "get_scale", *growth:
+        assert getattr(ours, name)() == getattr(theirs, name)(), name

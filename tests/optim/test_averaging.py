@@ -10,6 +10,7 @@ from tests.optim.test_optimizers import recorded
 
 OPTIONS = {
     "mean": lambda swa: {},
+    "mean of lists": lambda swa: {"multi_avg_fn": swa.get_swa_multi_avg_fn()},
     "moving": lambda swa: {"multi_avg_fn": swa.get_ema_multi_avg_fn(0.7), "use_buffers": True},
     "custom": lambda swa: {"avg_fn": lambda average, value, count: average + value / (1 + count)},
 }

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import typing
 
 import numpy as np
 import pytest
@@ -163,6 +164,13 @@ def test_given_gradients_take_the_place_of_grad(build):
     assert (used.grad, unused.grad.tolist(), grads[used].tolist()) == (None, [1, 1], [3, 3])
 
 
+def test_a_subclass_may_be_generic():
+    class Wrapper(td.optim.Optimizer, typing.Generic[typing.AnyStr]):
+        pass
+
+    assert typing.get_args(Wrapper[str]) == (str,)
+
+
 def test_a_gradient_of_the_wrong_shape_stops_the_step_before_any_update():
     a, b = nn.Parameter(td.zeros(2)), nn.Parameter(td.zeros(2))
     with pytest.raises(ValueError, match=r"gradient.*\[2\], but got \[1\]"):
@@ -218,6 +226,9 @@ def test_a_decaying_moment_ends_at_zero_and_not_at_a_denormal():
     [
         (lambda p: td.optim.Adam([]), ValueError, "empty parameter list"),
         (lambda p: td.optim.Adam(p), TypeError, "Put it in a list"),
+        (lambda p: td.optim.Adam(nn.ReLU()), TypeError, r"model.parameters\(\), but got ReLU"),
+        (lambda p: td.optim.Adam([{"lr": 1.0}]), KeyError, "expected 'params' in a group"),
+        (lambda p: td.optim.Adam([p]).load_state_dict({"bias": p}), KeyError, "Adam.*got.*bias"),
         (lambda p: td.optim.Adam({p}), TypeError, "a set"),
         (lambda p: td.optim.Adam([p * 2]), ValueError, "non-leaf"),
         (lambda p: td.optim.Adam([{"params": p}, {"params": p}]), ValueError, "twice"),

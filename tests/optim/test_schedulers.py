@@ -17,7 +17,7 @@ METRICS = [5, 4, 4, 4, 3.99, 4, 4, 4, 3, 3, 3, 6, 6, 6, 6, 6, 6, 6, 6, 6]
 SCHEDULES = {
     "lambda": lambda s, o: s.LambdaLR(o, [lambda t: 1 / (1 + t), lambda t: t / 10]),
     "step": lambda s, o: s.StepLR(o, 3, 0.5),
-    "multi-step": lambda s, o: s.MultiStepLR(o, [0, 4, 4, 9], 0.5),
+    "multi-step": lambda s, o: s.MultiStepLR(o, [0, 4, 4, 7.5, 9.0], 0.5),
     "exponential": lambda s, o: s.ExponentialLR(o, 0.9),
     "constant": lambda s, o: s.ConstantLR(o, 0.5, 4),
     "linear": lambda s, o: s.LinearLR(o, 0.8, 0.0, 11),

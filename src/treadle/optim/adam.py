@@ -27,7 +27,7 @@ def adam(
     *,
     decoupled: bool,
     maximize: bool,
-    rectified: bool = False,
+    rectified: bool,
 ) -> None:
     weight, grad = operands(p, grad, maximize)
     dtype = weight.dtype
@@ -67,12 +67,15 @@ def _rectification(beta2: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
 class Adam(RuleOptimizer):
     """At step `t`, with `g = grad + weight_decay * p`:
 
+    ```text
     m = beta1 * m + (1 - beta1) * g
     v = beta2 * v + (1 - beta2) * g^2              `amsgrad` uses the largest v so far
     p = p - lr * (m / (1 - beta1^t)) / (sqrt(v / (1 - beta2^t)) + eps)
+    ```
     """
 
     _live = (Number("lr"), Number("betas", size=2, limit=1), Number("eps"), Number("weight_decay"))
+    _rectified = False
 
     def __init__(
         self,
@@ -111,11 +114,14 @@ class Adam(RuleOptimizer):
 
     def _update(self, group: ParamGroup, p: Tensor, grad: Tensor, state: dict[str, Tensor]) -> None:
         form = {"decoupled": group["decoupled_weight_decay"], "maximize": group["maximize"]}
-        adam(p, grad, group.numbers, *state.values(), **form)
+        adam(p, grad, group.numbers, *state.values(), **form, rectified=self._rectified)
 
 
 class AdamW(Adam):
-    """Adam that shrinks `p` by `1 - lr * weight_decay`, and leaves the gradient as it is."""
+    """Adam that shrinks `p` by `1 - lr * weight_decay`, and leaves the gradient as it is.
+
+    `options` are the keyword-only arguments of `Adam`.
+    """
 
     def __init__(
         self,
@@ -139,6 +145,8 @@ class AdamW(Adam):
 class RAdam(Adam):
     """Adam with a built-in warm-up: while `v` averages too few gradients, it is left out."""
 
+    _rectified = True
+
     def __init__(
         self,
         params: Params,
@@ -153,10 +161,6 @@ class RAdam(Adam):
         super().__init__(params, lr, betas, eps, weight_decay, False, **options)
         for name in _ADAM_ONLY:
             del self.defaults[name]
-
-    def _update(self, group: ParamGroup, p: Tensor, grad: Tensor, state: dict[str, Tensor]) -> None:
-        form = {"decoupled": group["decoupled_weight_decay"], "maximize": group["maximize"]}
-        adam(p, grad, group.numbers, *state.values(), **form, rectified=True)
 
     def _checked_group(self, items: Mapping[str, Any]) -> ParamGroup:
         return super()._checked_group({k: x for k, x in items.items() if k not in _ADAM_ONLY})

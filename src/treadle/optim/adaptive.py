@@ -41,9 +41,11 @@ def rmsprop(
 class RMSprop(RuleOptimizer):
     """With `g = grad + weight_decay * p`:
 
+    ```text
     v = alpha * v + (1 - alpha) * g^2              `centered` takes off the squared mean of g
     b = momentum * b + g / (sqrt(v) + eps)
     p = p - lr * b
+    ```
     """
 
     _live = (
@@ -104,8 +106,10 @@ def adagrad(
 class Adagrad(RuleOptimizer):
     """After `t` steps, with `g = grad + weight_decay * p`:
 
+    ```text
     s = s + g^2
     p = p - lr / (1 + t * lr_decay) * g / (sqrt(s) + eps)
+    ```
     """
 
     _live = tuple(map(Number, ("lr", "lr_decay", "eps", "weight_decay")))
@@ -170,10 +174,12 @@ def adadelta(
 class Adadelta(RuleOptimizer):
     """With `g = grad + weight_decay * p`:
 
+    ```text
     v = rho * v + (1 - rho) * g^2
     d = g * sqrt((u + eps) / (v + eps))
     u = rho * u + (1 - rho) * d^2
     p = p - lr * d
+    ```
     """
 
     _live = tuple(map(Number, ("lr", "rho", "eps", "weight_decay")))

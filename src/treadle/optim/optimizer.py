@@ -67,7 +67,8 @@ class Optimizer(Watched):
         for group in groups if isinstance(groups[0], dict) else [{"params": groups}]:
             self.add_param_group(group)
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         if "step" in vars(cls) and "grads" not in inspect.signature(cls.step).parameters:
             cls.step = _taking_grads(cls.step)  # type: ignore[method-assign]
 
@@ -92,15 +93,23 @@ class Optimizer(Watched):
                 f"{type(self).__name__}: expected parameters in a fixed order, which state dicts "
                 "rely on, but got a set."
             )
+        if not isinstance(params, Iterable):
+            raise TypeError(
+                f"{type(self).__name__}: expected an iterable such as model.parameters(), but got "
+                f"{type(params).__name__}."
+            )
         return list(params)
 
     def _parameters(self) -> Iterator[Tensor]:
         return (p for group in self.param_groups for p in group["params"])
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Add a dict with "params", and with any settings that differ from `defaults`."""
         name = type(self).__name__
         if not isinstance(param_group, dict):
             raise TypeError(f"{name}: expected a dict, but got {type(param_group).__name__}.")
+        if "params" not in param_group:
+            raise KeyError(f"{name}: expected 'params' in a group, but got {list(param_group)}.")
         params = param_group["params"]
         params = [params] if isinstance(params, Tensor) else self._ordered(params)
         items = {"params": params, **self.defaults, **param_group}
@@ -123,9 +132,11 @@ class Optimizer(Watched):
         return group
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop the `.grad` of all parameters, or else fill it with zeros."""
         zero_grads(self._parameters(), set_to_none)
 
     def step(self, closure: Any = None) -> Any:
+        """Update the parameters. `closure`, if given, computes the loss and the gradients."""
         raise NotImplementedError(f"{type(self).__name__} defines no step method.")
 
     def state_dict(self) -> dict[str, Any]:
@@ -145,6 +156,11 @@ class Optimizer(Watched):
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take a copy of all of `state_dict`, or raise and change nothing."""
+        if "state" not in state_dict or "param_groups" not in state_dict:
+            raise KeyError(
+                f"{type(self).__name__}.load_state_dict: expected the keys 'state' and "
+                f"'param_groups', but got {list(state_dict)}."
+            )
         saved = state_dict["param_groups"]
         sizes, got = ([len(g["params"]) for g in groups] for groups in (self.param_groups, saved))
         if sizes != got:

@@ -40,8 +40,10 @@ def sgd(
 class SGD(RuleOptimizer):
     """With `g = grad + weight_decay * p`:
 
+    ```text
     v = momentum * v + (1 - dampening) * g         at the first step, v = g
     p = p - lr * v                                 with `nesterov`, lr * (g + momentum * v)
+    ```
     """
 
     _live = (

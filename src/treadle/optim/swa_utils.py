@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from treadle.core.fused import Fused
+from treadle.core.missing import lacking as _lacking
 from treadle.core.mode import using
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import int64
@@ -50,10 +51,12 @@ def _for_lists(function: Average) -> MultiAverage:
 
 
 def get_swa_multi_avg_fn() -> MultiAverage:
+    """`get_swa_avg_fn` in the form of a `multi_avg_fn`."""
     return _for_lists(get_swa_avg_fn())
 
 
 def get_ema_multi_avg_fn(decay: float = 0.999) -> MultiAverage:
+    """`get_ema_avg_fn` in the form of a `multi_avg_fn`."""
     return _for_lists(get_ema_avg_fn(decay))
 
 
@@ -127,3 +130,7 @@ def update_bn(loader: Iterable[Any], model: Module, device: Any = None) -> None:
         model.train(was_training)
         for norm, momentum in momenta.items():
             norm.momentum = momentum
+
+
+if not TYPE_CHECKING:
+    __getattr__ = _lacking(__name__)

@@ -1,89 +1,23 @@
-"""Mixed precision: `autocast` chooses dtypes, and `GradScaler` keeps float16 gradients in range."""
+"""Keep float16 gradients in range, by scaling the loss."""
 
 from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar, cast, final
+from typing import Any, final
 
 from treadle.backends import backend_for
 from treadle.backends.base import Device
 from treadle.core.fused import Fused
-from treadle.core.missing import lacking as _lacking
 from treadle.core.mode import mode, using
 from treadle.core.tensor import Tensor, make
 from treadle.core.watched import Watched, WatchedDict
-from treadle.ir.dtypes import DType, bfloat16, float16, float32, int64
+from treadle.ir.dtypes import float16, float32, int64
 from treadle.ir.primitives import pointwise
 from treadle.ops.creation import full
 from treadle.ops.elementwise import where
-
-__all__ = ["GradScaler", "autocast", "get_autocast_dtype", "is_autocast_enabled"]
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-_USUAL_DTYPES = {"cpu": bfloat16, "cuda": float16}
-
-
-def is_autocast_enabled(device_type: str = "cuda") -> bool:
-    return Device(device_type).type in dict(mode.autocast)
-
-
-def get_autocast_dtype(device_type: str) -> DType:
-    """The dtype that autocast uses on such devices now, or would use by default."""
-    return (_USUAL_DTYPES | dict(mode.autocast))[Device(device_type).type]
-
-
-@final
-class autocast:
-    """In a block or a function, run products in 16 bits on devices of one type.
-
-    They still sum in float32, and operations that need the range, such as losses, run in float32.
-    Parameters and their gradients keep their dtype. Each thread has its own setting.
-
-    Args:
-        dtype: bfloat16 or float16; by default the first on the CPU and the second on a GPU.
-        cache_enabled: a speed hint. Casts are never cached.
-    """
-
-    def __init__(
-        self,
-        device_type: str,
-        dtype: DType | None = None,
-        enabled: bool = True,
-        cache_enabled: bool | None = None,
-    ) -> None:
-        self.device = Device(device_type).type
-        if not isinstance(dtype, DType | None):
-            raise TypeError(f"autocast: expected a dtype such as treadle.bfloat16, not {dtype!r}.")
-        self.fast_dtype = dtype or get_autocast_dtype(self.device)
-        self.enabled = enabled and self.fast_dtype in (bfloat16, float16)
-        if enabled and not self.enabled:
-            message = f"autocast: {dtype} is no 16-bit float, so autocast is turned off."
-            warnings.warn(message, stacklevel=2)
-        self._before: list[tuple[tuple[str, DType], ...]] = []
-
-    def _setting(self) -> tuple[tuple[str, DType], ...]:
-        others = [pair for pair in mode.autocast if pair[0] != self.device]
-        return tuple(sorted([*others, (self.device, self.fast_dtype)] if self.enabled else others))
-
-    def __enter__(self) -> autocast:
-        self._before.append(mode.autocast)
-        mode.autocast = self._setting()
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        mode.autocast = self._before.pop()
-
-    def __call__(self, function: F) -> F:
-        @functools.wraps(function)
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            with using(autocast=self._setting()):
-                return function(*args, **kwargs)
-
-        return cast(F, wrapper)
 
 
 @Fused
@@ -195,6 +129,8 @@ class GradScaler(Watched):
             return optimizer.step(*args, **kwargs)
         if args or "closure" in kwargs:
             raise RuntimeError("GradScaler.step: a closure's gradients could not be unscaled.")
+        if kwargs.get("grads") is not None:
+            raise RuntimeError("GradScaler.step: it unscales .grad, and cannot take grads=.")
         if optimizer in self._stepped:
             raise RuntimeError(
                 "GradScaler.step: this optimizer has had step() since the last update()."
@@ -226,21 +162,27 @@ class GradScaler(Watched):
         self._stepped.clear()
 
     def is_enabled(self) -> bool:
+        """False if it was made with `enabled=False`, or for a GPU that is not there."""
         return self._enabled
 
     def get_scale(self) -> float:
+        """The present scale; 1 if it is turned off."""
         return float(self._scale) if self._enabled else 1.0
 
     def get_growth_factor(self) -> float:
+        """What the scale is multiplied by after `growth_interval` good updates."""
         return self._growth_factor
 
     def get_backoff_factor(self) -> float:
+        """What the scale is multiplied by after an overflow."""
         return self._backoff_factor
 
     def get_growth_interval(self) -> int:
+        """How many updates in a row must have no overflow for the scale to grow."""
         return self._growth_interval
 
     def state_dict(self) -> dict[str, Any]:
+        """The scale, the settings and the count of good updates; nothing if it is turned off."""
         if not self._enabled:
             return {}
         return {
@@ -252,6 +194,7 @@ class GradScaler(Watched):
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from a `state_dict`. Captured functions follow."""
         if not self._enabled:
             return
         if missing := self.state_dict().keys() - state_dict.keys():
@@ -285,7 +228,3 @@ def _require_gradients(grads: Sequence[Tensor]) -> None:
             "GradScaler: float16 gradients would underflow again once they are unscaled. Keep the "
             "parameters in float32, and use autocast."
         )
-
-
-if not TYPE_CHECKING:
-    __getattr__ = _lacking(__name__)
