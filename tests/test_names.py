@@ -6,7 +6,13 @@ import sys
 
 import pytest
 
-MODULES = "amp autograd distributions func linalg nn nn.init optim.lr_scheduler utils utils.data"
+import treadle as td
+
+MODULES = """
+    amp autograd autograd.functional distributions distributions.constraints func linalg nn
+    distributions.transforms nn.functional nn.init nn.utils nn.utils.rnn optim optim.lr_scheduler
+    optim.swa_utils testing utils utils.checkpoint utils.data
+"""
 
 
 @pytest.mark.parametrize("path", MODULES.split())
@@ -19,3 +25,11 @@ def test_the_summary_writer_needs_no_import_of_its_own():
     pytest.importorskip("tensorboardX")
     program = "import treadle; treadle.utils.tensorboard.SummaryWriter"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_summary_writer_tells_its_folder(tmp_path):
+    pytest.importorskip("tensorboardX")
+    with td.utils.tensorboard.SummaryWriter(tmp_path / "run") as writer:
+        writer.add_scalar("loss", td.ones(()), 0)
+    assert writer.get_logdir() == str(tmp_path / "run")
+    assert any((tmp_path / "run").glob("events.*"))

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from treadle.core.errors import CaptureError
 from treadle.core.missing import lacking as _lacking
+from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
+from treadle.core.watched import WatchedDict
 from treadle.nn.module import Module
 
 
@@ -22,6 +25,8 @@ def functional_call(
     """Call `module` with the given tensors in place of its own, which it has back afterwards.
 
     Args:
+        parameter_and_buffer_dicts: tensors by their paths, as in a state dict. They may also stand
+            in for tensors that are plain attributes.
         tie_weights: a tensor given for one name of a tied weight stands in under all its names.
         strict: raise unless exactly the module's parameters and buffers are given.
     """
@@ -29,10 +34,12 @@ def functional_call(
     places = {
         f"{path}.{name}" if path else name: (registry, name, tensor)
         for path, owner in module.named_modules(remove_duplicate=False)
-        for registry in (owner._parameters, owner._buffers)
+        for registry in (owner._parameters, owner._buffers, vars(owner))
         for name, tensor in registry.items()
+        if tensor is None or isinstance(tensor, Tensor)
     }
-    own = {key: tensor for key, (_, _, tensor) in places.items() if tensor is not None}
+    own: dict[str, Tensor] = dict(module.named_parameters(remove_duplicate=False))
+    own.update(module.named_buffers(remove_duplicate=False))
     if tie_weights:
         given = _with_ties(given, own)
     missing, unexpected = own.keys() - given.keys(), given.keys() - places.keys()
@@ -41,8 +48,16 @@ def functional_call(
             f"functional_call: keys {sorted(missing)} are missing, {sorted(unexpected)} unexpected."
         )
 
-    args = () if args is None else args if isinstance(args, tuple) else (args,)
+    if not isinstance(args, tuple):
+        args = () if args is None else (args,)
     swaps = [(*places[key], tensor) for key, tensor in given.items() if key in places]
+    plain = [name for registry, name, _, _ in swaps if not isinstance(registry, WatchedDict)]
+    if plain and mode.trace is not None:
+        raise CaptureError.at(
+            f"functional_call is to replace the plain attribute {plain[0]!r}, which the guards of "
+            f"{mode.trace.name} could not follow.",
+            "Make it a buffer, with register_buffer(..., persistent=False).",
+        )
     try:
         for registry, name, _, tensor in swaps:
             registry[name] = tensor

@@ -90,7 +90,7 @@ def _mismatch(x: Tensor, y: Tensor, rtol: Any, atol: Any, equal_nan: bool) -> st
         close = x == y  # float64 cannot tell large integers apart
     if close.all():
         return None
-    worst = (got - wanted).abs().masked_fill(close, -1).argmax().item()
+    worst = int((got - wanted).abs().masked_fill(close, -1).argmax())
     index = tuple(map(int, np.unravel_index(worst, x.shape)))
     return (
         f"{(~close).sum().item()} of {close.numel()} elements are not close (rtol={rtol}, "

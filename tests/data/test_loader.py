@@ -61,6 +61,7 @@ def uneven_stream(lib):
         {"batch_size": 2, "sampler": [9, -1, 3]},
         {"batch_sampler": [[0, 5], [7]]},
         {"batch_size": 3, "num_workers": 2},
+        {"batch_size": 3, "in_order": True},
         {"batch_size": 3, "collate_fn": lambda samples: samples[-1]},
     ],
 )
@@ -92,6 +93,11 @@ def test_a_subclass_that_changes_samples_is_asked_for_each():
             return (2 * self.tensors[0][index],)
 
     assert rows(DataLoader(data.Subset(Doubled(td.arange(4)), [3, 1]), 2)) == [[[6, 2]]]
+
+
+def test_a_batch_sampler_may_yield_iterators():
+    loader = DataLoader(range(4), batch_sampler=[iter([0, 1]), iter([2, 3])])
+    assert [batch.tolist() for batch in loader] == [[0, 1], [2, 3]]
 
 
 def test_getitems_is_asked_for_whole_batches():

@@ -7,8 +7,7 @@ import torch
 
 import treadle as td
 import treadle.nn.functional as F
-from tests.nn.test_layers import layer
-from tests.nn.twins import assert_calls_agree, randn, twins
+from tests.nn.twins import assert_calls_agree, layer, randn, twins
 from treadle import nn
 
 LAYERS = [

@@ -8,14 +8,9 @@ import torch
 
 import treadle as td
 import treadle.nn.functional as F
-from tests.nn.twins import assert_calls_agree, randn, to_treadle, twins
+from tests.nn.twins import assert_calls_agree, layer, randn, to_treadle, twins
 from tests.ops.harness import assert_same, run_compiled
 from treadle import nn
-
-
-def layer(name, *args, **kwargs):
-    return lambda nn: getattr(nn, name)(*args, **kwargs)
-
 
 LAYERS = [
     ("Linear", (4, 3), {}, (2, 5, 4)),
@@ -135,8 +130,37 @@ def test_cross_entropy_with_every_target_ignored_leaves_the_weights_finite():
 
 
 def test_a_target_that_broadcasts_is_warned_of():
-    with pytest.warns(UserWarning, match=r"mse_loss.*\[4, 1\].*\[4\].*\[4, 4\]"):
+    with pytest.warns(UserWarning, match=r"mse_loss.*\[4, 1\].*\[4\].*\[4, 4\]") as caught:
         F.mse_loss(td.zeros(4, 1), td.zeros(4))
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (
+            lambda x: F.binary_cross_entropy_with_logits(x, x, pos_weight=td.ones(3, 1)),
+            RuntimeError,
+            r"pos_weight of shape \[3, 1\] does not fit \[3\]",
+        ),
+        (lambda x: F.cross_entropy(x, td.tensor(0), [1, 2, 3]), TypeError, "tensor as weight"),
+        (lambda x: F.mse_loss(x, x, weight=[1, 2, 3]), TypeError, "tensor as weight"),
+        (lambda x: F.one_hot(x.long(), -3), RuntimeError, "one_hot.*got -3"),
+        (lambda x: F.one_hot(x.long()[:0]), RuntimeError, "one_hot.*0 indices"),
+        (lambda x: nn.utils.rnn.pad_sequence([x.tolist()]), TypeError, "pad_sequence.*list"),
+    ],
+)
+def test_arguments_that_do_not_fit_are_named(call, error, message):
+    with pytest.raises(error, match=message):
+        call(td.ones(3))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [layer("ReLU"), layer("SiLU", True), layer("Embedding", 3, 2, 0, 1.0, scale_grad_by_freq=True)],
+)
+def test_only_unusual_settings_are_printed(build):
+    assert repr(build(nn)) == repr(build(torch.nn))
 
 
 def test_an_evaluation_can_be_differentiated_after_a_training_call():

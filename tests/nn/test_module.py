@@ -234,6 +234,14 @@ def test_a_model_prints_as_in_pytorch():
     assert repr(build(nn)) == repr(build(torch.nn))
 
 
+def test_containers_of_parameters_print_them_and_find_them():
+    model = tree(td)
+    assert repr(model.extra) == "ParameterList(\n  (0): float32[1]\n  (1): float32[3]\n)"
+    assert repr(model.named) == "ParameterDict((gain): float32[1])"
+    assert model.named.get("gain") is model.named["gain"]
+    assert model.named.get("other") is None
+
+
 def test_a_model_is_freed_by_reference_counts_alone():
     gc.disable()
     try:
@@ -241,12 +249,6 @@ def test_a_model_is_freed_by_reference_counts_alone():
         assert weight() is None
     finally:
         gc.enable()
-
-
-@pytest.mark.parametrize("module", [nn, nn.functional, nn.utils, td.optim])
-def test_a_missing_name_says_that_treadle_lacks_it(module):
-    with pytest.raises(AttributeError, match=f"Treadle lacks 'Nothing'.*{module.__name__}"):
-        _ = module.Nothing
 
 
 def with_notes(nn):

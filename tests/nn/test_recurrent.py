@@ -4,8 +4,7 @@ import pytest
 import torch
 
 import treadle as td
-from tests.nn.test_layers import layer
-from tests.nn.twins import randn, to_treadle, twins
+from tests.nn.twins import layer, randn, to_treadle, twins
 from tests.ops.harness import assert_same, run_compiled
 from treadle import nn
 from treadle.backends.base import totals
@@ -81,6 +80,13 @@ def test_dropout_applies_between_layers_and_only_in_training():
     assert not td.equal(last[1], plain[1])
     assert not td.equal(last[1], again[1])
     assert td.equal(gru(x)[1], plain)
+
+
+def test_flattening_leaves_the_parameters_where_an_optimizer_holds_them():
+    lstm = nn.LSTM(3, 4)
+    before = [(id(p), p.data_ptr(), p.tolist()) for p in lstm.parameters()]
+    lstm.flatten_parameters()
+    assert [(id(p), p.data_ptr(), p.tolist()) for p in lstm.all_weights[0]] == before
 
 
 def traced_gradients(module, length):

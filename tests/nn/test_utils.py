@@ -89,3 +89,20 @@ def test_functional_call_follows_ties_and_always_puts_the_weights_back():
     with pytest.raises(RuntimeError, match="linear"):
         td.func.functional_call(model, given, td.ones(2))
     assert model[0].weight is model[1].weight is weight
+
+
+def test_functional_call_replaces_a_tensor_that_is_a_plain_attribute_but_only_eagerly():
+    class Scaled(nn.Module):
+        def forward(self, x):
+            return self.scale * x
+
+    model = Scaled()
+    own = model.scale = td.ones(1)
+
+    def call(scale):
+        return td.func.functional_call(model, {"scale": scale}, td.ones(1))
+
+    assert call(td.full((1,), 5.0)).item() == 5
+    with pytest.raises(td.CaptureError, match="Make it a buffer"):
+        td.capture(call)(td.ones(1))
+    assert model.scale is own

@@ -16,6 +16,10 @@ def to_treadle(value):
     return type(value)(map(to_treadle, value)) if type(value) in (list, tuple) else value
 
 
+def layer(name, *args, **kwargs):
+    return lambda nn: getattr(nn, name)(*args, **kwargs)
+
+
 def twins(build):
     """`build(nn)` for both libraries, in float64. Weights are shaken, so that none is 0 or 1."""
     torch.manual_seed(0)

@@ -10,6 +10,7 @@ from treadle.core.tape import anomaly
 
 
 def is_anomaly_enabled() -> bool:
+    """Whether `set_detect_anomaly` or `detect_anomaly` is in force."""
     return anomaly.enabled
 
 

@@ -42,6 +42,7 @@ class FunctionCtx:
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
+        """What was given to `save_for_backward`."""
         node = self._node()
         return tuple(self._to_save) if node is None else node.unpack()
 
@@ -73,6 +74,7 @@ class Function:
 
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        """Call `forward`, and put `backward` on the tape."""
         if not hasattr(cls, "forward"):
             raise NotImplementedError(f"{cls.__name__} needs a static method forward(ctx, ...).")
         if hasattr(cls, "setup_context"):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from treadle.autograd.grad_mode import enable_grad, set_grad_enabled
 from treadle.core.engine import backpropagate
+from treadle.core.missing import lacking as _lacking
 from treadle.core.tensor import Tensor
 from treadle.ops.creation import arange
 from treadle.ops.joining import stack
@@ -33,10 +34,10 @@ def jacobian(
     if strategy != "reverse-mode":
         raise NotImplementedError(f"jacobian: Treadle has only 'reverse-mode', not {strategy!r}.")
     with enable_grad():
-        xs = [_variable(x, create_graph) for x in as_tensors("jacobian", "input", inputs)]
+        xs = [_variable(x, create_graph) for x in _as_tensors("jacobian", "input", inputs)]
         outputs = func(*xs)
     table = []
-    for i, y in enumerate(as_tensors("jacobian", "output", outputs)):
+    for i, y in enumerate(_as_tensors("jacobian", "output", outputs)):
         blocks = blocks_of(y, xs, create_graph)
         for j, x in enumerate(xs):
             if blocks[j] is None and strict and y.numel():
@@ -72,7 +73,7 @@ def hessian(
     return jacobian(gradient, inputs, create_graph, strict, vectorize, outer_jacobian_strategy)
 
 
-def as_tensors(name: str, role: str, value: Any) -> Sequence[Tensor]:
+def _as_tensors(name: str, role: str, value: Any) -> Sequence[Tensor]:
     values = value if isinstance(value, tuple | list) else (value,)
     for i, x in enumerate(values):
         if not isinstance(x, Tensor):
@@ -102,3 +103,7 @@ def blocks_of(y: Tensor, xs: Sequence[Tensor], create_graph: bool = False) -> li
             else None
             for x in xs
         ]
+
+
+if not TYPE_CHECKING:
+    __getattr__ = _lacking(__name__)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import final
 
 from treadle.autograd import differentiate
+from treadle.autograd.handles import RemovableHandle
 from treadle.core import epoch
 from treadle.core.errors import CaptureError
 from treadle.core.mode import mode
@@ -49,27 +49,8 @@ def _set_stop_gradient(self: Tensor, stop: bool) -> None:
 attach(property(_stops_gradient, _set_stop_gradient, doc="`not requires_grad`."), "stop_gradient")
 
 
-@final
-class HookHandle:
-    """Takes a hook off again, by `remove()` or at the end of a `with` block."""
-
-    def __init__(self, hooks: Hooks, key: object, of_leaf: bool) -> None:
-        self._hooks, self._key, self._of_leaf = hooks, key, of_leaf
-
-    def remove(self) -> None:
-        self._hooks.functions.pop(self._key, None)
-        if self._of_leaf:
-            epoch.bump()
-
-    def __enter__(self) -> HookHandle:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.remove()
-
-
 @method
-def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
+def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
     """Call `hook` with this tensor's gradient in each backward pass. It may return another."""
     if not callable(hook):
         raise TypeError(f"register_hook: expected a function, but got {type(hook).__name__}.")
@@ -77,7 +58,7 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Hook
     hooks.functions[key] = hook
     if of_leaf:
         epoch.bump()
-    return HookHandle(hooks, key, of_leaf)
+    return RemovableHandle(hooks.functions, key, announce=of_leaf)
 
 
 @method

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from collections.abc import Iterator
 from collections.abc import Sequence
 from numpy import ndarray
-from treadle.autograd.methods import HookHandle
+from treadle.autograd.handles import RemovableHandle
 from treadle.backends.base import Device
 from treadle.core.tensor import Size
 from treadle.core.tensor import Tensor
@@ -457,7 +457,7 @@ class Methods:
     def reciprocal(self) -> Tensor: ...
     def reciprocal_(self) -> Tensor:
         """The in-place form of `reciprocal`."""
-    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
         """Call `hook` with this tensor's gradient in each backward pass. It may return another."""
     def relu(self) -> Tensor: ...
     def relu_(self) -> Tensor:

@@ -12,32 +12,27 @@ from treadle.nn.module import Module
 from treadle.nn.parameter import empty_parameter
 
 
-class ReLU(Module):
-    """`max(x, 0)`"""
-
+class _MaybeInPlace(Module):
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
         self.inplace = inplace
+
+    def extra_repr(self) -> str:
+        return "inplace=True" if self.inplace else ""
+
+
+class ReLU(_MaybeInPlace):
+    """`max(x, 0)`"""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.relu(input, self.inplace)
 
-    def extra_repr(self) -> str:
-        return self._settings("inplace")
 
-
-class ReLU6(Module):
+class ReLU6(_MaybeInPlace):
     """`min(max(x, 0), 6)`"""
-
-    def __init__(self, inplace: bool = False) -> None:
-        super().__init__()
-        self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return F.relu6(input, self.inplace)
-
-    def extra_repr(self) -> str:
-        return self._settings("inplace")
 
 
 class Hardtanh(Module):
@@ -88,6 +83,7 @@ class PReLU(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Set the slopes back to `init`."""
         initializers.constant_(self.weight, self.init)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -126,18 +122,11 @@ class ELU(Module):
         return self._settings("alpha", "inplace")
 
 
-class SELU(Module):
+class SELU(_MaybeInPlace):
     """`1.0507 * elu(x, 1.6733)`"""
-
-    def __init__(self, inplace: bool = False) -> None:
-        super().__init__()
-        self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return F.selu(input, self.inplace)
-
-    def extra_repr(self) -> str:
-        return self._settings("inplace")
 
 
 class GELU(Module):
@@ -154,32 +143,18 @@ class GELU(Module):
         return self._settings("approximate")
 
 
-class SiLU(Module):
+class SiLU(_MaybeInPlace):
     """`x * sigmoid(x)`"""
-
-    def __init__(self, inplace: bool = False) -> None:
-        super().__init__()
-        self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return F.silu(input, self.inplace)
 
-    def extra_repr(self) -> str:
-        return self._settings("inplace")
 
-
-class Mish(Module):
+class Mish(_MaybeInPlace):
     """`x * tanh(softplus(x))`"""
-
-    def __init__(self, inplace: bool = False) -> None:
-        super().__init__()
-        self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return F.mish(input, self.inplace)
-
-    def extra_repr(self) -> str:
-        return self._settings("inplace")
 
 
 class Softplus(Module):

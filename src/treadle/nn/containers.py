@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from treadle.core.tensor import Tensor
 from treadle.core.watched import WatchedDict
+from treadle.ir.types import type_of
 from treadle.nn.module import Module
 from treadle.nn.parameter import Parameter
 
@@ -64,6 +65,7 @@ class _Row(Module):
         return self.extend(other)
 
     def append(self, item: Any) -> Self:
+        """Add one item at the end."""
         number = len(self)
         while str(number) in self._items:  # a slice of a Sequential keeps its old numbers
             number += 1
@@ -71,17 +73,20 @@ class _Row(Module):
         return self
 
     def extend(self, items: Iterable[Any]) -> Self:
+        """Add each of `items` at the end."""
         for item in [self._accept(item) for item in items]:
             self.append(item)
         return self
 
     def insert(self, index: int, item: Any) -> Self:
+        """Add one item before `index`."""
         items = list(self)
         items.insert(index, self._accept(item))
         self._renumber(items)
         return self
 
     def pop(self, index: int | slice) -> Any:
+        """Remove what is at `index`, and return it."""
         item = self[index]
         del self[index]
         return item
@@ -129,6 +134,9 @@ class ParameterList(_Row):
     def _accept(self, item: Any) -> Parameter | None:
         return _as_parameter(item)
 
+    def extra_repr(self) -> str:
+        return _listing(self._items)
+
 
 class _Table(Module):
     """A module that reads like a dict."""
@@ -160,21 +168,27 @@ class _Table(Module):
         del self._items[key]
 
     def keys(self) -> KeysView[str]:
+        """The names."""
         return self._items.keys()
 
     def values(self) -> ValuesView[Any]:
+        """What the names stand for."""
         return self._items.values()
 
     def items(self) -> ItemsView[str, Any]:
+        """The pairs of a name and what it stands for."""
         return self._items.items()
 
     def pop(self, key: str) -> Any:
+        """Remove the item of that name, and return it."""
         return self._items.pop(key)
 
     def clear(self) -> None:
+        """Remove all items."""
         self._items.clear()
 
     def update(self, items: Any) -> None:
+        """Add or replace items, from a mapping or from pairs."""
         for key, item in dict(items).items():
             self[key] = item
 
@@ -199,6 +213,18 @@ class ParameterDict(_Table):
     def __setitem__(self, key: str, item: Any) -> None:
         super().__setitem__(key, _as_parameter(item))
 
+    def get(self, key: str, default: Any = None) -> Any:
+        """The item of that name, or else `default`."""
+        return self._items.get(key, default)
+
+    def extra_repr(self) -> str:
+        return _listing(self._items)
+
 
 def _as_parameter(item: Any) -> Parameter | None:
     return item if item is None or isinstance(item, Parameter) else Parameter(item)
+
+
+def _listing(parameters: Mapping[str, Parameter | None]) -> str:
+    lines = (f"({name}): {None if p is None else type_of(p)}" for name, p in parameters.items())
+    return "\n".join(lines)

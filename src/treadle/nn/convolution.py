@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -10,10 +9,10 @@ from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import DType
 from treadle.ir.types import Shape, ShapeError
 from treadle.nn import functional as F
-from treadle.nn import init
 from treadle.nn.functional.common import require_choice
 from treadle.nn.functional.convolutions import as_pad, padding_pairs, transposed_size
 from treadle.nn.functional.windows import Sizes, batched, per_axis
+from treadle.nn.linear import draw_affine
 from treadle.nn.module import Module
 from treadle.nn.parameter import Parameter, empty_parameter
 
@@ -75,10 +74,8 @@ class _ConvNd(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        bound = 1 / math.sqrt(math.prod(self.weight.shape[1:]) or math.inf)
-        init.uniform_(self.weight, -bound, bound)
-        if self.bias is not None:
-            init.uniform_(self.bias, -bound, bound)
+        """Draw the weights anew, as the constructor does."""
+        draw_affine(self.weight, self.bias)
 
     def _sides(self) -> list[int]:
         sliding = self.kernel_size, self.stride, self.dilation
@@ -86,9 +83,8 @@ class _ConvNd(Module):
 
     def extra_repr(self) -> str:
         zeros, ones = (0,) * self._spatial, (1,) * self._spatial
-        usual = {"padding": zeros, "dilation": ones, "output_padding": zeros, "groups": 1}
-        unusual = [name for name, value in usual.items() if getattr(self, name) != value]
-        settings = self._settings("kernel_size", "stride", *unusual).replace("'", "")
+        unusual = self._unusual(padding=zeros, dilation=ones, output_padding=zeros, groups=1)
+        settings = ", ".join([self._settings("kernel_size", "stride"), *unusual]).replace("'", "")
         text = f"{self.in_channels}, {self.out_channels}, {settings}"
         text += ", bias=False" if self.bias is None else ""
         return text if self.padding_mode == "zeros" else f"{text}, padding_mode={self.padding_mode}"

@@ -46,6 +46,7 @@ class Embedding(Module):
         self.max_norm = max_norm
         self.norm_type = norm_type
         self.scale_grad_by_freq = scale_grad_by_freq
+        self.sparse = sparse
         if _weight is None:
             self.weight = empty_parameter(num_embeddings, embedding_dim, device=device, dtype=dtype)
             self.reset_parameters()
@@ -63,6 +64,7 @@ class Embedding(Module):
         return cls(embeddings.shape[0], embeddings.shape[1], *options, **named_options)
 
     def reset_parameters(self) -> None:
+        """Draw the weights anew, as the constructor does."""
         init.normal_(self.weight)
         if self.padding_idx is not None:
             init.zeros_(self.weight[self.padding_idx])
@@ -72,5 +74,7 @@ class Embedding(Module):
         return F.embedding(input, self.weight, self.padding_idx, *limit, self.scale_grad_by_freq)
 
     def extra_repr(self) -> str:
-        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
-        return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
+        usual = {"padding_idx": None, "max_norm": None, "norm_type": 2, "scale_grad_by_freq": False}
+        return ", ".join(
+            [str(self.num_embeddings), str(self.embedding_dim), *self._unusual(**usual)]
+        )

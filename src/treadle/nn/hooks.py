@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple, final
 
+from treadle.autograd.handles import RemovableHandle
 from treadle.core.watched import WatchedDict
 
 _numbers = itertools.count()
@@ -27,21 +28,3 @@ class Hooks(WatchedDict[int, Hook]):
         for other in later:
             self[other] = self.pop(other)
         return RemovableHandle(self, number)
-
-
-@final
-class RemovableHandle:
-    """Removes its hook on `remove()`, or at the end of a `with` block."""
-
-    def __init__(self, hooks: Hooks, number: int) -> None:
-        self._hooks = hooks
-        self.id = number
-
-    def remove(self) -> None:
-        self._hooks.pop(self.id, None)
-
-    def __enter__(self) -> RemovableHandle:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.remove()

@@ -14,6 +14,15 @@ from treadle.nn.module import Module
 from treadle.nn.parameter import Parameter, empty_parameter
 
 
+def draw_affine(weight: Tensor, bias: Tensor | None) -> None:
+    """Fill both uniformly, within `1 / sqrt(weight[0].numel())` of zero."""
+    fan_in = math.prod(weight.shape[1:])
+    bound = 1 / math.sqrt(fan_in) if fan_in else 0
+    init.uniform_(weight, -bound, bound)
+    if bias is not None:
+        init.uniform_(bias, -bound, bound)
+
+
 class Linear(Module):
     """`x @ weight.T + bias`, from (..., in_features) to (..., out_features).
 
@@ -41,10 +50,8 @@ class Linear(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        bound = 1 / math.sqrt(self.in_features) if self.in_features else 0
-        init.uniform_(self.weight, -bound, bound)
-        if self.bias is not None:
-            init.uniform_(self.bias, -bound, bound)
+        """Draw the weights anew, as the constructor does."""
+        draw_affine(self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.linear(input, self.weight, self.bias)

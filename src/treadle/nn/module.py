@@ -7,12 +7,13 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
+from treadle.autograd.handles import RemovableHandle
 from treadle.core.mode import mode, using
 from treadle.core.tensor import Tensor
 from treadle.core.watched import Watched, WatchedDict
 from treadle.ir import dtypes
 from treadle.ir.types import DTypeError
-from treadle.nn.hooks import Hook, Hooks, RemovableHandle
+from treadle.nn.hooks import Hook, Hooks
 from treadle.nn.parameter import Parameter, settled
 from treadle.ops.creation import empty
 
@@ -64,6 +65,7 @@ class Module(Watched):
     if not TYPE_CHECKING:
 
         def forward(self, *args, **kwargs):
+            """What calling the module computes. Subclasses define it."""
             raise NotImplementedError(f"{type(self).__name__} defines no forward method.")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -162,6 +164,7 @@ class Module(Watched):
         registry[name] = value
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Add a parameter, or with None keep its name free for one."""
         self._register(self._registry("_parameters"), name, param)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
@@ -175,6 +178,7 @@ class Module(Watched):
             self._non_persistent_buffers_set.add(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
+        """Add a child, as assigning it to an attribute does."""
         self._register(self._registry("_modules"), name, module)
 
     register_module = add_module
@@ -182,9 +186,11 @@ class Module(Watched):
     # Walking the tree.
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
+        """The modules directly below this one, with their names."""
         return _distinct(self._modules.items())
 
     def children(self) -> Iterator[Module]:
+        """`named_children` without the names."""
         return (child for _, child in self.named_children())
 
     def named_modules(
@@ -202,6 +208,7 @@ class Module(Watched):
                 yield from child.named_modules(memo, _joined(prefix, name), remove_duplicate)
 
     def modules(self) -> Iterator[Module]:
+        """`named_modules` without the names."""
         return (module for _, module in self.named_modules())
 
     def _named_tensors(
@@ -219,17 +226,21 @@ class Module(Watched):
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
+        """Each parameter with its path. A tied one comes once, if `remove_duplicate`."""
         return self._named_tensors("_parameters", prefix, recurse, remove_duplicate)
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
+        """Each buffer with its path."""
         return self._named_tensors("_buffers", prefix, recurse, remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """`named_parameters` without the names, as an optimizer takes them."""
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """`named_buffers` without the names."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
     def _find(self, target: str, registry: str, kind: str) -> Any:
@@ -244,9 +255,11 @@ class Module(Watched):
         return self._find(target, "_modules", "submodule") if target else self
 
     def get_parameter(self, target: str) -> Parameter:
+        """The parameter at a dotted path."""
         return self._find(target, "_parameters", "parameter")
 
     def get_buffer(self, target: str) -> Tensor:
+        """The buffer at a dotted path."""
         return self._find(target, "_buffers", "buffer")
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
@@ -259,6 +272,7 @@ class Module(Watched):
     # Training.
 
     def train(self, mode: bool = True) -> Self:
+        """Set `training` here and below, which dropout and batch norms follow."""
         if not isinstance(mode, bool):
             raise ValueError(f"train: expected True or False, but got {mode!r}.")
         self.training = mode
@@ -267,14 +281,17 @@ class Module(Watched):
         return self
 
     def eval(self) -> Self:
+        """`train(False)`"""
         return self.train(False)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze or unfreeze all parameters."""
         for parameter in self.parameters():
             parameter.requires_grad = requires_grad
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop the `.grad` of all parameters, or else fill it with zeros."""
         zero_grads(self.parameters(), set_to_none)
 
     # Devices and dtypes.
@@ -306,21 +323,27 @@ class Module(Watched):
         return self._apply(convert)
 
     def cpu(self) -> Self:
+        """`to("cpu")`"""
         return self.to("cpu")
 
     def cuda(self, device: Any = None) -> Self:
+        """`to("cuda")`"""
         return self._apply(lambda x: x.cuda(device))
 
     def half(self) -> Self:
+        """`to(float16)`"""
         return self.to(dtypes.float16)
 
     def bfloat16(self) -> Self:
+        """`to(bfloat16)`"""
         return self.to(dtypes.bfloat16)
 
     def float(self) -> Self:
+        """`to(float32)`"""
         return self.to(dtypes.float32)
 
     def double(self) -> Self:
+        """`to(float64)`"""
         return self.to(dtypes.float64)
 
     # State dicts.
@@ -337,6 +360,7 @@ class Module(Watched):
         raise NotImplementedError(f"{type(self).__name__} defines no get_extra_state method.")
 
     def set_extra_state(self, state: Any) -> None:
+        """Take back what `get_extra_state` gave."""
         raise NotImplementedError(f"{type(self).__name__} defines no set_extra_state method.")
 
     def _overrides(self, method: str) -> bool:
@@ -429,6 +453,10 @@ class Module(Watched):
 
     def _settings(self, *names: str) -> str:
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+
+    def _unusual(self, **usual: Any) -> list[str]:
+        """The settings that differ from their `usual` values, as `name=value`."""
+        return [self._settings(name) for name, x in usual.items() if getattr(self, name) != x]
 
     def __repr__(self) -> str:
         lines = self.extra_repr().splitlines()

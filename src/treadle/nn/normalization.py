@@ -26,6 +26,7 @@ class _Norm(Module):
             self.register_parameter(name, parameter)
 
     def reset_parameters(self) -> None:
+        """Set the weight to one and the bias to zero."""
         for name, value in ("weight", 1), ("bias", 0):
             if (parameter := self._parameters.get(name)) is not None:
                 init.constant_(parameter, value)
@@ -160,11 +161,13 @@ class _RunningNorm(_Norm):
         self.reset_parameters()
 
     def reset_running_stats(self) -> None:
+        """Set the running mean and the count to zero, and the running variance to one."""
         for name, value in ("running_mean", 0), ("running_var", 1), ("num_batches_tracked", 0):
             if (buffer := self._buffers[name]) is not None:
                 init.constant_(buffer, value)
 
     def reset_parameters(self) -> None:
+        """Reset the weight, the bias and the running statistics."""
         super().reset_parameters()
         self.reset_running_stats()
 

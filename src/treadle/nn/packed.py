@@ -117,10 +117,12 @@ class PackedSequence:
 
     @property
     def data(self) -> Tensor:
+        """The steps of all sequences, without padding."""
         return self._as_packed().data
 
     @property
     def batch_sizes(self) -> Tensor:
+        """How many sequences have each step."""
         return self._as_packed().batch_sizes
 
     @property
@@ -130,6 +132,7 @@ class PackedSequence:
 
     @property
     def unsorted_indices(self) -> Tensor | None:
+        """The inverse of `sorted_indices`."""
         return self._as_packed().unsorted_indices
 
     def __iter__(self) -> Iterator[Any]:
@@ -145,18 +148,23 @@ class PackedSequence:
         return PackedSequence(*self._as_packed()._replace(**fields))
 
     def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
+        """The same sequences, converted as by `Tensor.to`."""
         return self._holding(self._as_padded().to(*args, **kwargs))
 
     def cpu(self) -> PackedSequence:
+        """`to("cpu")`"""
         return self.to("cpu")
 
     def cuda(self) -> PackedSequence:
+        """`to("cuda")`"""
         return self.to("cuda")
 
     def float(self) -> PackedSequence:
+        """`to(float32)`"""
         return self.to(float32)
 
     def double(self) -> PackedSequence:
+        """`to(float64)`"""
         return self.to(float64)
 
     def __repr__(self) -> str:

@@ -29,9 +29,11 @@ Sequences = TypeVar("Sequences", Tensor, PackedSequence)
 
 
 class _Recurrent(Module):
-    def __init__(self, mode: str, input_size: int, hidden_size: int, bias: bool) -> None:
+    #: The kind of cell, as a key of `CELLS`. Subclasses set it before they call `__init__`.
+    mode: str
+
+    def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
         super().__init__()
-        self.mode = mode
         self.input_size = self._count("input_size", input_size)
         self.hidden_size = self._count("hidden_size", hidden_size)
         self.bias = bias
@@ -56,6 +58,7 @@ class _Recurrent(Module):
             setattr(self, name + suffix, empty_parameter(*shape, **options))
 
     def reset_parameters(self) -> None:
+        """Draw the weights anew, as the constructor does."""
         bound = 1 / math.sqrt(self.hidden_size)
         for parameter in self.parameters():
             init.uniform_(parameter, -bound, bound)
@@ -94,9 +97,7 @@ class _Recurrent(Module):
         return state
 
     def _describe(self, **usual: Any) -> str:
-        unusual = [name for name, value in usual.items() if getattr(self, name) != value]
-        settings = [str(self.input_size), str(self.hidden_size), self._settings(*unusual)]
-        return ", ".join(filter(None, settings))
+        return ", ".join([str(self.input_size), str(self.hidden_size), *self._unusual(**usual)])
 
 
 def _mode_of(name: str, nonlinearity: str) -> str:
@@ -112,9 +113,14 @@ class RNNCellBase(_Recurrent):
     """One step, from an input of (N, input_size) and a state of (N, hidden_size), or without N."""
 
     def __init__(
-        self, mode: str, input_size: int, hidden_size: int, bias: bool, device: Any, dtype: Any
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: DType | None = None,
     ) -> None:
-        super().__init__(mode, input_size, hidden_size, bias)
+        super().__init__(input_size, hidden_size, bias)
         self._add_weights("", self.input_size, 0, device=device, dtype=dtype)
         if not bias:
             self.register_parameter("bias_ih", None)
@@ -143,8 +149,8 @@ class RNNCell(RNNCellBase):
         device: Any = None,
         dtype: DType | None = None,
     ) -> None:
-        mode = _mode_of("RNNCell", nonlinearity)
-        super().__init__(mode, input_size, hidden_size, bias, device, dtype)
+        self.mode = _mode_of("RNNCell", nonlinearity)
+        super().__init__(input_size, hidden_size, bias, device, dtype)
         self.nonlinearity = nonlinearity
 
     def extra_repr(self) -> str:
@@ -154,44 +160,20 @@ class RNNCell(RNNCellBase):
 class LSTMCell(RNNCellBase):
     """One step of `LSTM`. The state is a pair (h, c)."""
 
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        bias: bool = True,
-        device: Any = None,
-        dtype: DType | None = None,
-    ) -> None:
-        super().__init__("LSTM", input_size, hidden_size, bias, device, dtype)
+    mode = "LSTM"
 
 
 class GRUCell(RNNCellBase):
     """One step of `GRU`."""
 
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        bias: bool = True,
-        device: Any = None,
-        dtype: DType | None = None,
-    ) -> None:
-        super().__init__("GRU", input_size, hidden_size, bias, device, dtype)
+    mode = "GRU"
 
 
 class RNNBase(_Recurrent):
-    """Layers of one kind of cell, each of which reads the hidden states of the one before.
-
-    The input is (L, N, input_size), (N, L, input_size) if `batch_first`, or (L, input_size). A
-    state is (num_layers * directions, N, hidden_size), or without N. A call returns the last
-    layer's hidden states, arranged like the input with the directions side by side, and the last
-    state. `dropout` applies between layers. For a `PackedSequence` the hidden states are packed
-    too, and each sequence's last state is that at its own end.
-    """
+    """Layers of one kind of cell, each of which reads the hidden states of the one before."""
 
     def __init__(
         self,
-        mode: str,
         input_size: int,
         hidden_size: int,
         num_layers: int = 1,
@@ -203,11 +185,10 @@ class RNNBase(_Recurrent):
         device: Any = None,
         dtype: DType | None = None,
     ) -> None:
-        super().__init__(mode, input_size, hidden_size, bias)
+        super().__init__(input_size, hidden_size, bias)
         name = type(self).__name__
-        require_choice(name, "mode", mode, CELLS)
         require_probability(name, dropout)
-        if not 0 <= proj_size < (hidden_size if mode == "LSTM" else 1):
+        if not 0 <= proj_size < (hidden_size if self.mode == "LSTM" else 1):
             raise ValueError(
                 f"{name}: expected a proj_size of 0, or for an LSTM one below the hidden_size "
                 f"{hidden_size}, but got {proj_size}."
@@ -219,7 +200,7 @@ class RNNBase(_Recurrent):
         self.proj_size = proj_size
         if dropout and num_layers == 1:
             message = f"{name}: dropout applies between layers, so with one layer it has no effect."
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=2)
         inputs = self.input_size
         for layer in range(self.num_layers):
             for suffix in self._suffixes(layer):
@@ -233,6 +214,7 @@ class RNNBase(_Recurrent):
 
     @property
     def all_weights(self) -> list[list[Tensor]]:
+        """The parameters of each direction of each layer."""
         suffixes = (s for layer in range(self.num_layers) for s in self._suffixes(layer))
         groups = (self._weights(suffix, self.proj_size > 0) for suffix in suffixes)
         return [[x for x in weights if x is not None] for weights in groups]
@@ -241,6 +223,14 @@ class RNNBase(_Recurrent):
         """PyTorch packs weights for cuDNN here. Treadle's kernels read them where they are."""
 
     def forward(self, input: Sequences, hx: Any = None) -> tuple[Sequences, Any]:
+        """The hidden states of all steps, and the last state.
+
+        The input is (L, N, input_size), (N, L, input_size) if `batch_first`, or (L, input_size). A
+        state is (num_layers * directions, N, hidden_size), or without N. A call returns the last
+        layer's hidden states, arranged like the input with the directions side by side, and the
+        last state. `dropout` applies between layers. For a `PackedSequence` the hidden states are
+        packed too, and each sequence's last state is that at its own end.
+        """
         if isinstance(input, PackedSequence):
             x = input._as_padded()
             require_rank(type(self).__name__, x, 3)
@@ -291,7 +281,7 @@ class RNNBase(_Recurrent):
 
 
 class RNN(RNNBase):
-    """`h = tanh(W_ih x + b_ih + W_hh h + b_hh)`, or with relu. `RNNBase` has the arguments."""
+    """`h = tanh(W_ih x + b_ih + W_hh h + b_hh)`, or with relu. The rest is as for `LSTM`."""
 
     def __init__(
         self,
@@ -302,31 +292,33 @@ class RNN(RNNBase):
         *args: Any,
         **kwargs: Any,
     ) -> None:
-        mode = _mode_of("RNN", nonlinearity)
-        super().__init__(mode, input_size, hidden_size, num_layers, *args, **kwargs)
+        self.mode = _mode_of("RNN", nonlinearity)
+        super().__init__(input_size, hidden_size, num_layers, *args, **kwargs)
         self.nonlinearity = nonlinearity
 
 
 class LSTM(RNNBase):
-    """The state is a pair (h, c). `RNNBase` has the arguments.
+    """Long short-term memory. The state is a pair (h, c).
 
+    ```text
     i, f, g, o = W_ih x + b_ih + W_hh h + b_hh
     c = sigmoid(f) * c + sigmoid(i) * tanh(g)
     h = sigmoid(o) * tanh(c)                        times W_hr, if there is a `proj_size`
+    ```
     """
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__("LSTM", *args, **kwargs)
+    mode = "LSTM"
 
 
 class GRU(RNNBase):
-    """`RNNBase` has the arguments.
+    """Gated recurrent units.
 
+    ```text
     r_x, z_x, n_x = W_ih x + b_ih
     r_h, z_h, n_h = W_hh h + b_hh
     z = sigmoid(z_x + z_h)
     h = z * h + (1 - z) * tanh(n_x + sigmoid(r_x + r_h) * n_h)
+    ```
     """
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__("GRU", *args, **kwargs)
+    mode = "GRU"

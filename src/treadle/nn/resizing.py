@@ -72,24 +72,36 @@ class _Pad(Module):
 
 
 class ReflectionPad1d(_Pad):
+    """Pads the last dimension with a mirror image."""
+
     _mode, _dimensions = "reflect", 1
 
 
 class ReflectionPad2d(_Pad):
+    """Pads the last two dimensions with a mirror image."""
+
     _mode, _dimensions = "reflect", 2
 
 
 class ReplicationPad1d(_Pad):
+    """Pads the last dimension with copies of the edge."""
+
     _mode, _dimensions = "replicate", 1
 
 
 class ReplicationPad2d(_Pad):
+    """Pads the last two dimensions with copies of the edge."""
+
     _mode, _dimensions = "replicate", 2
 
 
 class ZeroPad1d(_Pad):
+    """Pads the last dimension with zeros."""
+
     _mode, _dimensions = "constant", 1
 
 
 class ZeroPad2d(_Pad):
+    """Pads the last two dimensions with zeros."""
+
     _mode, _dimensions = "constant", 2

@@ -6,9 +6,10 @@ import functools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar, final
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, final
 
 from treadle.capturing.trees import mapped
+from treadle.core.missing import lacking as _lacking
 from treadle.core.mode import Mode, mode, using
 from treadle.core.mutation import write
 from treadle.core.storage import Storage
@@ -222,3 +223,7 @@ def _rewound(before: dict[Storage, Tensor]) -> Iterator[None]:
 
 def _whole(storage: Storage, dtype: DType) -> Tensor:
     return make(storage, storage.array, storage.shape, dtype)
+
+
+if not TYPE_CHECKING:
+    __getattr__ = _lacking(__name__)

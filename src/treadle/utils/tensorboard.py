@@ -50,9 +50,11 @@ class SummaryWriter(tensorboardX.SummaryWriter):  # type: ignore[misc]
         self.log_dir = self.logdir
 
     def get_logdir(self) -> str:
+        """The folder of the event files."""
         return self.log_dir
 
     def add_graph(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Not supported."""
         raise NotImplementedError("Treadle lacks add_graph. See `explain` of a captured function.")
 
 

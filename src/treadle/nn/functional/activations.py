@@ -38,10 +38,12 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def relu_(input: Tensor) -> Tensor:
+    """`relu` in place."""
     return relu(input, inplace=True)
 
 
 def tanh(input: Tensor) -> Tensor:
+    """`tanh(x)`"""
     return elementwise.tanh(input)
 
 
@@ -66,6 +68,7 @@ def hardtanh(
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """`min(max(x, 0), 6)`"""
     return hardtanh(input, 0.0, 6.0, inplace)
 
 

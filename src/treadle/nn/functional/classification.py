@@ -177,7 +177,10 @@ def _soft_cross_entropy(
 
 
 def _require_constant(name: str, weight: Tensor | None) -> None:
-    if weight is not None and weight.requires_grad:
+    if weight is None:
+        return
+    require_tensors(name, weight=weight)
+    if weight.requires_grad:
         raise RuntimeError(f"{name} has no gradient for the class weights. Pass weight.detach().")
 
 

@@ -46,7 +46,8 @@ def require_dtype_of(operation: str, x: Tensor, **others: Tensor | None) -> None
 
 def require_shape(operation: str, shape: Shape, **tensors: Tensor | None) -> None:
     for name, x in tensors.items():
-        if x is not None and x._shape != shape:
+        if x is not None and getattr(x, "_shape", None) != shape:
+            require_tensors(operation, **{name: x})
             raise ShapeError(
                 f"{operation}: expected a {name} of shape {list(shape)}, but got {list(x.shape)}."
             )

@@ -102,6 +102,11 @@ def _one_hot(indices: Tensor, *, classes: int) -> Tensor:
 def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
     """From indices (...) to int64 (..., num_classes). With -1 the largest index is read."""
     require_tensors("one_hot", input=input)
+    if num_classes < -1 or (num_classes == -1 and not input.numel()):
+        raise ShapeError(
+            f"one_hot: expected a number of classes, or -1 and some indices to find it from, but "
+            f"got {num_classes} and {input.numel()} indices."
+        )
     if num_classes == -1:
         num_classes = max(int(input.max()), 0) + 1
     return _one_hot(input, classes=int(num_classes))

@@ -10,7 +10,7 @@ from typing import Any
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
 from treadle.ir.primitives.control import check
-from treadle.ir.types import ShapeError, broadcast_shapes
+from treadle.ir.types import Shape, ShapeError, broadcast_shapes
 from treadle.nn.functional.activations import logsigmoid
 from treadle.nn.functional.common import (
     operand,
@@ -43,11 +43,7 @@ def _loss(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
         x: Tensor, y: Tensor, weight: Tensor | None, *extras: Any, reduction: str, **params: Any
     ) -> Tensor:
         require_choice(name, "reduction", reduction, REDUCTIONS)
-        shape = broadcast_shapes(name, x.shape, y.shape)
-        if weight is not None and broadcast_shapes(name, shape, weight.shape) != shape:
-            raise ShapeError(
-                f"{name}: a weight of shape {list(weight.shape)} does not fit {list(shape)}."
-            )
+        _require_fit(name, "weight", weight, broadcast_shapes(name, x.shape, y.shape))
         dtype = promote_types(x.dtype, y.dtype)
         require_floating(name, input=x.to(dtype))
         operands = [t if t is None else t.to(dtype.compute) for t in (x, y, *extras)]
@@ -62,14 +58,22 @@ def _loss(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return composite()(body)
 
 
-def _warn_of_broadcast(name: str, input: Tensor, target: Tensor) -> None:
+def _check_pair(name: str, input: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
     require_tensors(name, input=input, target=target)
+    require_shape(name, input._shape, weight=weight)
     if input._shape != target._shape:
         shape = broadcast_shapes(name, input._shape, target._shape)
         warnings.warn(
             f"{name}: an input of shape {list(input.shape)} and a target of shape "
             f"{list(target.shape)} are broadcast to {list(shape)}, which is rarely what is meant.",
-            stacklevel=3,
+            stacklevel=4,  # past the loss and its `autocasting`
+        )
+
+
+def _require_fit(name: str, label: str, weight: Tensor | None, shape: Shape) -> None:
+    if weight is not None and broadcast_shapes(name, shape, weight.shape) != shape:
+        raise ShapeError(
+            f"{name}: a {label} of shape {list(weight.shape)} does not fit {list(shape)}."
         )
 
 
@@ -98,8 +102,7 @@ def mse_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """`(input - target)^2`"""
-    _warn_of_broadcast("mse_loss", input, target)
-    require_shape("mse_loss", input._shape, weight=weight)
+    _check_pair("mse_loss", input, target, weight)
     reduction = reduction_from(size_average, reduce, reduction)
     return _weighted(_mse_loss, input, target, weight, reduction)
 
@@ -119,8 +122,7 @@ def l1_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """`|input - target|`"""
-    _warn_of_broadcast("l1_loss", input, target)
-    require_shape("l1_loss", input._shape, weight=weight)
+    _check_pair("l1_loss", input, target, weight)
     reduction = reduction_from(size_average, reduce, reduction)
     return _weighted(_l1_loss, input, target, weight, reduction)
 
@@ -146,8 +148,7 @@ def huber_loss(
     """`e^2 / 2` for an error `e` smaller than `delta`, else `delta * (|e| - delta / 2)`."""
     if not delta > 0:
         raise ValueError(f"huber_loss: expected a positive delta, but got {delta}.")
-    _warn_of_broadcast("huber_loss", input, target)
-    require_shape("huber_loss", input._shape, weight=weight)
+    _check_pair("huber_loss", input, target, weight)
     return _huber_loss(input, target, weight, operand(delta), reduction=reduction)
 
 
@@ -168,7 +169,7 @@ def smooth_l1_loss(
     """`e^2 / (2 beta)` for an error `e` smaller than `beta`, else `|e| - beta / 2`."""
     if not beta >= 0:
         raise ValueError(f"smooth_l1_loss: expected a beta of 0 or more, but got {beta}.")
-    _warn_of_broadcast("smooth_l1_loss", input, target)
+    _check_pair("smooth_l1_loss", input, target)
     reduction = reduction_from(size_average, reduce, reduction)
     if beta == 0:
         return _l1_loss(input, target, None, reduction=reduction)
@@ -225,6 +226,7 @@ def binary_cross_entropy(
 @_loss
 def _binary_cross_entropy_with_logits(x: Tensor, y: Tensor, pos_weight: Tensor | None) -> Tensor:
     require_shape("binary_cross_entropy_with_logits", x._shape, target=y)
+    _require_fit("binary_cross_entropy_with_logits", "pos_weight", pos_weight, x._shape)
     if pos_weight is None:
         return (1 - y) * x - logsigmoid(x)
     return (1 - y) * x - (1 + (pos_weight - 1) * y) * logsigmoid(x)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from treadle.ir.op import Joint, Needs
 from treadle.ir.primitives.reductions import reduce_sum, sum_to
 from treadle.ir.types import Shape, ShapeError, TensorType, broadcast_shapes
 from treadle.nn.functional.common import operand, require_floating, require_shape, require_tensors
+from treadle.ops.arguments import as_ints
 from treadle.ops.autocast import autocasting
 from treadle.ops.creation import zeros_like
 from treadle.ops.limits import finfo
@@ -110,7 +110,7 @@ def _trailing_plan(
     name: str, x: Tensor, shape: Sequence[int], eps: float, **affine: Tensor | None
 ) -> _Plan:
     require_floating(name, input=x)
-    shape = tuple(map(operator.index, shape))
+    shape = as_ints(name, (shape,))
     if not shape or x._shape[-len(shape) :] != shape:
         raise ShapeError(
             f"{name}: expected an input whose shape ends in {list(shape)}, but got {list(x.shape)}."

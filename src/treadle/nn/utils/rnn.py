@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from treadle.core.errors import CaptureError
+from treadle.core.missing import lacking as _lacking
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import int64
@@ -12,6 +14,7 @@ from treadle.ir.primitives.control import check
 from treadle.ir.types import ShapeError
 from treadle.nn.functional.common import require_choice, require_tensors
 from treadle.nn.packed import PackedSequence, within
+from treadle.ops.arguments import check_tensors
 from treadle.ops.creation import as_tensor
 from treadle.ops.elementwise import where
 from treadle.ops.joining import cat, stack
@@ -51,6 +54,7 @@ def pad_sequence(
     sequences = list(sequences)
     if not sequences:
         raise ValueError("pad_sequence: expected at least one sequence.")
+    check_tensors("pad_sequence", *sequences)
     longest = max(map(len, sequences))
 
     def padded(x: Tensor) -> Tensor:
@@ -65,7 +69,7 @@ def unpad_sequence(
 ) -> list[Tensor]:
     """The reverse of `pad_sequence`."""
     rows = padded_sequences.unbind(0 if batch_first else 1)
-    return [row[: int(length)] for row, length in zip(rows, lengths, strict=True)]
+    return [row[:length] for row, length in zip(rows, as_tensor(lengths).tolist(), strict=True)]
 
 
 def pack_padded_sequence(
@@ -150,3 +154,7 @@ def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> P
 def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
     """The reverse of `pack_sequence`."""
     return unpad_sequence(*pad_packed_sequence(packed_sequences))
+
+
+if not TYPE_CHECKING:
+    __getattr__ = _lacking(__name__)

@@ -6,7 +6,7 @@ import itertools
 import multiprocessing
 import numbers
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -42,7 +42,8 @@ class _Position:
 class DataLoader(Generic[T_co]):
     """Batches of `dataset`, with PyTorch's arguments. docs/data.md describes resuming and seeding.
 
-    A batch of a `TensorDataset`, also through `Subset`s, is one gather for each tensor.
+    A batch of a `TensorDataset`, also through `Subset`s, is one gather for each tensor. Batches
+    always come in order: `in_order` and `pin_memory` are speed hints, without effect.
     """
 
     def __init__(
@@ -63,6 +64,7 @@ class DataLoader(Generic[T_co]):
         *,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
+        in_order: bool = True,
     ) -> None:
         self._is_stream = isinstance(dataset, IterableDataset)
         ordering = {"shuffle": shuffle or None, "sampler": sampler}
@@ -116,6 +118,7 @@ class DataLoader(Generic[T_co]):
         self.generator = generator
         self.prefetch_factor = prefetch_factor
         self.persistent_workers = persistent_workers
+        self.in_order = in_order
         self._idle_pool: WorkerPool | None = None
         #: That of the latest epoch; None once it has ended.
         self._position: _Position | None = None
@@ -185,7 +188,9 @@ class DataLoader(Generic[T_co]):
     def _requests(self, position: _Position) -> Iterator[Any]:
         requests = iter(self._index_sampler)
         first = list(itertools.islice(requests, 1))
-        indices = first[0] if first and self._batching else first
+        # A batch that is an iterator would be used up by looking at it.
+        is_list = first and self._batching and isinstance(first[0], Sized)
+        indices = first[0] if is_list else first
         opening = [int(index) for index in indices if isinstance(index, numbers.Integral)]
         if position.opening not in (None, opening):
             raise RuntimeError(

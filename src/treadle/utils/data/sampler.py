@@ -107,6 +107,7 @@ class RandomSampler(Sampler[int]):
 
     @property
     def num_samples(self) -> int:
+        """How many indices a pass has; by default as many as the data set."""
         return self._num_samples or len(self.data_source)
 
     def __iter__(self) -> Iterator[int]:
