@@ -2,13 +2,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format bench gpu
+.PHONY: demo test check-install oldest lint format bench gpu
 
 demo: .venv/examples.installed
 	$(BIN)/python examples/digits.py $(ARGS)
 
 test: .venv/test.installed
 	$(BIN)/python -m pytest -q -n auto $(ARGS)
+
+check-install: .venv/test.installed .venv/lint.installed
+	$(BIN)/python tools/check_install.py
+
+# The tests in an environment of their own, in which each ">=" of pyproject.toml is an "==".
+oldest: .venv/oldest/installed
+	.venv/oldest/bin/python -m pytest -q -n auto $(ARGS)
+
+.venv/oldest/installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	grep -oE '[[:alnum:]_-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > $(@D)/pins.txt
+	$(@D)/bin/pip install --quiet --constraint $(@D)/pins.txt --editable ".[test]"
+	@touch $@
 
 lint: .venv/lint.installed
 	$(BIN)/ruff check .
