@@ -140,7 +140,7 @@ def qr(A: Tensor, mode: str = "reduced") -> QR:
         raise RuntimeError(
             f"linalg.qr: expected mode 'reduced', 'complete' or 'r', but got {mode!r}."
         )
-    q, r, _, _ = apply(linalg.qr, (A,), {"complete": mode == "complete"})  # it cannot fail
+    q, r = apply(linalg.qr, (A,), {"complete": mode == "complete"})
     return QR(A.new_empty(0) if mode == "r" else q, r)
 
 

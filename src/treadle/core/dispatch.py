@@ -84,7 +84,7 @@ def unary(op: Primitive, x: Tensor, params: Params = _NO_PARAMS) -> Tensor:
     except ValueError:
         op.infer(x, **params)  # says what is wrong in our own words
         raise
-    result = _adopt(array, op.returns or dtype)
+    result = _adopt(array, op.returns or params.get("dtype", dtype))
     if x._requires_grad or x._base is not None:
         record(op, (x,), params, (result,))
     return result
@@ -151,17 +151,17 @@ _MOST_OPERANDS = 18
 
 def _compute(op: Any, operands: Sequence[Any], params: Params, backend: Backend) -> Any:
     arrays = []
-    key: Any = (op, backend, *params.items())
+    key: tuple[Hashable, ...] = (op, backend, *params.items()) if params else (op, backend)
     is_cached = op is not constant and len(operands) <= _MOST_OPERANDS
     for x in operands:
         if isinstance(x, Tensor):
             if is_cached:
-                key = (key, x._shape, x.dtype, x._storage.backend)
+                key += (x._shape, x.dtype, x._storage.backend)
             x = x._array
             if x is None:
                 raise leaked()
         elif is_cached:
-            key = (key,)
+            key += (None,)
         arrays.append(x)
     route = _routes.get(key) if is_cached else None
     if route is None:
@@ -174,7 +174,7 @@ def _compute(op: Any, operands: Sequence[Any], params: Params, backend: Backend)
         found = _quiet().run(op.reference, np, *arrays, **params)
         if not op.returns_tuple:
             return _adopt(found, route.dtypes[0])
-        return tuple(map(_adopt, found, route.dtypes))
+        return found and tuple(map(_adopt, found, route.dtypes))
     if route.backend is not CPU:  # which CPU tensors may go along is not told by their types
         shared_backend(op.name, operands)
     if not route.direct:
@@ -213,11 +213,10 @@ def _compiled(*operands: Tensor, op: Primitive, params: Any) -> Any:
 def _apply(self: Tensor, op: Op, operands: Sequence[Any], params: Params) -> Any:
     if type(op) is View:
         return view_of(op, self, params)
-    if type(op) is Elementwise and not params:
-        if len(operands) == 2:
-            return binary(op, *operands)
-        if len(operands) == 1:
-            return unary(op, self)
+    if len(operands) == 2 and type(op) is Elementwise and not params:
+        return binary(op, *operands)
+    if len(operands) == 1 and isinstance(op, Primitive) and op.native:
+        return unary(op, self, params)
     return apply(op, operands, params, self._storage.backend)
 
 

@@ -262,7 +262,7 @@ class OpNode(Node):
                 values[i] = saved.unpack(op, self.edges[i] if i < count else (self, i - count))
             else:
                 values[i] = saved.unpack(op)
-        if recording or not self._worth_fusing(grads):
+        if recording or not self._worth_fusing((*values, *grads)):
             return op.pullback(
                 grads, values[:count], values[count:], self.types, self.params, needs
             )
@@ -270,7 +270,7 @@ class OpNode(Node):
         constants = {"types": self.types, "needs": needs, "params": params}
         return _fused_pullback(op).call((*values, *grads), constants)
 
-    def _worth_fusing(self, grads: Sequence[Tensor | None]) -> bool:
+    def _worth_fusing(self, read: Sequence[Any]) -> bool:
         if not isinstance(self.op, Primitive):
             return True
         # A rule that saves nothing only passes its gradient on or rearranges it.
@@ -278,8 +278,8 @@ class OpNode(Node):
             return False
         if not self.op.direct:  # it is compiled for each shape anyway
             return True
-        for grad in grads:  # noqa: SIM110, a generator costs more than a small rule
-            if grad is not None and grad._array.size > SMALL:
+        for x in read:  # noqa: SIM110, a generator costs more than a small rule
+            if isinstance(x, Tensor) and x._array.size > SMALL:
                 return True
         return False
 

@@ -161,7 +161,8 @@ class Primitive(Op):
     """
 
     #: For these dtypes of its operands, `reference` raises whenever `infer` does, and so eager
-    #: calls need not ask `infer`. The result then has their dtype, or else `returns`.
+    #: calls need not ask `infer`. The result then has their dtype, unless `returns` or a
+    #: `dtype` parameter gives another.
     native: frozenset[DType] = frozenset()
     returns: DType | None = None
 

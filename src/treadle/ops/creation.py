@@ -349,7 +349,7 @@ def eye(
 
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     """Each vector stretched over the grid that all of them span. "xy" swaps the first two axes."""
-    if len(tensors) == 1 and isinstance(tensors[0], tuple | list):
+    if len(tensors) == 1 and isinstance(tensors[0], (tuple, list)):
         tensors = tuple(tensors[0])
     check_tensors("meshgrid", *tensors)
     if indexing not in (None, "ij", "xy"):
@@ -361,8 +361,12 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     if indexing == "xy" and len(tensors) > 1:
         y, x, *rest = meshgrid(tensors[1], tensors[0], *tensors[2:])
         return (x, y, *rest)
-    ones = (1,) * len(shape)
-    return tuple([x.view(shape[i], *ones[i + 1 :]).expand(shape) for i, x in enumerate(tensors)])
+    grids, after = [], (1,) * len(shape)
+    for x, size in zip(tensors, shape, strict=True):
+        after = after[1:]
+        column = x.view(size, *after) if after or not x._shape else x
+        grids.append(column.expand(shape))
+    return tuple(grids)
 
 
 # The constructors of older programs: integers are sizes, and anything else is data.

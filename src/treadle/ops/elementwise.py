@@ -135,12 +135,18 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
 # Two operands.
 
 
-def _promoted(name: str, x: Any, y: Any, **rules: bool) -> Sequence[Any]:
+def _is_mask(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.dtype is dtypes.bool_
+
+
+def _promoted(
+    name: str, x: Any, y: Any, floating: bool = False, wide: bool = False
+) -> Sequence[Any]:
     if not isinstance(x, Tensor) and not isinstance(y, Tensor):
         raise not_a_tensor(name, x)
-    if name == "sub" and any(isinstance(v, Tensor) and v.dtype is dtypes.bool_ for v in (x, y)):
+    if name == "sub" and (_is_mask(x) or _is_mask(y)):
         raise DTypeError("sub: expected numbers, but got bool. Invert a mask with ~.")
-    return promote(name, x, y, **rules)
+    return promote(name, x, y, floating=floating, wide=wide)
 
 
 def _binary(name: str, op: Elementwise, *, swap: bool = False, **rules: bool) -> _Binary:
@@ -224,17 +230,11 @@ def _division(name: str, input: Any, other: Any) -> tuple[Any, Any, bool]:
     x, y = _promoted(name, input, other)
     if (x if isinstance(x, Tensor) else y).dtype.is_floating_point:
         return x, y, True
-    message = f"{name}: integer division by zero."
-    if not isinstance(y, Tensor):
-        if y == 0:
-            raise _IntegerDivisionError(message)
-    else:
-        apply(derived.check_divisor, (y,), {"error": _IntegerDivisionError, "message": message})
+    if isinstance(y, Tensor):
+        apply(derived.check_divisor, (y,), {"operation": name})
+    elif y == 0:
+        raise derived.IntegerDivisionError(derived.BY_ZERO.format(name))
     return x, y, False
-
-
-class _IntegerDivisionError(ZeroDivisionError, RuntimeError):
-    """PyTorch raises the second base for this."""
 
 
 @_elementwise

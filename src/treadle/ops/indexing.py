@@ -21,7 +21,16 @@ from treadle.ir.dtypes import bool_, int32, int64
 from treadle.ir.op import SMALL, Operand
 from treadle.ir.primitives.control import check
 from treadle.ir.primitives.pointwise import copy, where
-from treadle.ir.primitives.selection import Put, Sites, put, put_add, repeated_positions, take
+from treadle.ir.primitives.selection import (
+    Put,
+    Sites,
+    along,
+    extremes,
+    put,
+    put_add,
+    repeated_positions,
+    take,
+)
 from treadle.ir.primitives.views import View, reshape, subscript
 from treadle.ir.types import Array, DTypeError, Shape, ShapeError
 from treadle.ops import keys
@@ -108,7 +117,7 @@ def _integer_indices(
 
     # In a trace, a tensor without dimensions stands for an int. Beside the first true index it has
     # no say in where the indexed dimensions go, as an int has none.
-    arrays = [axis for axis, index in indices.items() if index._shape]
+    arrays = [axis for axis, index in indices.items() if index._shape] if len(indices) > 1 else []
     if 0 < len(arrays) < len(indices):
         numbers = [axis for axis in indices if axis not in arrays]
         order = [axis for axis in range(len(view._shape)) if axis not in numbers]
@@ -116,7 +125,7 @@ def _integer_indices(
         order[place:place] = numbers
         view = view.permute(order)
         indices = {new: indices[old] for new, old in enumerate(order) if old in indices}
-    return view, list(indices.values()), Sites(tuple(indices))
+    return view, list(indices.values()), _at(tuple(indices))
 
 
 @final
@@ -158,9 +167,7 @@ def _are_positions(x: Tensor, parts: Sequence[Any]) -> bool:
     return 0 < len(parts) <= len(x._shape)
 
 
-@functools.cache
-def _leading(count: int) -> Sites:
-    return Sites(tuple(range(count)))
+_at = functools.cache(Sites)
 
 
 def _get(self: Tensor, key: Any) -> Tensor:
@@ -172,7 +179,7 @@ def _get(self: Tensor, key: Any) -> Tensor:
             return view_of(subscript, self, {"key": (keys.span(key, shape[0]),)})
         parts = key if type(key) is tuple else (key,)
         if _are_positions(self, parts):
-            return apply(take, (self, *parts), {"sites": _leading(len(parts))})
+            return apply(take, (self, *parts), {"sites": _at(tuple(range(len(parts))))})
     return _get_by_any_key(self, key)
 
 
@@ -232,9 +239,9 @@ def _without_leading_ones(x: Tensor, rank: int) -> Tensor:
 def _chose_by_mask(view: Tensor, tensors: dict[int, Tensor], source: Tensor) -> bool:
     """Do `view[mask] = source` by `where`, if every selected place is to get the same values."""
     (axis, mask), *others = tensors.items()
-    after = view._shape[axis + len(mask._shape) :]
     if others or mask.dtype is not bool_:
         return False
+    after = view._shape[axis + len(mask._shape) :]
     if mode.trace is None and mask._shape != view._shape:
         return False  # positions reach only the rows that change
     if len(source._shape) > len(after):
@@ -307,7 +314,7 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     axis = as_axis("index_select", dim, len(input._shape))
     if not input._shape:
         return index_select(input.reshape(1), 0, index).reshape(())
-    sites = Sites((axis,), "index_select", False)
+    sites = along(axis, "index_select")
     return apply(take, (input, as_index_vector("index_select", index)), {"sites": sites})
 
 
@@ -364,13 +371,15 @@ def _repeated_positions(counts: Tensor, size: int, total: int | None) -> Tensor:
         raise ShapeError(f"repeat_interleave: got {counts._shape[0]} repeats for {size} elements.")
     if counts._shape[0] != size:
         counts = counts.expand(size)
+    if total is None:
+        advice = "Pass output_size=, the sum of the repeats."
+        values = values_for_shape(counts, "repeat_interleave()", advice)
+        if size and (lowest := extremes(values)[0]) < 0:
+            raise RuntimeError(_NEGATIVE_COUNT.format(lowest))
+        return repeated_positions(counts, total=int(values.sum()))
     if size:
         least = counts.amin()
         check(least < 0, least, error=RuntimeError, message=_NEGATIVE_COUNT)
-    if total is None:
-        advice = "Pass output_size=, the sum of the repeats."
-        total = int(values_for_shape(counts, "repeat_interleave()", advice).sum())
-    else:
-        (total,), found = as_shape("repeat_interleave", (total,)), counts.sum()
-        check(found != total, found, error=ShapeError, message=_WRONG_TOTAL.format("{}", total))
+    (total,), found = as_shape("repeat_interleave", (total,)), counts.sum()
+    check(found != total, found, error=ShapeError, message=_WRONG_TOTAL.format("{}", total))
     return repeated_positions(counts, total=total)

@@ -24,10 +24,9 @@ def _in_one_dtype(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
         raise TypeError(f"{name}: expected a list of tensors, but got {type(tensors).__name__}.")
     if not tensors:
         raise ShapeError(f"{name}: expected at least one tensor.")
-    check_tensors(name, *tensors)
-    dtype = tensors[0].dtype
     for x in tensors:
-        if x.dtype is not dtype:
+        if not isinstance(x, Tensor) or x.dtype is not tensors[0].dtype:
+            check_tensors(name, *tensors)
             dtype = functools.reduce(promote_types, {x.dtype for x in tensors})
             return [to_dtype(x, dtype) for x in tensors]
     return tensors
@@ -40,7 +39,10 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 
 def _joined(parts: Sequence[Tensor], dim: int) -> Tensor:
-    parts = [x for x in parts if x._shape != (0,)] or parts
+    for part in parts:
+        if part._shape == (0,):
+            parts = [x for x in parts if x._shape != (0,)] or parts
+            break
     if not parts[0]._shape:
         raise ShapeError("cat: tensors without dimensions cannot be joined. Use stack.")
     return apply(views.concat, parts, {"axis": as_axis("cat", dim, len(parts[0]._shape))})
@@ -64,8 +66,9 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 
 def _with_rank(x: Tensor, rank: int) -> Tensor:
-    missing = rank - len(x._shape)
-    return view_of(views.reshape, x, {"shape": (1,) * missing + x._shape}) if missing > 0 else x
+    while len(x._shape) < rank:
+        x = x.unsqueeze(0)
+    return x
 
 
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
@@ -84,9 +87,9 @@ def _repeat(self: Tensor, *times: Any, repeats: Sequence[int] | None = None) -> 
     if len(counts) < len(self._shape):
         raise ShapeError(f"repeat: got {len(counts)} counts for shape {list(self._shape)}.")
     pairs = list(zip(counts, (1,) * (len(counts) - len(self._shape)) + self._shape, strict=True))
-    spaced = views.reshape(self, shape=tuple([n for _, size in pairs for n in (1, size)]))
-    copies = pointwise.copy(views.expand(spaced, shape=tuple([n for pair in pairs for n in pair])))
-    return views.reshape(copies, shape=tuple(map(math.prod, pairs)))
+    spaced = self.view(tuple([n for _, size in pairs for n in (1, size)]))
+    copies = spaced.expand(tuple([n for pair in pairs for n in pair])).clone()
+    return copies.view(tuple(map(math.prod, pairs)))
 
 
 @method
@@ -120,8 +123,8 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: Any = None) -> Tensor
         axis = as_axis("roll", dim, len(input._shape))
         size = input._shape[axis]
         moved = amount % (size or 1)
-        head, tail = views.split(input, axis=axis, sizes=(size - moved, moved))
-        input = views.concat(tail, head, axis=axis)
+        head, tail = input.split((size - moved, moved), axis)
+        input = apply(views.concat, (tail, head), {"axis": axis})
     return input
 
 
@@ -165,10 +168,8 @@ def diag_embed(input: Tensor, offset: int = 0) -> Tensor:
     """Square matrices that hold the last dimension on their `offset`-th diagonal."""
     if not input._shape:
         raise ShapeError("diag_embed: expected a tensor with at least one dimension.")
-    size = input._shape[-1] + abs(as_int("diag_embed", offset))
-    result: Tensor = input.new_zeros((*input._shape[:-1], size, size))
-    result.diagonal(offset, -2, -1).copy_(input)
-    return result
+    offset = as_int("diag_embed", offset)
+    return apply(views.on_diagonal, (input,), {"offset": offset})
 
 
 @method

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from treadle.core import epoch
-from treadle.core.dispatch import apply
+from treadle.core.dispatch import unary
 from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
 from treadle.ir.dtypes import DType
@@ -78,7 +78,7 @@ def result_type(*operands: TensorOrNumber) -> DType:
 
 
 def to_dtype(x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype is dtype else apply(cast, (x,), {"dtype": dtype})
+    return x if x.dtype is dtype else unary(cast, x, {"dtype": dtype})
 
 
 def to_floating(x: Tensor) -> Tensor:
@@ -127,8 +127,12 @@ def promote(name: str, *operands: Any, floating: bool = False, wide: bool = Fals
         floating: turn integers into the default dtype.
         wide: beside 16-bit floats, keep numbers and tensors without dimensions in float32.
     """
-    if _are_alike(operands, floating):
-        return operands
+    return (
+        operands if _are_alike(operands, floating) else _converted(name, operands, floating, wide)
+    )
+
+
+def _converted(name: str, operands: Sequence[Any], floating: bool, wide: bool) -> Sequence[Any]:
     values = [x if isinstance(x, Tensor) else as_number(name, x) for x in operands]
     dtype = result_type(*values)
     if floating and not dtype.is_floating_point:

@@ -15,7 +15,7 @@ from treadle.ir.primitives import indexing
 from treadle.ir.primitives.creation import iota, zeros
 from treadle.ir.primitives.pointwise import copy, where
 from treadle.ir.primitives.reductions import kept
-from treadle.ir.primitives.selection import Put, Sites, check_range, put, put_add
+from treadle.ir.primitives.selection import Put, Sites, along, check_range, put, put_add
 from treadle.ir.primitives.views import overwrite, subscript
 from treadle.ir.types import DTypeError, Shape, ShapeError, TensorType, broadcast_shapes
 from treadle.ops.arguments import as_axis, check_tensors
@@ -47,7 +47,7 @@ def _check_index(name: str, x: Tensor, index: Tensor, axis: int) -> None:
     _check_shape(name, x, index, axis)
     if x._shape[axis] == 0:
         raise IndexError(f"{name}: dimension {axis} has size 0, so no index fits it.")
-    check_range(x._shape, (index,), Sites((axis,), name, wraps=False))
+    check_range(x._shape, (index,), along(axis, name))
 
 
 def _read(x: Tensor, index: Tensor, axis: int) -> Tensor:
@@ -157,7 +157,7 @@ def _scattered(
         return x
     result = apply(_scatter, (target, index, source), {"axis": axis, "add": add})
     if in_place:
-        write(target, result)
+        write(target, result, derived=True)
         return x
     return result if x._shape else result.reshape(())
 
@@ -212,7 +212,7 @@ def _put_slices(
     name: str, op: Put, x: Tensor, dim: int, index: Tensor, source: Tensor, in_place: bool
 ) -> Tensor:
     axis, index = as_axis(name, dim, len(x._shape)), as_index_vector(name, index)
-    target, sites = _with_dimensions(x), Sites((axis,), name, wraps=False)
+    target, sites = _with_dimensions(x), along(axis, name)
     _check_dtypes(name, x, source)
     expected = (*target._shape[:axis], *index._shape, *target._shape[axis + 1 :])
     if (source._shape or (1,)) != expected:

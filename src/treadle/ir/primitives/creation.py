@@ -4,13 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-from treadle.ir.dtypes import BY_NUMPY, int64
+from treadle.ir.dtypes import BY_NUMPY, DType, int64
 from treadle.ir.op import ALWAYS, Operand, Primitive
-from treadle.ir.types import TensorType, Typed
+from treadle.ir.types import Array, Scalar, Shape, TensorType, Typed
+
+
+def _full(xp: Any, *, shape: Shape, dtype: DType, value: Scalar) -> Array:
+    if type(value) is int and value == 0:
+        return xp.zeros(shape, dtype.numpy)  # a fifth of the time, and many rules begin with zeros
+    return xp.full(shape, value, dtype.numpy)
+
 
 full = Primitive(
     "full",
-    reference=lambda xp, *, shape, dtype, value: xp.full(shape, value, dtype.numpy),
+    reference=_full,
     infer=lambda *, shape, dtype, value: TensorType(shape, dtype),
     direct=ALWAYS,
 )

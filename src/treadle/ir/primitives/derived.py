@@ -104,12 +104,19 @@ def _logarithm(name: str, base: int) -> Elementwise:
 log2 = _logarithm("log2", 2)
 log10 = _logarithm("log10", 10)
 
+
+def _sign(xp: Any, x: Array) -> Array:
+    signs = xp.sign(x)
+    is_clean = xp is np and not np.count_nonzero(np.isnan(signs))
+    return signs if is_clean else xp.where(x == x, signs, 0)
+
+
 #: The sign of NaN is zero.
 sign = formula(
     "sign",
     lambda xp, x: xp.where(x > 0, xp.ones_like(x), 0) - xp.where(x < 0, xp.ones_like(x), 0),
     _flat,
-    reference=lambda xp, x: xp.where(x == x, xp.sign(x), 0),
+    reference=_sign,
     kinds=NUMBERS,
 )
 isnan = formula("isnan", lambda xp, x: xp.not_equal(x, x), kinds=ANY, returns=bool_)
@@ -185,11 +192,17 @@ def _integer_power(xp: Any, x: Operand, y: Operand) -> Operand:
     return xp.where((y < 0) & xp.not_equal(xp.abs(x), 1), 0, result)
 
 
+def _power_of_arrays(xp: Any, x: Array, y: Array) -> Array:
+    # Of a negative exponent, which NumPy refuses, only the last bit matters.
+    exponent = xp.maximum(y, y & 1)
+    return xp.power(x, exponent) * ((exponent == y) | (xp.abs(x) == 1))
+
+
 #: Negative powers round towards zero.
 integer_power = formula(
     "pow",
     _integer_power,
-    reference=lambda xp, x, y: xp.where((y < 0) & (xp.abs(x) != 1), 0, xp.power(x, xp.abs(y))),
+    reference=_power_of_arrays,
     kinds=INTEGERS,
 )
 
@@ -239,24 +252,31 @@ truncated_quotient = formula(
 )
 
 
-def _check_divisor(xp: Any, y: Array, *, error: type[Exception], message: str) -> Any:
+class IntegerDivisionError(ZeroDivisionError, RuntimeError):
+    """PyTorch raises the second base for this."""
+
+
+BY_ZERO = "{}: integer division by zero."
+
+
+def _check_divisor(xp: Any, y: Array, *, operation: str) -> Any:
     if xp.count_nonzero(y) < y.size:
-        raise error(message)
+        raise IntegerDivisionError(BY_ZERO.format(operation))
     return ()
 
 
-def _check_divisor_by_reduction(y: Operand, **complaint: Any) -> Any:
+def _check_divisor_by_reduction(y: Operand, *, operation: str) -> Any:
     if 0 in y.shape:
         return ()
     any_zero = largest(pointwise.eq(y, 0), axes=tuple(range(len(y.shape))), keepdim=False)
-    return check(any_zero, **complaint)
+    return check(any_zero, error=IntegerDivisionError, message=BY_ZERO.format(operation))
 
 
-#: Raise `error(message)` if `y` holds a zero.
+#: Raise if `y` holds a zero.
 check_divisor = Primitive(
     "check_divisor",
     reference=_check_divisor,
-    infer=lambda y, *, error, message: (),
+    infer=lambda y, *, operation: (),
     results=(),
     expand=_check_divisor_by_reduction,
     effect=True,
@@ -324,9 +344,15 @@ lerp = formula(
         lambda grad, x, end: grad * (end - x),
     ),
 )
+
+
+def _times(scale: Operand, x: Operand) -> Operand:
+    return x if type(scale) is float and scale == 1 else scale * x
+
+
 addcmul = formula(
     "addcmul",
-    lambda xp, x, a, b, scale: x + scale * a * b,
+    lambda xp, x, a, b, scale: x + _times(scale, a) * b,
     (
         lambda grad: grad,
         lambda grad, b, scale: grad * (b * scale),
@@ -337,7 +363,7 @@ addcmul = formula(
 )
 addcdiv = formula(
     "addcdiv",
-    lambda xp, x, a, b, scale: x + scale * a / b,
+    lambda xp, x, a, b, scale: x + _times(scale, a) / b,
     (
         lambda grad: grad,
         lambda grad, b, scale: grad * (scale / b),

@@ -1,8 +1,8 @@
 """Dense linear algebra on stacks of matrices, which a compiled program leaves to LAPACK.
 
-None of these raises. After its own results each returns `failed`, and `culprit`, the position in
-the flattened stack of the first matrix that LAPACK refused; it is for the caller to `check` them.
-If `failed`, the other results are NaN.
+None of these raises. After its own results, each that can fail returns `failed`, and `culprit`, the
+position in the flattened stack of the first matrix that LAPACK refused; it is for the caller to
+`check` them. If `failed`, the other results are NaN.
 """
 
 from __future__ import annotations
@@ -15,13 +15,14 @@ from typing import Any
 
 import numpy as np
 
+from treadle.ir import lapack
 from treadle.ir.dtypes import bool_, int64
 from treadle.ir.op import ALWAYS, Joint, Needs, Operand, Primitive, Vjp
 from treadle.ir.primitives.creation import iota, zeros
 from treadle.ir.primitives.pointwise import eq, where
 from treadle.ir.primitives.products import matmul
 from treadle.ir.primitives.views import concat, permute, reshape, subscript
-from treadle.ir.types import Array, Shape, TensorType, Typed
+from treadle.ir.types import Array, Shape, TensorType, Typed, type_of
 
 
 class LinAlgError(RuntimeError):
@@ -104,9 +105,9 @@ def _mirror_lower(a: Operand) -> Operand:
     return where(_depth(a) >= 0, a, transposed(a))
 
 
-def _right_divide(b: Operand, a: Operand) -> Operand:
-    """`b @ inv(a)`."""
-    return transposed(solve(transposed(a), transposed(b))[0])
+def _right_divide(b: Operand, lower: Operand) -> Operand:
+    """`b @ inv(lower)`, for a lower triangle."""
+    return transposed(solve_triangular(transposed(lower), transposed(b), upper=True))
 
 
 def _over_gaps(a: Operand, values: Operand, diagonal: Operand | None) -> Operand:
@@ -144,20 +145,32 @@ inv = _lapack(
 )
 
 
-def _cholesky(xp: Any, a: Array) -> list[Array]:
-    lower = xp.linalg.cholesky(a)
-    if xp.isnan(lower.diagonal(0, -2, -1)).any():  # some builds of LAPACK let NaN through
-        raise np.linalg.LinAlgError
-    return [lower]
+def _triangular_vjp(
+    grad: Operand, triangle: Operand, out: Operand, upper: bool, needs: Needs
+) -> list[Operand | None]:
+    grad_b = solve_triangular(transposed(triangle), grad, upper=not upper)
+    return [-_product(grad_b, transposed(out)) if needs[0] else None, grad_b]
+
+
+#: As `solve`, for a `triangle` that has zeros in its other half. It is NaN if that is singular.
+solve_triangular: Primitive = Primitive(
+    "solve_triangular",
+    reference=lambda xp, triangle, b, *, upper: lapack.solve_triangular(triangle, b, upper=upper),
+    infer=lambda triangle, b, *, upper: type_of(b),
+    vjp=Joint(_triangular_vjp),
+    direct=ALWAYS,
+)
 
 
 def _cholesky_vjp(grad: Operand, lower: Operand) -> Operand:
     middle = _mirror_lower(_product(transposed(lower), grad)) * 0.5
-    return _right_divide(solve(transposed(lower), middle)[0], lower)
+    return _right_divide(solve_triangular(transposed(lower), middle, upper=True), lower)
 
 
 #: The `lower` triangle with `lower @ lower.T = a`. Only the lower triangle of `a` is read.
-cholesky = _lapack("cholesky", _cholesky, lambda m, n: [(m, n)], ("lower",), _cholesky_vjp)
+cholesky = _lapack(
+    "cholesky", lambda xp, a: [lapack.cholesky(a)], lambda m, n: [(m, n)], ("lower",), _cholesky_vjp
+)
 
 
 def _first_bad_minor(xp: Any, a: Array, failed: Array, culprit: Array) -> int:
@@ -165,7 +178,7 @@ def _first_bad_minor(xp: Any, a: Array, failed: Array, culprit: Array) -> int:
         return 0
     matrix = a[np.unravel_index(int(culprit), a.shape[:-2])]
     orders = range(len(matrix) + 1)
-    return bisect.bisect(orders, False, key=lambda n: _refuses(_cholesky, xp, matrix[:n, :n]))
+    return bisect.bisect(orders, False, key=lambda n: _refuses(lapack.cholesky, matrix[:n, :n]))
 
 
 #: After `cholesky`, the order of the first leading minor that is not positive definite.
@@ -184,7 +197,7 @@ def _qr_vjp(grads: Sequence[Operand | None], q: Operand, r: Operand) -> Operand:
             f"linalg.qr: the extra columns of Q for a {m} x {n} matrix are arbitrary, so they have "
             "no gradient. Use mode='reduced'."
         )
-    grad_q, grad_r = (zeros(x, x) if g is None else g for g, x in zip(grads, (q, r), strict=False))
+    grad_q, grad_r = (zeros(x, x) if g is None else g for g, x in zip(grads, (q, r), strict=True))
     if n == k:
         return _tall_qr_vjp(grad_q, grad_r, q, r)
     # The leading square of a wide matrix decides Q, and the rest of R is Q.T times the rest of it.
@@ -199,13 +212,20 @@ def _tall_qr_vjp(grad_q: Operand, grad_r: Operand, q: Operand, r: Operand) -> Op
     return _right_divide(grad_q + _product(q, middle), transposed(r))
 
 
+def _qr_types(a: Typed, *, complete: bool) -> list[TensorType]:
+    *stack, m, n = a.shape
+    k = m if complete else min(m, n)
+    return [TensorType((*stack, m, k), a.dtype), TensorType((*stack, k, n), a.dtype)]
+
+
 #: Orthonormal columns `q` and an upper triangle `r` with `q @ r = a`; `q` is square if `complete`.
-qr = _lapack(
+qr = Primitive(
     "qr",
-    lambda xp, a, *, complete: xp.linalg.qr(a, "complete" if complete else "reduced"),
-    lambda m, n, *, complete: [(m, k := m if complete else min(m, n)), (k, n)],
-    ("q", "r"),
-    _qr_vjp,
+    reference=lambda xp, a, *, complete: lapack.qr(a, complete=complete),
+    infer=_qr_types,
+    vjp=_qr_vjp,
+    results=("q", "r"),
+    direct=ALWAYS,
 )
 
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from treadle.ir.op import Primitive
 from treadle.ir.types import Array, DTypeError, ShapeError, TensorType, Typed
@@ -34,22 +37,24 @@ def _product_type(x: Typed, y: Typed, *, spec: str) -> TensorType:
 
 
 @functools.lru_cache(1024)
-def _as_dot(spec: str) -> tuple[bool, bool] | None:
-    """If `dot` computes `spec`, whether each operand has to be transposed for it."""
+def _by_blas(spec: str) -> Callable[[Array, Array], Array] | None:
+    """`spec` as a call of BLAS, if it multiplies vectors, matrices or stacks of matrices."""
     left, right, result = terms(spec)
-    shared = [label for label in left if label in right]
-    if len(shared) != 1 or max(len(left), len(right)) > 2:
+    summed = [label for label in left if label not in result]
+    stack = left[:-2]
+    if len(summed) != 1 or right[:-2] != stack or summed[0] in stack:
         return None
-    if result != (left + right).replace(shared[0], ""):
+    if result != (left + right[len(stack) :]).replace(summed[0], ""):
         return None
-    return left[-1] != shared[0], right[0] != shared[0]
+    multiply: Any = np.matmul if stack else np.ndarray.dot
+    turn_left, turn_right = left[-1] != summed[0], right[len(stack)] != summed[0]
+    return lambda x, y: multiply(x.mT if turn_left else x, y.mT if turn_right else y)
 
 
 def _product(xp: Any, x: Array, y: Array, *, spec: str) -> Array:
-    turns = _as_dot(spec)
     # To `dot`, one element is a scale, and a scale of zero makes zeros even of NaN.
-    if turns and 1 < x.size <= _FEW >= y.size > 1:
-        return (x.T if turns[0] else x).dot(y.T if turns[1] else y)
+    if 1 < x.size <= _FEW >= y.size > 1 and xp is np and (multiply := _by_blas(spec)):
+        return multiply(x, y)
     # Without `optimize` einsum calls no BLAS, whose threads would fight ours for the cores.
     return xp.einsum(spec, x, y)
 

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from treadle.ir.dtypes import NATIVE, float64, int64
-from treadle.ir.op import ALWAYS, Operand, Primitive, Vjp
+from treadle.ir.op import Operand, Primitive, Vjp
 from treadle.ir.primitives import pointwise
 from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.pointwise import Elementwise, cast, eq, ne, where
-from treadle.ir.primitives.views import diagonal, embed, expand, reshape, subscript
+from treadle.ir.primitives.views import diagonal, embed_diagonal, expand, reshape, subscript
 from treadle.ir.types import Array, Shape, ShapeError, TensorType, Typed
 
 #: `(xp, x, *, axes, keepdim)`
@@ -46,6 +46,7 @@ class Reduction(Primitive):
 
         super().__init__(name, reference=reference, infer=infer, vjp=vjp)
         self.combine = combine
+        self.native = NATIVE
 
 
 def _count(x: Typed, axes: Shape) -> int:
@@ -174,22 +175,18 @@ def _square(x: Operand) -> Operand:
 
 
 @functools.lru_cache(64)
-def _ones(size: int, dtype: Any) -> Array:
-    return np.ones(size, dtype)
+def _ones(xp: Any, size: int, dtype: Any) -> Array:
+    return xp.ones(size, dtype)
 
 
 def _trace(xp: Any, x: Array) -> Array:
     elements = x.diagonal()
-    return elements.dot(_ones(len(elements), x.dtype))  # it starts in half the time of a sum
+    return elements.dot(_ones(xp, len(elements), x.dtype))  # it starts in half the time of a sum
 
 
 def _trace_vjp(grad: Operand, types: Sequence[Typed]) -> Operand:
-    height, width = shape = types[0].shape
-    side = min(shape)
-    key = (range(0, side * (width + 1), width + 1),)
-    return reshape(
-        embed(expand(grad, shape=(side,)), shape=(height * width,), key=key), shape=shape
-    )
+    shape = types[0].shape
+    return embed_diagonal(expand(grad, shape=(min(shape),)), shape)
 
 
 #: The sum of the diagonal of a matrix.
@@ -199,7 +196,7 @@ trace = Primitive(
     infer=lambda x: TensorType((), x.dtype),
     vjp=_trace_vjp,
     expand=lambda x: total(diagonal(_square(x)), axes=(0,), keepdim=False),
-    direct=ALWAYS,
+    direct=1 << 26,  # BLAS takes threads to a longer diagonal
 )
 trace.native = NATIVE
 

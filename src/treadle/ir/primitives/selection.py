@@ -46,6 +46,12 @@ class Sites(NamedTuple):
 
 
 @functools.cache
+def along(axis: int, operation: str) -> Sites:
+    """The sites of a function that takes one index, whose positions cannot be negative."""
+    return Sites((axis,), operation, wraps=False)
+
+
+@functools.cache
 def _others(axes: Shape, rank: int) -> tuple[Shape, Shape]:
     others = tuple(axis for axis in range(rank) if axis not in axes)
     place = axes[0] if axes[-1] - axes[0] < len(axes) else 0
@@ -72,12 +78,17 @@ def _array_key(indices: Sequence[Array], sites: Sites) -> tuple[Any, ...]:
     return tuple(key)
 
 
+def extremes(vector: Array) -> tuple[int, int]:
+    """The least and the greatest integer. A search takes less time to start than `min` does."""
+    return int(vector[vector.argmin()]), int(vector[vector.argmax()])
+
+
 def _check_arrays(x: Array, indices: Sequence[Array], sites: Sites) -> None:
     """Refuse positions out of range, which CuPy would not notice."""
     for axis, index in zip(sites.axes, indices, strict=True):
         if index.size:
             size, flat = x.shape[axis], index.ravel()
-            least, most = flat[flat.argmin()], flat[flat.argmax()]  # quicker to call than `min`
+            least, most = extremes(flat)
             if most >= size or least < (-size if sites.wraps else 0):
                 raise IndexError(
                     sites.complaint(axis, size).format(most if most >= size else least)
@@ -268,9 +279,9 @@ put_add: Put = Put("put_add", _add_at, accumulate, lambda grad, *_, sites: grad,
 
 
 def _repeated_positions(xp: Any, counts: Array, *, total: int) -> Array:
-    if total and (not counts.size or counts.min() < 0 or counts.sum() != total):
+    if total and (not counts.size or extremes(counts)[0] < 0 or counts.sum() != total):
         return xp.zeros(total)  # a compiled program runs on after the caller's check has failed
-    return xp.repeat(xp.arange(counts.size), counts if total else 0)
+    return xp.arange(counts.size).repeat(counts if total else 0)
 
 
 #: `0, 1, ...`, each as often as the vector `counts` says. Those add up to `total`.

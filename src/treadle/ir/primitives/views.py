@@ -244,21 +244,23 @@ def _diagonal(xp: Any, x: Array) -> Array:
     return view
 
 
-def _flat_diagonal(shape: Shape) -> tuple[Shape, Key]:
-    """The shape of square matrices as vectors, and the key of their diagonals there."""
-    *batch, size, _ = shape
-    return (*batch, size * size), (*map(range, batch), range(0, size * size, size + 1))
+def _flat_diagonal(shape: Shape, offset: int = 0) -> tuple[Shape, Key]:
+    """The shape of matrices as vectors, and the key of their `offset`-th diagonals there."""
+    *batch, height, width = shape
+    start, count = max(offset, -offset * width), min(height, width) - abs(offset)
+    positions = range(start, start + count * (width + 1), width + 1) if count else range(0)
+    return (*batch, height * width), (*map(range, batch), positions)
 
 
-def _read_diagonal(x: Operand) -> Operand:
-    flat_shape, key = _flat_diagonal(x.shape)
+def _read_diagonal(x: Operand, offset: int = 0) -> Operand:
+    flat_shape, key = _flat_diagonal(x.shape, offset)
     return subscript(reshape(x, shape=flat_shape), key=key)
 
 
-def _diagonal_vjp(grad: Operand, types: Sequence[TensorType]) -> Operand:
-    shape = types[0].shape
-    flat_shape, key = _flat_diagonal(shape)
-    return reshape(embed(grad, shape=flat_shape, key=key), shape=shape)
+def embed_diagonal(part: Operand, shape: Shape, offset: int = 0) -> Operand:
+    """Matrices of `shape` that are zero but for `part` on their `offset`-th diagonals."""
+    flat_shape, key = _flat_diagonal(shape, offset)
+    return reshape(embed(part, shape=flat_shape, key=key), shape=shape)
 
 
 def _write_diagonal(x: Operand, new: Operand) -> Operand:
@@ -272,8 +274,31 @@ diagonal = View(
     reference=_diagonal,
     layout=lambda x: Layout(x.shape[:-1], (*x.strides[:-2], sum(x.strides[-2:])), x.offset),
     write_back=_write_diagonal,
-    vjp=_diagonal_vjp,
+    vjp=lambda grad, types: embed_diagonal(grad, types[0].shape),
     expand=_read_diagonal,
+)
+
+
+def _squares(vectors: Typed | Array, offset: int) -> Shape:
+    side = vectors.shape[-1] + abs(offset)
+    return (*vectors.shape[:-1], side, side)
+
+
+def _on_diagonal(xp: Any, x: Array, *, offset: int) -> Array:
+    result = xp.zeros(_squares(x, offset), x.dtype)
+    square = result[..., : x.shape[-1], offset:] if offset >= 0 else result[..., -offset:, :offset]
+    _diagonal(xp, square)[...] = x
+    return result
+
+
+#: Square matrices that are zero but for the vectors `x` on their `offset`-th diagonals.
+on_diagonal = Primitive(
+    "on_diagonal",
+    reference=_on_diagonal,
+    infer=lambda x, *, offset: TensorType(_squares(x, offset), x.dtype),
+    vjp=lambda grad, offset: _read_diagonal(grad, offset),
+    expand=lambda x, *, offset: embed_diagonal(x, _squares(x, offset), offset),
+    moves_only=True,
 )
 
 
