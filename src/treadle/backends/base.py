@@ -78,6 +78,10 @@ class Executable(ABC):
         and one that is written must be writable and overlap no other.
         """
 
+    def at(self, lengths: Sequence[int]) -> Executable:
+        """The program of a graph that has lengths, for certain values of them."""
+        raise NotImplementedError
+
     @abstractmethod
     def describe(self) -> str:
         """The kernels and the size of the arena, for people."""
@@ -89,6 +93,8 @@ class Backend(ABC):
     device: Device
     #: The array namespace that the references of primitives run in.
     xp: ModuleType
+    #: Whether it compiles graphs that have lengths.
+    takes_lengths = False
 
     @abstractmethod
     def empty(self, shape: Shape, dtype: DType) -> Array:

@@ -8,6 +8,7 @@ from treadle.compiler.memory import assign_memory
 from treadle.compiler.plan import Plan
 from treadle.compiler.recompute import recompute
 from treadle.compiler.simplify import remove_dead_nodes, simplify
+from treadle.compiler.stretch import Stretching
 from treadle.compiler.tasks import Target, form_kernels
 from treadle.ir.graph import Graph
 
@@ -16,6 +17,8 @@ VALIDATE = False
 
 
 def make_plan(graph: Graph, target: Target) -> Plan:
+    if graph.lengths:
+        target = Stretching(target)
     graph = simplify(graph)
     recompute(graph)
     remove_dead_nodes(graph)

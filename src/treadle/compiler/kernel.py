@@ -20,6 +20,7 @@ import numpy as np
 from treadle.ir.dtypes import DType
 from treadle.ir.graph import Source
 from treadle.ir.interpreter import QUIET
+from treadle.ir.symbolic import most, varies
 from treadle.ir.types import Scalar, Shape
 
 Space = Literal["input", "output", "constant", "arena", "task"]
@@ -36,7 +37,8 @@ class Buffer:
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
+        """At the longest lengths, if its size varies."""
+        return most(self.size) * self.dtype.itemsize
 
 
 class Index(NamedTuple):
@@ -189,6 +191,17 @@ class Stage:
             stores=tuple(store._replace(access=moved(store.access)) for store in self.stores),
             factors=tuple(map(moved, self.factors)),
             **fields,
+        )
+
+    def sized(self, size: Callable[[int], int]) -> Stage:
+        """The stage at certain lengths, which `size` puts in."""
+        strides = (stride for access in self.accesses for stride in access.at.strides)
+        if not varies(*self.extents, *strides):
+            return self
+        return self.reindexed(
+            lambda index, _: index._replace(strides=tuple(map(size, index.strides))),
+            extents=tuple(map(size, self.extents)),
+            cuts=tuple(Cut(axis, size(block)) for axis, block in self.cuts),
         )
 
     @property

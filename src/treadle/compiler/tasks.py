@@ -16,6 +16,7 @@ from dataclasses import replace
 from treadle.compiler.axes import canonical
 from treadle.compiler.kernel import Access, Buffer, Cut, Index, Instr, Kernel, Stage, Store
 from treadle.compiler.plan import Plan
+from treadle.ir.symbolic import gcd
 
 #: How many stages may be put off in order to reach one that joins the kernel.
 _LOOKAHEAD = 16
@@ -128,7 +129,7 @@ class _Rows:
         return self._add(stage, axis)
 
     def _add(self, stage: Stage, axis: int) -> bool:
-        rows = math.gcd(self.rows, stage.extents[axis])
+        rows = gcd(self.rows, stage.extents[axis])
         if rows == 1 or not can_cut(stage, axis):
             return False
         block = self.target.rows_per_task([*self.members, (stage, axis)], rows)

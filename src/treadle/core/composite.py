@@ -9,7 +9,7 @@ from treadle.core.engine import backpropagate
 from treadle.core.fused import Fused, as_argument
 from treadle.core.mode import mode, using
 from treadle.core.tensor import Tensor
-from treadle.ir.op import Joint, Needs, Op, Params, Vjp, positional_names
+from treadle.ir.op import Joint, Lengths, Needs, Op, Params, Vjp, positional_names
 from treadle.ir.primitives.pointwise import copy
 
 
@@ -22,11 +22,16 @@ class Composite(Op):
     """
 
     def __init__(
-        self, body: Callable[..., Any], vjp: Vjp = None, results: tuple[str, ...] | None = None
+        self,
+        body: Callable[..., Any],
+        vjp: Vjp = None,
+        results: tuple[str, ...] | None = None,
+        lengths: Lengths = (),
     ) -> None:
         name = body.__name__.lstrip("_")
         super().__init__(name, positional_names(body), vjp or Joint(self._differentiate), results)
-        self.body = Fused(body, name)
+        self.lengths = lengths
+        self.body = Fused(body, name, self.lengths)
 
     def pullback(
         self, grads: Sequence[Any], operands: Sequence[Any], *rest: Any, **named: Any
@@ -64,7 +69,9 @@ def _stand_in(x: Tensor, keep_history: bool) -> Tensor:
 
 
 def composite(
-    vjp: Vjp = None, results: tuple[str, ...] | None = None
+    vjp: Vjp = None,
+    results: tuple[str, ...] | None = None,
+    lengths: Lengths = (),
 ) -> Callable[[Callable[..., Any]], Composite]:
     """Declare the decorated function as a `Composite`. Pass every keyword in every call."""
-    return lambda body: Composite(body, vjp, results)
+    return lambda body: Composite(body, vjp, results, lengths)

@@ -9,6 +9,7 @@ is why `unary` and `binary` stand beside `apply`, and why loops here are written
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -180,7 +181,7 @@ def _compute(op: Any, operands: Sequence[Any], params: Params, backend: Backend)
     if not route.direct:
         if route.has_numbers:
             operands = _with_tensors_for_numbers(op, operands)
-        return _compiled.call(operands, {"op": op, "params": tuple(params.items())})
+        return _compiled(op).call(operands, params)
     backend = route.backend
     results = [wrap(x, backend) for x in backend.run_reference(op, arrays, params, route.types)]
     return tuple(results) if op.returns_tuple else results[0]
@@ -205,9 +206,9 @@ def _with_tensors_for_numbers(op: Elementwise, operands: Sequence[Any]) -> Seque
     return [x if isinstance(x, Tensor) else number(x, op.scalar_dtype(operands)) for x in operands]
 
 
-@Fused
-def _compiled(*operands: Tensor, op: Primitive, params: Any) -> Any:
-    return apply(op, operands, dict(params))
+@functools.lru_cache(_MOST_ROUTES)
+def _compiled(op: Primitive) -> Fused:
+    return Fused(lambda *operands, **params: apply(op, operands, params), op.name, op.lengths)
 
 
 def _apply(self: Tensor, op: Op, operands: Sequence[Any], params: Params) -> Any:

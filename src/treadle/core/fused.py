@@ -10,14 +10,15 @@ import numpy as np
 
 from treadle.backends.base import Backend, Executable
 from treadle.backends.cpu import CPU
+from treadle.core.lengths import generalized
 from treadle.core.mode import mode, using
 from treadle.core.storage import Storage
 from treadle.core.tensor import Tensor, leaked, make, require_writable, wrap
 from treadle.core.trace import Trace
 from treadle.ir import dtypes
-from treadle.ir.graph import Graph
+from treadle.ir.graph import Call, Graph
 from treadle.ir.interpreter import QUIET
-from treadle.ir.op import SMALL, Params
+from treadle.ir.op import SMALL, Lengths, Params
 from treadle.ir.primitives.control import region
 from treadle.ir.types import Scalar, TensorType
 
@@ -82,10 +83,13 @@ class Fused:
     to its arguments in place. It must depend on nothing but its arguments.
     """
 
-    def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
+    def __init__(
+        self, function: Callable[..., Any], name: str | None = None, lengths: Lengths = ()
+    ) -> None:
         functools.update_wrapper(self, function)
         self.function = function
         self.name = name or function.__name__
+        self.lengths = lengths
 
     def __call__(self, *operands: Any, **params: Any) -> Any:
         return self.call(operands, params)
@@ -182,6 +186,7 @@ def _record(fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...]) -
         result = fused.function(*arguments, **dict(params))
     results = result if isinstance(result, tuple | list) else (result,)
     graph = trace.finish([x for x in results if x is not None])
+    graph.call = Call(fused.name, tuple(given), dict(params))
     assert len(graph.inputs) == len(given), f"{fused.name} reads a tensor that it was not given"
     return _Recording(
         graph,
@@ -203,6 +208,26 @@ def _region(fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...]) -
 def _compile(
     fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...]
 ) -> tuple[_Recording, Executable, Backend]:
-    recording = _record(fused, signature, params)
     backend = _backend_of(signature)
+    general = (
+        fused.lengths and backend.takes_lengths and generalized(fused.lengths, signature, params)
+    )
+    if general and (shared := _compile_for_a_range(fused, *general[:2], len(general[2]))):
+        return shared[0], shared[1].at(general[2]), backend
+    recording = _record(fused, signature, params)
     return recording, backend.compile(recording.graph), backend
+
+
+@functools.lru_cache(_CACHED_PROGRAMS)
+def _compile_for_a_range(
+    fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...], lengths: int
+) -> tuple[_Recording, Executable] | None:
+    """None if it takes the actual lengths, be it only to say what is wrong with the operands."""
+    try:
+        recording = _record(fused, signature, params)
+        recording.graph.lengths = lengths
+        if recording.written:
+            return None
+        return recording, _backend_of(signature).compile(recording.graph)
+    except (TypeError, ValueError, IndexError, RuntimeError):
+        return None

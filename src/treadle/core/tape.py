@@ -296,7 +296,7 @@ def record(op: Op, operands: Sequence[Any], params: Params, results: Sequence[Te
 
 @functools.lru_cache(1024)
 def _fused_pullback(op: Op) -> Fused:
-    return Fused(functools.partial(_pullback, op), f"{op.name}_backward")
+    return Fused(functools.partial(_pullback, op), f"{op.name}_backward", op.lengths)
 
 
 def _pullback(

@@ -102,6 +102,8 @@ class Graph:
         self.inputs: list[Value] = []
         #: The element strides of each input that is not contiguous.
         self.strides: dict[Value, Shape] = {}
+        #: How many lengths its shapes depend on: see `treadle.ir.symbolic`.
+        self.lengths = 0
         self.nodes: list[Node] = []
         self.outputs: list[Value] = []
         self.writes: dict[Value, Value] = {}

@@ -31,6 +31,11 @@ from treadle.ir.types import TensorType
 Operand: TypeAlias = Any
 Params: TypeAlias = dict[str, Any]
 Needs: TypeAlias = tuple[bool, ...]
+#: For each operand, which dimensions are lengths: those of batches and sequences, which change from
+#: call to call. The last entry also stands for all further operands, and for results. An operation
+#: that has lengths is recorded once for a range of them, and must not branch on their values.
+Lengths: TypeAlias = tuple[slice, ...]
+ALL, LEADING, FIXED = slice(None), slice(-1), slice(0)
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,8 @@ class Op:
 
     `results` names the results of an operation that returns a tuple; `()` leaves them unnamed.
     """
+
+    lengths: Lengths = ()
 
     def __init__(
         self, name: str, operands: tuple[str, ...], vjp: Vjp, results: tuple[str, ...] | None

@@ -15,6 +15,7 @@ from treadle.backends.cpu import CPU
 from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
 from treadle.ir.dtypes import DType
+from treadle.ir.symbolic import varies
 from treadle.ir.types import DTypeError, Scalar, Shape, ShapeError
 
 Dims: TypeAlias = int | Sequence[int] | None
@@ -44,6 +45,8 @@ def as_int(name: str, value: Any) -> int:
     try:
         return operator.index(value)
     except TypeError:
+        if varies(value):
+            return value
         raise TypeError(f"{name}: expected an integer, but got {value!r}.") from None
 
 

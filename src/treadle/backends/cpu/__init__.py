@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 class CpuBackend(Backend):
     device = Device("cpu")
     xp = np
+    takes_lengths = True
     #: The instruction set to compile for, if not the best that the processor has.
     isa: Isa | None = None
 

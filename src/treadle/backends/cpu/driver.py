@@ -179,7 +179,9 @@ class _Team:
         code, scratch = self.code, table[0] + record[Record.SCRATCH]
         self.task[Task.SCRATCH] = scratch + record[Record.SCRATCH_BYTES] * thread
         self.task[Task.AFRESH] = afresh.select(1, 0)
-        with code.when(record[Record.TASKS] > 1):
+        for axis in range(GRID_RANK):
+            self.task[Task.PLACE + axis] = 0
+        with code.when(number > 0):
             for axis in reversed(range(GRID_RANK)):
                 size = record[Record.GRID + axis]
                 self.task[Task.PLACE + axis], number = number % size, number // size

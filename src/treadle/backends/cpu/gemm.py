@@ -24,6 +24,7 @@ from treadle.backends.cpu.tiling import Roles, round_up, tiling_of
 from treadle.backends.cpu.values import Int, Pointer, Vec, smaller, times
 from treadle.compiler.kernel import Access, Instr, Stage
 from treadle.ir.dtypes import bool_, float32, int64
+from treadle.ir.symbolic import most, varies
 
 _CACHE_LINE = 64
 _DISTANT_BYTES = 64 << 10
@@ -51,9 +52,8 @@ class Gemm(NamedTuple):
     panel_columns: Argument
     strip_rows: Argument
     tile_rows: Argument
-    tile: Argument
-    #: The tile for a last panel that is not full.
-    edge_tile: Argument
+    #: The first of several: the tiles that are one vector wide, two, and so on.
+    tiles: Argument
     pack_left: Packing | None
     pack_right: Packing | None
     #: Whether the packed right factor is still there from the thread's task or turn before.
@@ -73,10 +73,10 @@ def schedule_gemm(
     resident: bool,
 ) -> Gemm:
     """`address(emitter, *arguments)` gives the address of the function that the emitter builds."""
-    tiling, block, lift = tiling_of(stage, roles, isa, resident=resident), stage.block, lifter.lift
+    tiling, lift = tiling_of(stage, roles, isa, resident=resident), lifter.lift
+    block, columns = tuple(map(most, stage.block)), stage.extents[roles.column]
     dtype, lanes = roles.left.buffer.dtype, tiling.lanes
     panel = tiling.tile_vectors * lanes
-    assert block[roles.column] % panel == 0 or block[roles.column] == stage.extents[roles.column]
 
     def take(elements: int, lasting: bool = False) -> Argument:
         return lift(scratch.take(elements * dtype.compute.itemsize, lasting=lasting))
@@ -89,14 +89,13 @@ def schedule_gemm(
         function = grain and address(microkernels.pack, dtype, lanes, grain, tiling.paired)
         return Packing(lift(function), take(elements, lasting), lift(pitch)) if function else None
 
-    def tile(columns: int) -> Argument:
-        vectors = -(-columns // lanes)
-        return lift(
-            address(
-                microkernels.tile, dtype.compute, lanes, tiling.tile_rows, vectors, tiling.paired
-            )
-        )
+    def tile(vectors: int) -> Argument:
+        widths = (columns, block[roles.column], columns % block[roles.column], panel)
+        used = varies(columns) or any(n and (n - 1) % panel // lanes + 1 == vectors for n in widths)
+        shape = dtype.compute, lanes, tiling.tile_rows, vectors, tiling.paired
+        return lift(address(microkernels.tile, *shape) if used else 0)
 
+    tiles = [tile(vectors + 1) for vectors in range(tiling.tile_vectors)]
     depth = tuple(
         (axis, lift(size) if size < block[axis] else None)
         for axis, size in zip(roles.depth, tiling.depth_blocks, strict=True)
@@ -138,8 +137,7 @@ def schedule_gemm(
         lift(panel),
         lift(tiling.strip_rows),
         lift(tiling.tile_rows),
-        tile(min(panel, stage.extents[roles.column])),
-        tile(stage.extents[roles.column] % panel or panel),
+        tiles[0],
         packing(tiling.pack_left, strip_pitch, strip_pitch),
         packing(tiling.pack_right, packed_columns, panel, resident),
         resident,
@@ -270,7 +268,9 @@ class _GemmEmitter(Blocks):
             if gemm.distant:
                 with code.when(last):
                     self._prefetch(start, smaller(panel, columns - start))
-            slot: Any = (start + panel <= columns).select(gemm.tile.slot, gemm.edge_tile.slot)
+            slot: Any = (
+                smaller(panel, columns - start) - 1
+            ) // gemm.epilogue.lanes + gemm.tiles.slot
             code.call(
                 code.function(Argument(slot)),
                 *(left.start, right.start + times(start, right.side), self.sums.value + start),

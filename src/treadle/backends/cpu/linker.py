@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from treadle.backends.cpu import driver, jit
-from treadle.backends.cpu.driver import Record
 from treadle.backends.cpu.gemm import gemm_routine, schedule_gemm
 from treadle.backends.cpu.isa import Isa
 from treadle.backends.cpu.nest import nest_routine, schedule_nest, vector_axis_of
@@ -24,6 +23,21 @@ from treadle.ir.types import Array, Shape
 Call = tuple[int, list[int]]
 #: What a thread keeps packed during one kernel.
 _MOST_RESIDENT_BYTES = 8 << 20
+
+
+class Link(int):
+    """The address of another word, counted in bytes from the first until they are loaded."""
+
+
+class _Record(NamedTuple):
+    """See `driver.Record`."""
+
+    grid: Shape
+    stages: int
+    gate: int = -1
+
+
+_END = _Record((0,), 0)
 
 
 class Entries(NamedTuple):
@@ -51,36 +65,37 @@ class Linker:
         self.tail: list[Array] = list(plan.constants)
         #: What one thread needs, behind the arena, in the kernel that needs most.
         self.scratch_bytes = 0
-        self._owned: list[object] = []
+        #: The numbers that the driver and the routines read.
+        self.words: list[int] = []
+        self._code: list[jit.MachineCode] = []
 
-    def link(self, segments: Sequence[Sequence[Step]]) -> list[list[Array]]:
-        """For each step of each segment, its records."""
+    def link(self, segments: Sequence[Sequence[Step]]) -> list[list[int]]:
+        """For each segment, the word at which the records of each step start, and then its end."""
         linked = [[self._step(step, self.entries) for step in steps] for steps in segments]
-        for records in (records for segment in linked for records in segment):
-            records[:, Record.SCRATCH] = self.arena_bytes
-            records[:, Record.SCRATCH_BYTES] = self.scratch_bytes
-        return linked
+        return [[*map(self._write, steps), self._write([_END])] for steps in linked]
 
-    def _step(self, step: Step, entries: Entries) -> Array:
+    def _write(self, records: Sequence[_Record]) -> int:
+        start = len(self.words)
+        for grid, stages, gate in records:
+            self.words += math.prod(grid), *grid, *[1] * (GRID_RANK - len(grid))
+            self.words += stages, self.arena_bytes, self.scratch_bytes, gate
+        return start
+
+    def _step(self, step: Step, entries: Entries) -> list[_Record]:
         if isinstance(step, Loop):
             return self._loop(step, entries)
         if isinstance(step, Gate):
-            return self._record((), [], gate=step.failed.buffer.place)
+            return [_Record((), self._stages([]), step.failed.buffer.place)]
         assert isinstance(step, Kernel)
         # With two tasks, two threads would each pack once anyway.
-        return self._record(step.grid, self._calls(step, entries, math.prod(step.grid) > 2))
-
-    def _record(self, grid: Shape, calls: Sequence[Call], gate: int = -1) -> Array:
-        record = np.zeros((1, Record.WORDS), np.int64)
-        record[0, : Record.STAGES] = math.prod(grid), *grid, *[1] * (GRID_RANK - len(grid))
-        record[0, Record.STAGES], record[0, Record.GATE] = self._stages(calls), gate
-        return record
+        calls = self._calls(step, entries, math.prod(step.grid) > 2)
+        return [_Record(step.grid, self._stages(calls))]
 
     def _stages(self, calls: Sequence[Call]) -> int:
-        pairs = (word for routine, arguments in calls for word in (routine, self._words(arguments)))
+        pairs = [word for routine, arguments in calls for word in (routine, self._words(arguments))]
         return self._words([len(calls), *pairs])
 
-    def _loop(self, loop: Loop, outer: Entries) -> Array:
+    def _loop(self, loop: Loop, outer: Entries) -> list[_Record]:
         parts = [Slice(loop.arena), *loop.inputs, *loop.outputs]
         first = self.entries.constant + len(self.tail)
         inner = Entries(first, first + 1, first + 1 + len(loop.inputs), first + len(parts))
@@ -91,19 +106,21 @@ class Linker:
             whole, offset = outer.locate(buffer)
             starts += [entry, whole or 0, offset + start * buffer.dtype.itemsize]
             moves += [entry, entry, step * buffer.dtype.itemsize]
-        begin = self._record((), [(self.address(driver.point), starts)])
+        begin = _Record((), self._stages([(self.address(driver.point), starts)]))
         advance = (self.address(driver.point), moves)
 
         if len(loop.body.steps) != 1 or not isinstance(kernel := loop.body.steps[0], Kernel):
-            turn = [*(self._step(s, inner) for s in loop.body.steps), self._record((), [advance])]
-            return np.concatenate([begin, np.tile(np.concatenate(turn), (loop.turns, 1))])
+            turn = [record for step in loop.body.steps for record in self._step(step, inner)]
+            return [begin, *[*turn, _Record((), self._stages([advance]))] * loop.turns]
         # No task of one kernel reads what another writes, so each can run all of the turns.
         moving = {i for i, part in enumerate(loop.inputs) if part.step}
         varying = {b for b in kernel.reads if b.space == "input" and b.place in moving}
         turn_stages = self._stages([*self._calls(kernel, inner, True, varying), advance])
         arguments = [self.entries.constant + len(self.tail), loop.turns, turn_stages]
-        whole_loop = self._record(kernel.grid, [(self.address(driver.repeat), arguments)])
-        return np.concatenate([begin, whole_loop])
+        return [
+            begin,
+            _Record(kernel.grid, self._stages([(self.address(driver.repeat), arguments)])),
+        ]
 
     def _calls(
         self, kernel: Kernel, entries: Entries, recurs: bool, varying: Collection[Buffer] = ()
@@ -134,9 +151,10 @@ class Linker:
         return calls
 
     def address(self, emit: Callable[..., str], *arguments: Hashable) -> int:
-        self._owned.append(code := jit.load(self.isa, emit, *arguments))
+        self._code.append(code := jit.load(self.isa, emit, *arguments))
         return code.address
 
-    def _words(self, numbers: list[int]) -> int:
-        self._owned.append(words := np.array(numbers, np.int64))
-        return words.ctypes.data
+    def _words(self, numbers: list[int]) -> Link:
+        start = len(self.words)
+        self.words += numbers
+        return Link(8 * start)

@@ -13,6 +13,7 @@ from treadle.backends.cpu.routine import Blocks, Cursors, Extent, Lifter, Place,
 from treadle.backends.cpu.values import Int, Pointer, Vec
 from treadle.compiler.kernel import Instr, Stage, Store, identity
 from treadle.ir.dtypes import DType, float32, float64, int64
+from treadle.ir.symbolic import most, varies
 
 #: A float32 sum of more terms than this in one lane is carried in float64.
 _LONGEST_FLOAT32_SUM = 512
@@ -48,7 +49,7 @@ def vector_axis_of(stage: Stage) -> int:
 
     def cost(axis: int) -> float:
         steps = sum(0 if not s[axis] else 1 if abs(s[axis]) == 1 else 12 for s in strides)
-        return (1 + steps) / min(stage.extents[axis], 8)
+        return (1 + steps) / min(most(stage.extents[axis]), 8)
 
     return min(reversed(range(len(stage.extents))), key=cost, default=-1)
 
@@ -75,6 +76,8 @@ def lanes_of(stage: Stage, last: int, isa: Isa) -> int:
 def block_ends(stage: Stage, axis: int, lanes: int) -> tuple[bool, bool]:
     """Whether some task has whole vectors along `axis`, and whether some task has a rest."""
     block = stage.block[axis]
+    if varies(block):
+        return True, bool(block % lanes or stage.extents[axis] % lanes)
     return block >= lanes, bool(block % lanes or stage.extents[axis] % block % lanes)
 
 

@@ -16,16 +16,16 @@ import numpy as np
 from treadle.backends.base import Executable, KernelTime, timelines, totals
 from treadle.backends.cpu import driver, pool
 from treadle.backends.cpu.arrays import ALIGNED_RESULT, aligned_empty, lasting_empty
-from treadle.backends.cpu.driver import Record
 from treadle.backends.cpu.isa import Isa
-from treadle.backends.cpu.linker import Linker
+from treadle.backends.cpu.linker import Link, Linker
 from treadle.backends.cpu.target import CpuTarget
 from treadle.compiler import make_plan
 from treadle.compiler.kernel import Kernel, Stage
 from treadle.compiler.plan import Gate, Home, HostCall, Loop, Step
 from treadle.ir.graph import Graph
 from treadle.ir.interpreter import run_reference
-from treadle.ir.types import Array, TensorType
+from treadle.ir.symbolic import formula, usual
+from treadle.ir.types import Array, Shape, TensorType
 
 #: Arenas that no call is using. Programs share them, so memory follows the largest and not the sum.
 _spare_arenas: list[Array] = []
@@ -47,13 +47,8 @@ class _Segment(NamedTuple):
     """Native steps that run in one foreign call."""
 
     steps: Sequence[Step]
-    #: The records of each step, and all of them as one list.
-    parts: Sequence[Array]
-    records: Array
-
-
-def _joined(parts: Sequence[Array]) -> Array:
-    return np.concatenate([*parts, np.zeros((1, Record.WORDS), np.int64)])
+    #: The word at which the records of each step start, and at which the last ones end.
+    starts: Sequence[int]
 
 
 def _stages(steps: Sequence[Step]) -> Iterator[tuple[Stage, int]]:
@@ -77,19 +72,45 @@ class Program(Executable):
             if _is_on_host(run[0]):
                 self._segments += run
             else:
-                self._segments.append(_Segment(run, parts := next(linked), _joined(parts)))
-        only = self._segments[0] if len(self._segments) == 1 else None
-        self._records = isinstance(only, _Segment) and ctypes.c_void_p(only.records.ctypes.data)
+                self._segments.append(_Segment(run, next(linked)))
+        if graph.lengths and any(map(_is_on_host, plan.steps)):
+            raise NotImplementedError("A call on the host needs the actual lengths.")
 
         self._tail = tuple(linker.tail)
-        self._allocators = [_allocator(like) for like in plan.outputs]
         self._parallel = any(stage.cuts for stage, _ in _stages(plan.steps))
-        duration = sum(target.time(stage) * runs for stage, runs in _stages(plan.steps))
+        duration = sum(
+            target.time(stage.sized(usual)) * usual(runs) for stage, runs in _stages(plan.steps)
+        )
         prototype = _KEEPING_THE_LOCK if duration < _BRIEF_NANOSECONDS else _RELEASING_THE_LOCK
         self._launch = pool.native(driver.run_kernels, prototype)
         self._arena_bytes, self._scratch_bytes = plan.arena_bytes, linker.scratch_bytes
         if plan.arena_bytes > _LARGE_ARENA:
-            weakref.finalize(self, _spare_arenas.clear)
+            weakref.finalize(linker, _spare_arenas.clear)
+
+        self._links = np.flatnonzero([type(word) is Link for word in linker.words])
+        shapes = [like.shape for like in plan.outputs]
+        if graph.lengths:
+            self._sizes = formula((linker.words, shapes), graph.lengths)
+        else:
+            self._load(linker.words, shapes)
+            linker.words.clear()
+
+    def at(self, lengths: Sequence[int]) -> Program:
+        program = object.__new__(Program)
+        vars(program).update(vars(self))
+        program._load(*self._sizes(*lengths))
+        return program
+
+    def _load(self, words: list[int], shapes: Sequence[Shape]) -> None:
+        self._words = np.array(words, np.int64)
+        self._origin = self._words.ctypes.data
+        self._words[self._links] += self._origin
+        self._allocators = list(map(_allocator, shapes, self.plan.outputs))
+        only = self._segments[0] if len(self._segments) == 1 else None
+        self._records = isinstance(only, _Segment) and self._address(only.starts[0])
+
+    def _address(self, word: int) -> ctypes.c_void_p:
+        return ctypes.c_void_p(self._origin + 8 * word)
 
     def describe(self) -> str:
         return self.plan.summary()
@@ -123,7 +144,7 @@ class Program(Executable):
                 if timelines:
                     stopped = self._time_each(segment, team, arrays)
                 else:
-                    stopped = self._launch(team.address, segment.records.ctypes.data, arrays)
+                    stopped = self._launch(team.address, self._address(segment.starts[0]), arrays)
                 if stopped:
                     return True
         return False
@@ -134,7 +155,7 @@ class Program(Executable):
         writing = (i for i, s in enumerate(steps) if any(b.space == "input" for b in s.writes))
         commit = next(writing, len(steps))
         for start, stop in itertools.pairwise(sorted({*range(commit + 1), len(steps)})):
-            records = _joined(segment.parts[start:stop])
+            records = np.append(self._words[segment.starts[start] : segment.starts[stop]], 0)
             address, began = records.ctypes.data, time.perf_counter()
             if self._launch(team.address, address, arrays):
                 return True
@@ -176,6 +197,6 @@ def _is_on_host(step: Step) -> bool:
     return isinstance(step, HostCall)
 
 
-def _allocator(like: TensorType) -> Callable[[], Array]:
-    large = math.prod(like.shape) * like.dtype.itemsize >= ALIGNED_RESULT
-    return functools.partial(aligned_empty if large else np.empty, like.shape, like.dtype.numpy)
+def _allocator(shape: Shape, like: TensorType) -> Callable[[], Array]:
+    large = math.prod(shape) * like.dtype.itemsize >= ALIGNED_RESULT
+    return functools.partial(aligned_empty if large else np.empty, shape, like.dtype.numpy)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from treadle.backends.cpu.isa import Isa
 from treadle.backends.cpu.microkernels import Grain
 from treadle.compiler.kernel import Access, Stage
+from treadle.ir.symbolic import most, varies
 
 #: Each row of a tile takes a general register for its address.
 _MOST_ROWS = 12
@@ -83,9 +84,9 @@ def stays_packed(stage: Stage, roles: Roles) -> bool:
     return one_pass and small and not roles.batch
 
 
-def even_block(count: int, most: int, multiple: int = 1) -> int:
-    """The size of the fewest equal blocks of about `most` that cover `count`."""
-    return round_up(-(-count // -(-count // most)), multiple)
+def even_block(count: int, about: int, multiple: int = 1) -> int:
+    """The size of the fewest equal blocks of `about` that cover `count`."""
+    return round_up(-(-count // -(-count // about)), multiple)
 
 
 def round_up(count: int, multiple: int) -> int:
@@ -113,10 +114,14 @@ class Tiling(NamedTuple):
 
 def tiling_of(stage: Stage, roles: Roles, isa: Isa, *, resident: bool) -> Tiling:
     """`resident` says that the right factor is packed once and for all."""
-    dtype, block = roles.left.buffer.dtype, stage.block
+    dtype, block = roles.left.buffer.dtype, tuple(map(most, stage.block))
     size, lanes = dtype.compute.itemsize, isa.lanes(dtype.compute)
-    vectors = panel_vectors(stage.extents[roles.column], lanes, isa)
-    tile_rows = even_block(block[roles.row], min(_MOST_ROWS, (isa.registers - 1) // vectors - 1))
+    vectors = isa.registers // 8
+    if not varies(stage.extents[roles.column]):
+        vectors = panel_vectors(stage.extents[roles.column], lanes, isa)
+    tile_rows = min(_MOST_ROWS, (isa.registers - 1) // vectors - 1)
+    if not varies(stage.block[roles.row]):
+        tile_rows = even_block(block[roles.row], tile_rows)
     panel, inner = vectors * lanes, roles.depth[-1]
     rows = math.prod(block[axis] for axis in (roles.row, *roles.outer_rows))
 
@@ -132,13 +137,13 @@ def tiling_of(stage: Stage, roles: Roles, isa: Isa, *, resident: bool) -> Tiling
     paired = isa.multiplies_pairs(dtype)
     # Pairs can be read where they lie, if no row starts or ends in the middle of one.
     steps = (n for axis, n in enumerate(roles.left.at.strides) if axis != inner)
-    even = all(n % 2 == 0 for n in (*steps, block[inner], stage.extents[inner]))
+    even = all(n % 2 == 0 for n in (*steps, stage.block[inner], stage.extents[inner]))
     as_it_is = roles.left.at.strides[inner] == 1 and even if paired else dtype.compute is dtype
     pack_left = not as_it_is or (scattered and block[roles.column] > panel)
     readable = (
         dtype.compute is dtype
         and grain(roles.right, roles.column) == "across"
-        and block[roles.column] % lanes == stage.extents[roles.column] % lanes == 0
+        and stage.block[roles.column] % lanes == stage.extents[roles.column] % lanes == 0
     )
     repays = resident or rows > 2 * tile_rows
     pack_right = not readable or (repays and reach(roles.right) > _FIRST_LEVEL_BYTES)

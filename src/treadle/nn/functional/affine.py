@@ -5,6 +5,7 @@ from __future__ import annotations
 from treadle.core.composite import composite
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
+from treadle.ir.op import FIXED, LEADING
 from treadle.ir.primitives.products import matmul
 from treadle.ir.primitives.reductions import sum_to
 from treadle.ir.types import ShapeError, broadcast_shapes
@@ -27,7 +28,8 @@ def _product(x: Tensor, y: Tensor, spec: str) -> Tensor:
         lambda grad, weight: _product(grad, weight, "mn,nk->mk"),
         lambda grad, x: _product(grad, x, "mn,mk->nk"),
         lambda grad, types: sum_to(grad, types[2].shape),
-    )
+    ),
+    lengths=(LEADING, FIXED, FIXED, LEADING),
 )
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     # Checks in here run once for each kind of call, not on every call.

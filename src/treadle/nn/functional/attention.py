@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import bool_
-from treadle.ir.op import Joint, Needs
+from treadle.ir.op import FIXED, Joint, Needs
 from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.products import matmul
 from treadle.ir.primitives.reductions import sum_to
@@ -19,6 +19,8 @@ from treadle.nn.functional.dropouts import dropped, next_state, require_probabil
 from treadle.ops.autocast import autocasting
 from treadle.ops.elementwise import where
 from treadle.ops.promotion import widened
+
+_ROWS = slice(-2, -1)
 
 
 def _product(x: Tensor, y: Tensor, spec: str) -> Tensor:
@@ -82,7 +84,11 @@ def _attention_vjp(
     return [found[i]().to(operands[i].dtype) if need else None for i, need in enumerate(needs)]
 
 
-@composite(Joint(_attention_vjp), results=("out", "peak", "log_sum_exp"))
+@composite(
+    Joint(_attention_vjp),
+    results=("out", "peak", "log_sum_exp"),
+    lengths=(_ROWS, _ROWS, _ROWS, slice(-2, None), FIXED, FIXED, _ROWS),
+)
 def _attention(
     query: Tensor,
     key: Tensor,

@@ -1,0 +1,43 @@
+"""Cut stages whose extents depend on lengths that are known only when the program runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from treadle.compiler.kernel import Cut, Stage
+from treadle.compiler.tasks import Target
+from treadle.ir.symbolic import most, usual, varies
+
+
+class Stretching(Target):
+    """As many tasks as `target` wants at the usual lengths, in blocks that follow the actual."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._usual: dict[int, tuple[Stage, Stage]] = {}
+
+    def inside_a_loop(self) -> Target:
+        return Stretching(self.target.inside_a_loop())
+
+    def cut_alone(self, stage: Stage) -> Sequence[Cut]:
+        cuts = self.target.cut_alone(self._as_usual(stage))
+        return [Cut(axis, _stretched(block, stage.extents[axis])) for axis, block in cuts]
+
+    def rows_per_task(self, members: Sequence[tuple[Stage, int]], rows: int) -> int | None:
+        block = self.target.rows_per_task([(self._as_usual(s), a) for s, a in members], usual(rows))
+        return block and _stretched(block, rows)
+
+    def _as_usual(self, stage: Stage) -> Stage:
+        if id(stage) not in self._usual:
+            self._usual[id(stage)] = stage, stage.sized(usual)
+        return self._usual[id(stage)][1]
+
+
+def _stretched(block: int, extent: int) -> int:
+    if not varies(extent):
+        return block
+    multiple = 64 if block > 1024 else 1
+    # Memory is planned for the longest lengths, so no others may give more tasks than they do.
+    tasks = -(-usual(extent) // block)
+    tasks = -(-most(extent) // (-(-most(extent) // (tasks * multiple)) * multiple))
+    return -(-extent // (tasks * multiple)) * multiple if tasks > 1 else extent
