@@ -70,6 +70,8 @@ class _Recording(NamedTuple):
     def arrange(self, tensors: list[Tensor]) -> Any:
         if self.present is None:
             return tensors[0] if tensors else None
+        if len(tensors) == len(self.present):
+            return tuple(tensors)
         remaining = iter(tensors)
         return tuple([next(remaining) if present else None for present in self.present])
 
@@ -97,6 +99,7 @@ class Fused:
     def call(self, operands: Sequence[Any], params: Params) -> Any:
         if mode.trace is not None:
             return self._trace(mode.trace, operands, params)
+        # This is the path of every composite, so it has no comprehensions, which cost a call each.
         arrays = []
         signature: list[Hashable] = []
         for x in operands:
@@ -110,9 +113,9 @@ class Fused:
                 signature.append(None)
             else:
                 dtype = _NUMBER_DTYPES[x.__class__]
-                signature.append(((), dtype, CPU, ()))
+                signature.append(dtype)
                 arrays.append(np.array(x, dtype.numpy))
-        recording, executable, backend = _compile(self, tuple(signature), tuple(params.items()))
+        recording, executable, backend = _compile(self, (*params.items(),), *signature)
         if recording.written:
             if not _prepare_writes(operands, recording.written):
                 return self._step_by_step(operands, params)
@@ -123,7 +126,10 @@ class Fused:
             raise failure
         if recording.present is None and outputs:
             return wrap(outputs[0], backend)
-        return recording.arrange([wrap(array, backend) for array in outputs])
+        results = []
+        for array in outputs:
+            results.append(wrap(array, backend))
+        return recording.arrange(results)
 
     def _trace(self, trace: Trace, operands: Sequence[Any], params: Params) -> Any:
         arguments = [as_argument(x) for x in operands]
@@ -151,8 +157,11 @@ class Fused:
 
 def _prepare_writes(operands: Sequence[Any], written: Sequence[int]) -> bool:
     """Announce writes to the operands at `written`, unless they might change other operands."""
-    storages = [x._storage for x in operands if isinstance(x, Tensor)]
-    has_repeats = len(set(storages)) < len(storages)
+    storages = []
+    for x in operands:
+        if isinstance(x, Tensor):
+            storages.append(x._storage)
+    has_repeats = len(storages) > 1 and len(set(storages)) < len(storages)
     for position in written:
         x = operands[position]
         if has_repeats and storages.count(x._storage) > 1:
@@ -206,8 +215,10 @@ def _region(fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...]) -
 
 @functools.lru_cache(_CACHED_PROGRAMS)
 def _compile(
-    fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...]
+    fused: Fused, params: tuple[Any, ...], *operands: Any
 ) -> tuple[_Recording, Executable, Backend]:
+    """Each of `operands` is the entry of a signature, or the dtype of a Python number."""
+    signature = tuple([((), x, CPU, ()) if type(x) is dtypes.DType else x for x in operands])
     backend = _backend_of(signature)
     general = (
         fused.lengths and backend.takes_lengths and generalized(fused.lengths, signature, params)

@@ -37,6 +37,7 @@ class Size(tuple[int, ...]):
         return Size(tuple.__add__(self, other))
 
     def numel(self) -> int:
+        """The number of elements."""
         return math.prod(self)
 
     def __repr__(self) -> str:
@@ -80,14 +81,17 @@ class Tensor(Methods):
 
     @property
     def shape(self) -> Size:
+        """The size of each dimension."""
         return Size(self._shape)
 
     @property
     def device(self) -> Device:
+        """Where the memory is."""
         return self._storage.backend.device
 
     @property
     def requires_grad(self) -> bool:
+        """Whether the tape records operations on it."""
         if self._base is not None:
             self._rejoin()
         return self._requires_grad
@@ -110,14 +114,17 @@ class Tensor(Methods):
 
     @property
     def grad_fn(self) -> Node | None:
+        """The step on the tape that made it; None for a leaf."""
         return self._edge[0] if self.requires_grad and self._edge else None
 
     @property
     def is_leaf(self) -> bool:
+        """Whether it has no history."""
         return self.grad_fn is None
 
     @property
     def grad(self) -> Tensor | None:
+        """The sum of the gradients that `backward` has found for it, or None."""
         return self._grad if mode.trace is None else mode.trace.grad_of(self)
 
     @grad.setter

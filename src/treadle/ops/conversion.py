@@ -43,6 +43,7 @@ def detach(input: Tensor) -> Tensor:
 
 @method
 def _detach_(self: Tensor) -> Tensor:
+    """Drop the history, in place."""
     self._edge = self._base = None
     self.requires_grad = False
     return self
@@ -50,6 +51,7 @@ def _detach_(self: Tensor) -> Tensor:
 
 @method
 def _requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
+    """Set `requires_grad`, and return the tensor."""
     self.requires_grad = requires_grad
     return self
 
@@ -138,21 +140,25 @@ def _to(
 
 @method
 def _cpu(self: Tensor) -> Tensor:
+    """`to("cpu")`"""
     return converted(self, self.dtype, CPU)
 
 
 @method
 def _cuda(self: Tensor, device: DeviceLike = None, non_blocking: bool = False) -> Tensor:
+    """`to("cuda")`"""
     return converted(self, self.dtype, as_backend("cuda" if device is None else device))
 
 
 @method
 def _pin_memory(self: Tensor) -> Tensor:
+    """A speed hint, without effect."""
     return self
 
 
 @method
 def _type_as(self: Tensor, other: Tensor) -> Tensor:
+    """Convert to the dtype and the device of `other`."""
     check_tensors("type_as", other)
     return converted(self, other.dtype, other._storage.backend)
 
@@ -213,6 +219,7 @@ def _copy_(self: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
 
 @method
 def _fill_(self: Tensor, value: Any) -> Tensor:
+    """Set all elements to `value`."""
     if not isinstance(value, Tensor):
         value = number(checked_number("fill_", value, self.dtype), self.dtype)
     elif value._shape:
@@ -222,4 +229,5 @@ def _fill_(self: Tensor, value: Any) -> Tensor:
 
 @method
 def _zero_(self: Tensor) -> Tensor:
+    """Set all elements to zero."""
     return _fill_(self, 0)

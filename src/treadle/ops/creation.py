@@ -143,6 +143,7 @@ def _new_tensor(
     device: DeviceLike = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    """`tensor`, by default with this dtype and device."""
     device = self.device if device is None else device
     return tensor(data, dtype=dtype or self.dtype, device=device, requires_grad=requires_grad)
 
@@ -171,6 +172,7 @@ def full(
     requires_grad: bool = False,
     pin_memory: bool = False,
 ) -> Tensor:
+    """A tensor of `size` that is filled with one value."""
     shape, backend = as_shape("full", (size,)), as_backend(device)
     if isinstance(fill_value, Tensor) and not fill_value._shape:
         wanted = as_dtype("full", dtype, fill_value.dtype)
@@ -191,6 +193,7 @@ def full_like(
     device: DeviceLike = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    """`full`, with the shape, dtype and device of `input`."""
     check_tensors("full_like", input)
     return input.new_full(
         input._shape, fill_value, dtype=dtype, device=device, requires_grad=requires_grad
@@ -207,6 +210,7 @@ def _new_full(
     device: DeviceLike = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    """`full`, by default with this dtype and device."""
     dtype, device = dtype or self.dtype, self.device if device is None else device
     return full(size, fill_value, dtype=dtype, device=device, requires_grad=requires_grad)
 
@@ -338,6 +342,7 @@ def eye(
     device: DeviceLike = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    """A matrix with ones on its diagonal."""
     n, m = as_shape("eye", (n, n if m is None else m))
     wanted, backend = as_dtype("eye", dtype, get_default_dtype()), as_backend(device)
     if mode.trace is None and backend is CPU and n * m <= SMALL:
@@ -391,6 +396,7 @@ attach(_init, "__init__")
 
 @method
 def _new(self: Tensor, *args: Any) -> Tensor:
+    """A new tensor with this dtype and device, from sizes or from data."""
     return _constructed(args, self.dtype, self.device)
 
 

@@ -109,6 +109,7 @@ lgamma = _floating(special.lgamma)
 
 @_elementwise
 def sign(input: Tensor) -> Tensor:
+    """-1, 0 or 1 for each element."""
     check_tensors("sign", input)
     return unary(pointwise.copy if input.dtype is dtypes.bool_ else derived.sign, input)
 
@@ -239,6 +240,7 @@ def _division(name: str, input: Any, other: Any) -> tuple[Any, Any, bool]:
 
 @_elementwise
 def floor_divide(input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
+    """`floor(input / other)`"""
     x, y, is_floating = _division("floor_divide", input, other)
     return binary(derived.floored_quotient if is_floating else pointwise.floor_divide, x, y)
 
@@ -259,6 +261,7 @@ def fmod(input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
 def div(
     input: TensorOrNumber, other: TensorOrNumber, *, rounding_mode: str | None = None
 ) -> Tensor:
+    """`input / other`, which `rounding_mode` may round by "floor" or "trunc"."""
     if rounding_mode is None:
         return _div(input, other)
     if rounding_mode == "floor":
@@ -280,6 +283,7 @@ _LARGEST_UNROLLED = 8
 
 @in_place
 def pow(input: TensorOrNumber, exponent: TensorOrNumber) -> Tensor:
+    """`input ** exponent`"""
     if mode.autocast:
         input, exponent = cast_for("pow", (input, exponent))
     if (
@@ -310,6 +314,7 @@ attach(pow, "pow")
 
 @_elementwise
 def logical_not(input: Tensor) -> Tensor:
+    """Whether each element is zero."""
     check_tensors("logical_not", input)
     return binary(pointwise.eq, input, False)
 
@@ -346,6 +351,7 @@ attach(lambda self, condition, other: where(condition, self, other), "where")
 
 @_elementwise
 def masked_fill(input: Tensor, mask: Tensor, value: TensorOrNumber) -> Tensor:
+    """A copy with `value` where `mask` is true."""
     check_tensors("masked_fill", input)
     _check_mask("masked_fill", mask)
     if not isinstance(value, Tensor):
@@ -380,16 +386,19 @@ def clamp(
 def clip(
     input: Tensor, min: TensorOrNumber | None = None, max: TensorOrNumber | None = None
 ) -> Tensor:
+    """`min(max(input, min), max)`"""
     return clamp(input, min, max)
 
 
 @_elementwise
 def clamp_min(input: Tensor, min: TensorOrNumber) -> Tensor:
+    """`max(input, min)`"""
     return clamp(input, min, None)
 
 
 @_elementwise
 def clamp_max(input: Tensor, max: TensorOrNumber) -> Tensor:
+    """`min(input, max)`"""
     return clamp(input, None, max)
 
 

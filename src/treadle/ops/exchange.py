@@ -39,11 +39,13 @@ def _only_value(x: Tensor, use: str) -> Any:
 
 @method
 def _item(self: Tensor) -> Scalar:
+    """The only element, as a Python number."""
     return _only_value(self, ".item()")
 
 
 @method
 def _tolist(self: Tensor) -> Any:
+    """The elements, as nested lists of Python numbers."""
     return self._values(".tolist()").tolist()
 
 
@@ -163,6 +165,7 @@ def __dlpack_device__(self: Tensor) -> tuple[int, int]:
 
 @method
 def _data_ptr(self: Tensor) -> int:
+    """The address of the first element."""
     array = self._values(".data_ptr()")
     return array.ctypes.data if self._storage.backend is CPU else array.data.ptr
 

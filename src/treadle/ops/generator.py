@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, final
 
 from treadle.backends.base import Backend, Device
@@ -19,6 +19,7 @@ from treadle.core.mode import mode, using
 from treadle.core.mutation import write
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import int64
+from treadle.ir.op import Params
 from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.pointwise import add
 from treadle.ops.arguments import DeviceLike, as_backend, as_int, check_tensors
@@ -49,6 +50,7 @@ class Generator:
 
     @property
     def device(self) -> Device:
+        """Where the memory is."""
         return self._state.device
 
     def manual_seed(self, seed: int) -> Generator:
@@ -66,12 +68,15 @@ class Generator:
         return seed
 
     def initial_seed(self) -> int:
+        """The seed that was last set."""
         return int(self._state._values("initial_seed()")[0]) % (1 << 64)
 
     def get_state(self) -> Tensor:
+        """The seed and the number of draws so far."""
         return clone(self._state)
 
     def set_state(self, new_state: Tensor) -> Generator:
+        """Go back to a `get_state`."""
         check_tensors("set_state", new_state)
         if new_state._shape != (2,) or new_state.dtype is not int64:
             raise RuntimeError(
@@ -116,14 +121,17 @@ def seed() -> int:
 
 
 def initial_seed() -> int:
+    """The seed that was last set."""
     return default_generator.initial_seed()
 
 
 def get_rng_state(device: DeviceLike = None) -> Tensor:
+    """The seed and the number of draws of the default generator."""
     return default_for(as_backend(device)).get_state()
 
 
 def set_rng_state(new_state: Tensor, device: DeviceLike = None) -> None:
+    """Put the default generator back to a `get_rng_state`."""
     default_for(as_backend(device)).set_state(new_state)
 
 
@@ -143,30 +151,53 @@ os.register_at_fork(after_in_child=_forget_other_threads)
 class Draw:
     """Decorates `sample(state, *operands, **constants)`, a function as `Fused` takes them.
 
-    Calling the result with a generator, or None, and a back end in place of `state` runs `sample`
-    and advances the generator, in one program. The tape does not see it.
+    Each call runs `sample` and advances a generator, in one program. The tape does not see it.
     """
 
     def __init__(self, sample: Callable[..., Tensor]) -> None:
-        def sample_and_advance(state: Tensor, *operands: Any, **constants: Any) -> Tensor:
+        def draw(state: Tensor, *operands: Any, **constants: Any) -> Tensor:
             result = sample(state, *operands, **constants)
             write(state, add(state, iota.beside(state, size=2)))
             return result
 
-        self._program = Fused(sample_and_advance, sample.__name__.lstrip("_"))
+        def fill(state: Tensor, target: Tensor, *operands: Any) -> None:
+            write(target, draw(state, *operands, shape=target._shape, dtype=target.dtype))
 
-    def __call__(
-        self, generator: Generator | None, backend: Backend, *operands: Any, **constants: Any
+        self._name = sample.__name__.lstrip("_")
+        self._draw, self._fill = Fused(draw, self._name), Fused(fill, self._name)
+
+    def new(
+        self,
+        generator: Generator | None,
+        backend: Backend,
+        operands: Sequence[Any],
+        constants: Params,
     ) -> Tensor:
-        name = self._program.name
+        state = self._state(generator, backend)
+        with _drawing:
+            return self._draw.call((state, *operands), constants)
+
+    def fill(self, generator: Generator | None, target: Tensor, operands: Sequence[Any]) -> Tensor:
+        """Draw into `target`, whose `shape` and `dtype` are the constants."""
+        backend = target._storage.backend
+        if mode.grad and target.requires_grad:  # its history has to end here
+            constants = {"shape": target._shape, "dtype": target.dtype}
+            write(target, self.new(generator, backend, operands, constants))
+            return target
+        state = self._state(generator, backend)
+        with _drawing:
+            self._fill.call((state, target, *operands), {})
+        return target
+
+    def _state(self, generator: Generator | None, backend: Backend) -> Tensor:
         if generator is None:
-            generator = default_for(backend)
-        elif not isinstance(generator, Generator):
-            raise TypeError(f"{name}: expected a Generator, but got {type(generator).__name__}.")
-        elif generator._state._storage.backend is not backend:
+            return (_defaults.get(backend) or default_for(backend))._state
+        if not isinstance(generator, Generator):
+            got = type(generator).__name__
+            raise TypeError(f"{self._name}: expected a Generator, but got {got}.")
+        if generator._state._storage.backend is not backend:
             raise RuntimeError(
-                f"{name}: expected a generator on {backend.device}, but got one on "
+                f"{self._name}: expected a generator on {backend.device}, but got one on "
                 f"{generator.device}."
             )
-        with _drawing:
-            return self._program.call((generator._state, *operands), constants)
+        return generator._state

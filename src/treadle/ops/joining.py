@@ -72,11 +72,13 @@ def _with_rank(x: Tensor, rank: int) -> Tensor:
 
 
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along dimension 1, or vectors end to end."""
     parts = [_with_rank(x, 1) for x in _in_one_dtype("hstack", tensors)]
     return _joined(parts, 0 if len(parts[0]._shape) == 1 else 1)
 
 
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along dimension 0, with vectors as rows."""
     return _joined([_with_rank(x, 2) for x in _in_one_dtype("vstack", tensors)], 0)
 
 
@@ -94,12 +96,14 @@ def _repeat(self: Tensor, *times: Any, repeats: Sequence[int] | None = None) -> 
 
 @method
 def tile(input: Tensor, *dims: Any) -> Tensor:
+    """Repeat the whole tensor along each dimension."""
     counts = as_shape("tile", dims)
     return _repeat(input, (1,) * (len(input._shape) - len(counts)) + counts)
 
 
 @method
 def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor:
+    """A copy in reverse order along `dims`."""
     wanted = as_ints("flip", axes if dims is None else (*axes, dims))
     key = _flipping_key(input._shape, wanted)
     return unary(pointwise.copy, view_of(views.subscript, input, {"key": key}))

@@ -69,30 +69,35 @@ def _check_ranks(name: str, x: Tensor, y: Tensor, ranks: tuple[int, int]) -> Non
 
 @method
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The product of matrices (n, k) and (k, m)."""
     _check_ranks("mm", input, mat2, (2, 2))
     return _product("mm", input, mat2, "mk,kn->mn")
 
 
 @method
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The products of matrices (B, n, k) and (B, k, m)."""
     _check_ranks("bmm", input, mat2, (3, 3))
     return _product("bmm", input, mat2, "bmk,bkn->bmn")
 
 
 @method
 def mv(input: Tensor, vec: Tensor) -> Tensor:
+    """The product of a matrix (n, k) and a vector (k,)."""
     _check_ranks("mv", input, vec, (2, 1))
     return _product("mv", input, vec, "mk,k->m")
 
 
 @method
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """`sum(input * other)` of two vectors."""
     _check_ranks("dot", input, tensor, (1, 1))
     return _product("dot", input, tensor, "k,k->")
 
 
 @method
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """`out[i, j] = input[i] * vec2[j]`"""
     _check_ranks("outer", input, vec2, (1, 1))
     return input.unsqueeze(1) * vec2
 

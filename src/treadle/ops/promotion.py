@@ -33,6 +33,7 @@ def get_default_dtype() -> DType:
 
 
 def set_default_dtype(dtype: DType) -> None:
+    """Choose the dtype of new floating tensors."""
     global _default
     if not isinstance(dtype, DType) or not dtype.is_floating_point:
         raise TypeError(f"set_default_dtype: expected a floating dtype, but got {dtype!r}.")
@@ -127,9 +128,9 @@ def promote(name: str, *operands: Any, floating: bool = False, wide: bool = Fals
         floating: turn integers into the default dtype.
         wide: beside 16-bit floats, keep numbers and tensors without dimensions in float32.
     """
-    return (
-        operands if _are_alike(operands, floating) else _converted(name, operands, floating, wide)
-    )
+    if _are_alike(operands, floating):
+        return operands
+    return _converted(name, operands, floating, wide)
 
 
 def _converted(name: str, operands: Sequence[Any], floating: bool, wide: bool) -> Sequence[Any]:

@@ -12,7 +12,6 @@ import numpy as np
 from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
 from treadle.core.fused import shared_backend
-from treadle.core.mutation import write
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import DType, bool_, float32, float64, int64
 from treadle.ir.primitives import random
@@ -77,7 +76,7 @@ def _floats(
     shape, wanted = as_shape(name, sizes or (size,)), as_dtype(name, dtype, usual)
     if not wanted.is_floating_point:
         raise DTypeError(f"{name}: expected a floating dtype, but got {wanted.name}.")
-    result = draw(generator, as_backend(device, backend), shape=shape, dtype=wanted)
+    result = draw.new(generator, as_backend(device, backend), (), {"shape": shape, "dtype": wanted})
     return result.requires_grad_() if requires_grad else result
 
 
@@ -92,12 +91,14 @@ def randn(*sizes: Any, **options: Any) -> Tensor:
 
 
 def rand_like(input: Tensor, **options: Any) -> Tensor:
+    """`rand`, with the shape, dtype and device of `input`."""
     check_tensors("rand_like", input)
     backend = input._storage.backend
     return _floats("rand_like", _rand, input.dtype, backend, (input._shape,), **options)
 
 
 def randn_like(input: Tensor, **options: Any) -> Tensor:
+    """`randn`, with the shape, dtype and device of `input`."""
     check_tensors("randn_like", input)
     backend = input._storage.backend
     return _floats("randn_like", _randn, input.dtype, backend, (input._shape,), **options)
@@ -124,9 +125,7 @@ def _uniform_(
             f"uniform_: expected an ascending range that fits {self.dtype.name}, but got "
             f"[{low}, {high})."
         )
-    backend = self._storage.backend
-    write(self, _uniform(generator, backend, low, high, shape=self._shape, dtype=self.dtype))
-    return self
+    return _uniform.fill(generator, self, (low, high))
 
 
 @functools.cache
@@ -177,7 +176,7 @@ def normal(
     if not wanted.is_floating_point:
         raise DTypeError(f"normal: expected a floating dtype, but got {wanted.name}.")
     backend = as_backend(device, shared_backend("normal", tensors))
-    result = _normal(generator, backend, mean, std, shape=shape, dtype=wanted)
+    result = _normal.new(generator, backend, (mean, std), {"shape": shape, "dtype": wanted})
     return result.requires_grad_() if requires_grad else result
 
 
@@ -185,11 +184,10 @@ def normal(
 def _normal_(
     self: Tensor, mean: float = 0, std: float = 1, *, generator: Generator | None = None
 ) -> Tensor:
+    """Fill with draws from N(mean, std^2)."""
     check_floating("normal_", self)
     mean, std = float(as_number("normal_", mean)), float(as_number("normal_", std))
-    backend = self._storage.backend
-    write(self, _normal(generator, backend, mean, std, shape=self._shape, dtype=self.dtype))
-    return self
+    return _normal.fill(generator, self, (mean, std))
 
 
 @Draw
@@ -202,9 +200,7 @@ def _exponential(state: Tensor, rate: Tensor, *, shape: Shape, dtype: DType) -> 
 def _exponential_(self: Tensor, lambd: float = 1, *, generator: Generator | None = None) -> Tensor:
     """Fill with values of the density `lambd * exp(-lambd * x)`."""
     check_floating("exponential_", self)
-    rate, backend = float(as_number("exponential_", lambd)), self._storage.backend
-    write(self, _exponential(generator, backend, rate, shape=self._shape, dtype=self.dtype))
-    return self
+    return _exponential.fill(generator, self, (float(as_number("exponential_", lambd)),))
 
 
 # Integers.
@@ -248,15 +244,16 @@ def randint(
         low, high, size = 0, low, high
     elif high is None:
         low, high = 0, low
-    if not isinstance(size, tuple | list):
+    if not isinstance(size, (tuple, list)):
         raise TypeError(f"randint: expected a size such as (3,), but got {size!r}.")
     low, high = as_int("randint", low), as_int("randint", high)
     if low >= high:
         raise RuntimeError(f"randint: expected low < high, but got {low} and {high}.")
     shape, wanted = as_shape("randint", (size,)), as_dtype("randint", dtype, int64)
     _check_fits("randint", low, high, wanted)
-    span = number_as(high - low, int64)
-    result = _randint(generator, as_backend(device), low, span, shape=shape, dtype=wanted)
+    span = high - low if high - low < 1 << 63 else number_as(high - low, int64)
+    constants = {"shape": shape, "dtype": wanted}
+    result = _randint.new(generator, as_backend(device), (low, span), constants)
     return result.requires_grad_() if requires_grad else result
 
 
@@ -269,6 +266,7 @@ def randint_like(
     device: DeviceLike = None,
     **options: Any,
 ) -> Tensor:
+    """`randint`, with the shape, dtype and device of `input`."""
     check_tensors("randint_like", input)
     dtype, device = dtype or input.dtype, input.device if device is None else device
     return randint(low, high, input._shape, dtype=dtype, device=device, **options)
@@ -296,7 +294,7 @@ def randperm(
     """The integers [0, n) in a random order."""
     (n,), wanted = as_shape("randperm", (n,)), as_dtype("randperm", dtype, int64)
     _check_fits("randperm", 0, n, wanted)
-    result = _randperm(generator, as_backend(device), n=n, dtype=wanted)
+    result = _randperm.new(generator, as_backend(device), (), {"n": n, "dtype": wanted})
     return result.requires_grad_() if requires_grad else result
 
 
@@ -310,7 +308,7 @@ def _bernoulli(state: Tensor, p: Tensor, *, shape: Shape, dtype: DType) -> Tenso
     return to_dtype(random.uniform(state, shape, precision) < to_dtype(p, precision), dtype)
 
 
-def _coins(name: str, like: Tensor, p: Any, generator: Generator | None) -> Tensor:
+def _probabilities(name: str, like: Tensor, p: Any) -> Tensor | float:
     p = _parameter(name, p)
     if isinstance(p, Tensor):
         check_floating(name, p)
@@ -318,7 +316,7 @@ def _coins(name: str, like: Tensor, p: Any, generator: Generator | None) -> Tens
             raise ShapeError(
                 f"{name}: shape {list(p._shape)} does not stretch to {list(like._shape)}."
             )
-    return _bernoulli(generator, like._storage.backend, p, shape=like._shape, dtype=like.dtype)
+    return p
 
 
 @method
@@ -326,15 +324,17 @@ def bernoulli(
     input: Tensor, p: float | None = None, *, generator: Generator | None = None
 ) -> Tensor:
     """Ones with the probabilities in `input`, or with the probability `p`, and otherwise zeros."""
-    return _coins("bernoulli", input, input if p is None else p, generator)
+    chances = _probabilities("bernoulli", input, input if p is None else p)
+    constants = {"shape": input._shape, "dtype": input.dtype}
+    return _bernoulli.new(generator, input._storage.backend, (chances,), constants)
 
 
 @method
 def _bernoulli_(
     self: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None
 ) -> Tensor:
-    write(self, _coins("bernoulli_", self, p, generator))
-    return self
+    """Fill with ones at the probability `p`, and otherwise with zeros."""
+    return _bernoulli.fill(generator, self, (_probabilities("bernoulli_", self, p),))
 
 
 def _count_up_to(ascending: Tensor, limits: Tensor) -> Tensor:
@@ -388,8 +388,8 @@ def multinomial(
         raise RuntimeError(
             f"multinomial: cannot draw {count} of {shape[-1]} categories without replacement."
         )
-    backend = input._storage.backend
-    return _multinomial(generator, backend, input, count=count, replacement=bool(replacement))
+    constants = {"count": count, "replacement": bool(replacement)}
+    return _multinomial.new(generator, input._storage.backend, (input,), constants)
 
 
 export(globals())

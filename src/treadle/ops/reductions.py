@@ -15,7 +15,7 @@ from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.core.views import view_of
 from treadle.ir import dtypes
-from treadle.ir.op import SMALL, Op, Primitive
+from treadle.ir.op import LEADING, SMALL, Op, Primitive
 from treadle.ir.primitives import pointwise, reductions, views
 from treadle.ir.primitives.pointwise import where
 from treadle.ir.primitives.reductions import kept, reduce_max, reduce_min, reduce_sum, without
@@ -64,6 +64,7 @@ def _floats(name: str, x: Tensor, dtype: DTypeLike) -> Tensor:
 def sum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike = None
 ) -> Tensor:
+    """The sum along `dim`, or of all elements."""
     return _reduce(reductions.total, _accumulated("sum", input, dtype), dim, keepdim)
 
 
@@ -71,6 +72,7 @@ def sum(
 def prod(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike = None
 ) -> Tensor:
+    """The product along `dim`, or of all elements."""
     return _reduce(reductions.product, _accumulated("prod", input, dtype), dim, keepdim)
 
 
@@ -78,6 +80,7 @@ def prod(
 def mean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike = None
 ) -> Tensor:
+    """The mean along `dim`, or of all elements."""
     return _reduce(reductions.mean, _floats("mean", input, dtype), dim, keepdim)
 
 
@@ -107,16 +110,19 @@ def _truth(op: Primitive, x: Tensor, dim: Dims, keepdim: bool, if_empty: bool) -
 
 @method
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether all elements along `dim` are true."""
     return _truth(reductions.smallest, input, dim, keepdim, if_empty=True)
 
 
 @method
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether some element along `dim` is true."""
     return _truth(reductions.largest, input, dim, keepdim, if_empty=False)
 
 
 @method
 def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
+    """How many elements along `dim` are not zero."""
     return sum(input != 0, dim)
 
 
@@ -144,6 +150,7 @@ def equal(input: Tensor, other: Tensor) -> bool:
 def allclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
+    """Whether `isclose` holds for all elements."""
     return bool(all(input.isclose(other, rtol, atol, equal_nan)))
 
 
@@ -229,11 +236,13 @@ def _position(name: str, x: Tensor, dim: int | None, keepdim: bool, largest: boo
 
 @method
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The position of the first maximum along `dim`, or in the flattened tensor."""
     return _position("argmax", input, dim, keepdim, largest=True)
 
 
 @method
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The position of the first minimum along `dim`, or in the flattened tensor."""
     return _position("argmin", input, dim, keepdim, largest=False)
 
 
@@ -362,7 +371,7 @@ def _softmax_vjp(grad: Tensor, out: Tensor, axes: Shape) -> Tensor:
     return to_dtype(weights * (wide - reduce_sum(wide * weights, axes=axes)), out.dtype)
 
 
-@composite(vjp=_softmax_vjp)
+@composite(vjp=_softmax_vjp, lengths=(LEADING,))
 def _softmax(x: Tensor, *, axes: Shape) -> Tensor:
     powers = _shifted(x, axes).exp()
     return to_dtype(powers * (1 / reduce_sum(powers, axes=axes)), x.dtype)
@@ -373,7 +382,7 @@ def _log_softmax_vjp(grad: Tensor, out: Tensor, axes: Shape) -> Tensor:
     return to_dtype(wide - widened(out).exp() * reduce_sum(wide, axes=axes), out.dtype)
 
 
-@composite(vjp=_log_softmax_vjp)
+@composite(vjp=_log_softmax_vjp, lengths=(LEADING,))
 def _log_softmax(x: Tensor, *, axes: Shape) -> Tensor:
     shifted = _shifted(x, axes)
     return to_dtype(shifted - reduce_sum(shifted.exp(), axes=axes).log(), x.dtype)
@@ -418,12 +427,14 @@ def _running(op: Op, x: Tensor, dim: int, dtype: DTypeLike) -> Tensor:
 @in_place
 @method
 def cumsum(input: Tensor, dim: int, *, dtype: DTypeLike = None) -> Tensor:
+    """The running sum along `dim`."""
     return _running(reductions.cumsum, input, dim, dtype)
 
 
 @in_place
 @method
 def cumprod(input: Tensor, dim: int, *, dtype: DTypeLike = None) -> Tensor:
+    """The running product along `dim`."""
     return _running(_cumprod, input, dim, dtype)
 
 
@@ -444,6 +455,7 @@ def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
 
 @method
 def trace(input: Tensor) -> Tensor:
+    """The sum of the diagonal of a matrix."""
     if len(input._shape) != 2:
         raise ShapeError(f"trace: expected a matrix, but got shape {list(input._shape)}.")
     return unary(reductions.trace, _accumulated("trace", input, None))

@@ -189,6 +189,7 @@ def scatter(
 def _scatter_(
     self: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None
 ) -> Tensor:
+    """The in-place form of `scatter`."""
     return _scattered(self, dim, index, _one_source(src, value), add=False, in_place=True)
 
 
@@ -201,6 +202,7 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 
 @method
 def _scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """The in-place form of `scatter_add`."""
     check_tensors("scatter_add", src)
     return _scattered(self, dim, index, src, add=True, in_place=True)
 
@@ -243,6 +245,7 @@ def index_add(
 def _index_add_(
     self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1
 ) -> Tensor:
+    """The in-place form of `index_add`."""
     return _put_slices("index_add", put_add, self, dim, index, _scaled(source, alpha), True)
 
 
@@ -255,6 +258,7 @@ def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor
 
 @method
 def _index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """The in-place form of `index_copy`."""
     check_tensors("index_copy", source)
     return _put_slices("index_copy", put, self, dim, index, source, True)
 

@@ -29,21 +29,25 @@ from treadle.ops.registry import attach, export, method, view_method
 
 
 def is_tensor(obj: object) -> bool:
+    """Whether it is a `Tensor`."""
     return isinstance(obj, Tensor)
 
 
 @method
 def is_floating_point(input: Tensor) -> bool:
+    """Whether the dtype is a float."""
     return input.dtype.is_floating_point
 
 
 @method("nelement")
 def numel(input: Tensor) -> int:
+    """The number of elements."""
     return math.prod(input._shape)
 
 
 @method("ndimension")
 def _dim(self: Tensor) -> int:
+    """The number of dimensions."""
     return len(self._shape)
 
 
@@ -53,6 +57,7 @@ def _size(self: Tensor, dim: None = None) -> Size: ...
 def _size(self: Tensor, dim: int) -> int: ...
 @method
 def _size(self: Tensor, dim: int | None = None) -> Any:
+    """The shape, or the size of `dim`."""
     if dim is None:
         return Size(self._shape)
     if not self._shape:
@@ -62,17 +67,20 @@ def _size(self: Tensor, dim: int | None = None) -> Any:
 
 @method
 def _stride(self: Tensor, dim: int | None = None) -> Any:
+    """How many elements apart the neighbours along each dimension are."""
     strides = self._layout().strides
     return strides if dim is None else strides[as_axis("stride", dim, len(strides))]
 
 
 @method
 def _element_size(self: Tensor) -> int:
+    """The bytes of one element."""
     return self.dtype.itemsize
 
 
 @method
 def _is_contiguous(self: Tensor) -> bool:
+    """Whether the elements lie in memory row by row, without gaps."""
     array = self._array
     return self._layout().is_contiguous if array is None else array.flags.c_contiguous
 
@@ -132,6 +140,7 @@ def _view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tenso
 
 @method
 def _view_as(self: Tensor, other: Tensor) -> Tensor:
+    """`view(other.shape)`"""
     if not isinstance(other, Tensor):
         raise not_a_tensor("view_as", other)
     return _view(self, other._shape)
@@ -139,6 +148,7 @@ def _view_as(self: Tensor, other: Tensor) -> Tensor:
 
 @method
 def _reshape_as(self: Tensor, other: Tensor) -> Tensor:
+    """`reshape(other.shape)`"""
     if not isinstance(other, Tensor):
         raise not_a_tensor("reshape_as", other)
     return reshape(self, other._shape)
@@ -146,11 +156,13 @@ def _reshape_as(self: Tensor, other: Tensor) -> Tensor:
 
 @method
 def _contiguous(self: Tensor) -> Tensor:
+    """The tensor itself if it is contiguous, or else a copy that is."""
     return self if self.is_contiguous() else unary(pointwise.copy, self)
 
 
 @view_method
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """Join the dimensions from `start_dim` to `end_dim` into one."""
     shape = input._shape
     start, end = as_axis("flatten", start_dim, len(shape)), as_axis("flatten", end_dim, len(shape))
     if start > end:
@@ -160,11 +172,13 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 @view_method
 def ravel(input: Tensor) -> Tensor:
+    """All elements in one dimension."""
     return _reshaped(input.contiguous(), (math.prod(input._shape),))
 
 
 @view_method
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """Split the dimension `dim` into `sizes`."""
     shape, axis = input._shape, _existing_axis("unflatten", input, dim)
     parts = _resolved("unflatten", as_ints("unflatten", (sizes,)), shape[axis])
     return _reshaped(input, (*shape[:axis], *parts, *shape[axis + 1 :]))
@@ -181,6 +195,7 @@ def squeeze(input: Tensor, dim: Dims = None, *more: int) -> Tensor:
 
 @view_method
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """A view with a new dimension of size one at `dim`."""
     shape = input._shape
     axis = as_axis("unsqueeze", dim, len(shape) + 1)
     return _reshaped(input, (*shape[:axis], 1, *shape[axis:]))
@@ -195,6 +210,7 @@ def _permuted(x: Tensor, axes: Shape) -> Tensor:
 
 @view_method
 def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
+    """A view with the dimensions in this order."""
     wanted = as_ints("permute", order if dims is None else (*order, dims))
     return _permuted(input, _order(wanted, len(input._shape)))
 
@@ -209,6 +225,7 @@ def _order(dims: Shape, rank: int) -> Shape:
 
 @view_method
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """A view with two dimensions swapped."""
     rank = len(input._shape)
     first, second = as_axis("transpose", dim0, rank), as_axis("transpose", dim1, rank)
     return _permuted(input, _swapped(first, second, rank))
@@ -222,11 +239,13 @@ def _swapped(first: int, second: int, rank: int) -> Shape:
 
 @view_method
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    """`transpose`, under NumPy's name."""
     return transpose(input, axis0, axis1)
 
 
 @view_method
 def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """A view with the dimensions `source` at `destination`."""
     old, new = as_ints("movedim", (source,)), as_ints("movedim", (destination,))
     return _permuted(input, _order_after_moving(old, new, len(input._shape)))
 
@@ -248,6 +267,7 @@ attach(transpose, "swapdims")
 
 @view_method
 def t(input: Tensor) -> Tensor:
+    """A view of a matrix with rows and columns swapped."""
     if len(input._shape) > 2:
         raise ShapeError(f"t: expected at most 2 dimensions, but got shape {list(input._shape)}.")
     return _reversed(input)
@@ -299,6 +319,7 @@ def _expand(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Ten
 
 @method
 def _expand_as(self: Tensor, other: Tensor) -> Tensor:
+    """`expand(other.shape)`"""
     if not isinstance(other, Tensor):
         raise not_a_tensor("expand_as", other)
     return _expand(self, other._shape)
@@ -306,15 +327,18 @@ def _expand_as(self: Tensor, other: Tensor) -> Tensor:
 
 @view_method
 def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
+    """A view that repeats dimensions of size one."""
     return _expand(input, size)
 
 
 def broadcast_shapes(*shapes: Any) -> Size:
+    """The shape that tensors of these shapes broadcast to."""
     given = [as_shape("broadcast_shapes", (shape,)) for shape in shapes]
     return Size(types.broadcast_shapes("broadcast_shapes", (), *given))
 
 
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Views of the tensors, all of one shape."""
     check_tensors("broadcast_tensors", *tensors)
     shape = types.broadcast_shapes("broadcast_tensors", (), *[x._shape for x in tensors])
     return tuple([x if x._shape == shape else _expand(x, shape) for x in tensors])
@@ -335,6 +359,7 @@ def _part(x: Tensor, axis: int, part: int | range) -> Tensor:
 
 @view_method
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """A view of `length` elements from `start` along `dim`."""
     axis = _existing_axis("narrow", input, dim)
     size, start, length = input._shape[axis], as_int("narrow", start), as_int("narrow", length)
     first = start + size if start < 0 else start
@@ -347,6 +372,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
 
 @view_method
 def select(input: Tensor, dim: int, index: int) -> Tensor:
+    """A view of position `index` along `dim`, without that dimension."""
     axis = _existing_axis("select", input, dim)
     size, index = input._shape[axis], as_int("select", index)
     if not -size <= index < size:
@@ -373,6 +399,7 @@ def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Te
 
 @view_method
 def _split(self: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of consecutive parts along `dim`, of one size or of the given sizes."""
     return split(self, split_size, dim)
 
 

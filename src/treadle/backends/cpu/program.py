@@ -117,7 +117,9 @@ class Program(Executable):
 
     def run(self, inputs: tuple[Array, ...]) -> tuple[list[Array], Exception | None]:
         team = pool.team() if self._parallel else pool.ALONE
-        outputs = [allocate() for allocate in self._allocators]
+        outputs = []
+        for allocate in self._allocators:
+            outputs.append(allocate())
         try:
             arena = _spare_arenas.pop()
         except IndexError:

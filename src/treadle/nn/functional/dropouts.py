@@ -20,7 +20,7 @@ def _state(state: Tensor) -> Tensor:
 
 def next_state(x: Tensor) -> Tensor:
     """The random state of one draw on the device of `x`. The generator moves past it."""
-    return _state(None, x._storage.backend)
+    return _state.new(None, x._storage.backend, (), {})
 
 
 def dropped(x: Tensor, state: Tensor, p: Tensor, shape: Shape) -> Tensor:
