@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check-install oldest lint format bench gpu
+.PHONY: demo test check-install oldest lint format docs bench gpu
 
 demo: .venv/examples.installed
 	$(BIN)/python examples/digits.py $(ARGS)
@@ -32,6 +32,9 @@ lint: .venv/lint.installed
 format: .venv/lint.installed
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+docs: .venv/docs.installed
+	$(BIN)/mkdocs build --strict $(ARGS)
 
 bench: .venv/benchmarks.installed
 	$(BIN)/python -m benchmarks $(ARGS)
