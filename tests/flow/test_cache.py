@@ -110,13 +110,32 @@ def test_only_the_samples_that_are_asked_for_are_read(path):
         (lambda path: os.truncate(path, 0), "truncated"),
         (lambda path: os.truncate(path, path.stat().st_size - 1), "truncated"),
         (lambda path: td.save({"a": td.ones(2)}, path), "not a cache"),
-        (lambda p: p.write_bytes(p.read_bytes().replace(b'n":"1"', b'n":"2"')), "version '2'"),
+        (lambda p: p.write_bytes(p.read_bytes().replace(b'n":"2"', b'n":"3"')), "version '3'"),
     ],
 )
 def test_a_bad_file_is_named(path, spoil, message):
     spoil(path)
     with pytest.raises(LoadError, match=f"{path.name}.*{message}"):
         flow.GammaBDataset(path)
+
+
+def test_samples_under_the_header_of_another_cache_are_noticed(path, tmp_path):
+    preprocessor(gamma=2).compute_all(tmp_path / "other", progress=False)
+    content, other = path.read_bytes(), (tmp_path / "other").read_bytes()
+    end = 8 + int.from_bytes(content[:8], "little")
+    path.write_bytes(content[:end] + other[end:])
+    with pytest.raises(LoadError, match="do not match their checksum"):
+        flow.GammaBDataset(path).eigenpairs(KEYS)
+
+
+def test_a_cache_that_is_overwritten_while_open_is_noticed(path, tmp_path):
+    preprocessor(gamma=2).compute_all(tmp_path / "other", progress=False)
+    os.utime(path, (0, 0))  # The clock of files is too coarse for a test this quick.
+    cache = flow.GammaBDataset(path)
+    cache.eigenpairs(KEYS)
+    path.write_bytes((tmp_path / "other").read_bytes())
+    with pytest.raises(LoadError, match="do not match their checksum"):
+        cache.eigenpairs(KEYS)
 
 
 def test_truncation_while_open_is_an_error(path):

@@ -1,7 +1,6 @@
 """What a released version wrote opens whole, and training goes on from it as it would have."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,13 +8,11 @@ import pytest
 import treadle as td
 from tests.fabric.support import MPIEXEC, run
 from tests.released import programs
-from tests.released.programs import Descent, Training
-
-FOLDER = Path(__file__).with_name("0.1.0")
+from tests.released.programs import RELEASED, Descent, Training
 
 
 def recorded(name):
-    return json.loads((FOLDER / f"{name}.json").read_text())
+    return json.loads((RELEASED / f"{name}.json").read_text())
 
 
 def assert_same_course(found, expected, tolerance=1e-5):
@@ -34,7 +31,7 @@ def spelled(value):
 
 
 def test_every_kind_of_value_comes_back():
-    loaded = td.load(FOLDER / "values.safetensors")
+    loaded = td.load(RELEASED / "values.safetensors")
     assert spelled(loaded) == spelled(programs.values())
     first, second, transposed = loaded["tied"]
     transposed[0, 1] = 7
@@ -43,13 +40,13 @@ def test_every_kind_of_value_comes_back():
 
 def test_training_goes_on_from_state_dicts():
     training = Training(seed=5)
-    training.load(FOLDER / "training.safetensors")
+    training.load(RELEASED / "training.safetensors")
     assert_same_course(training.train(6), recorded("training"))
 
 
 @pytest.mark.parametrize("name", programs.OPTIMIZERS)
 def test_each_optimizer_and_scheduler_goes_on(name):
-    descent, states = Descent(name), td.load(FOLDER / "optimizers.safetensors")[name]
+    descent, states = Descent(name), td.load(RELEASED / "optimizers.safetensors")[name]
     for part, state in zip(descent.parts, states, strict=True):
         part.load_state_dict(state)
     np.testing.assert_allclose(descent.descend(5), recorded("optimizers")[name], rtol=1e-9)
@@ -58,7 +55,7 @@ def test_each_optimizer_and_scheduler_goes_on(name):
 def resume(layout, tolerance=1e-5):
     fabric = td.Fabric("cpu", **programs.LAYOUTS[layout])
     training = Training(seed=5, fabric=fabric)
-    assert fabric.load(FOLDER / f"{layout}.safetensors", training.state) == {"step": 8}
+    assert fabric.load(RELEASED / f"{layout}.safetensors", training.state) == {"step": 8}
     course = programs.host_draws() | training.train(6)
     assert_same_course(course, recorded(layout)[fabric.global_rank], tolerance)
     return fabric
@@ -66,7 +63,7 @@ def resume(layout, tolerance=1e-5):
 
 def test_a_fabric_checkpoint_of_one_process_resumes():
     fabric = resume("single", tolerance=2e-3)  # Its products are in float16.
-    saved = td.load(FOLDER / "single.safetensors")["treadle.fabric"]["scaler"]
+    saved = td.load(RELEASED / "single.safetensors")["treadle.fabric"]["scaler"]
     assert fabric._precision.scaler.get_scale() <= saved["scale"] < 2**16
 
 
@@ -77,7 +74,7 @@ def test_fabric_checkpoints_of_two_ranks_resume():
 
 
 def test_a_geometry_cache_is_current_and_whole():
-    path = FOLDER / "geometry.safetensors"
+    path = RELEASED / "geometry.safetensors"
     assert programs.preprocessor().is_current(path)
     assert programs.geometry(path) == recorded("geometry")
     with td.flow.GammaBDataset(path) as cache:

@@ -96,8 +96,15 @@ def test_a_header_whose_length_looks_like_a_pickle_loads():
 def test_headers_that_do_not_describe_tensors_are_refused(path, entry):
     header = json.dumps({"w": entry}).encode()
     path.write_bytes(len(header).to_bytes(8, "little") + header + bytes(4))
-    with pytest.raises(LoadError):
-        td.load(path)
+    for source in (path, io.BytesIO(path.read_bytes())):
+        with pytest.raises(LoadError):
+            td.load(source)
+
+
+def test_any_byte_but_zero_is_true():
+    flags = np.array([0, 1, 2, 255], np.uint8).view(bool)
+    loaded = td.load(io.BytesIO(safetensors.numpy.save({"flags": flags})))["flags"]
+    assert loaded.numpy().tobytes() == bytes([0, 1, 1, 1])
 
 
 @pytest.mark.parametrize(
@@ -111,6 +118,10 @@ def test_headers_that_do_not_describe_tensors_are_refused(path, entry):
         '{"tensor": {"name": "w", "requires_grad": true}}',
         '{"dict": [[[], 1]]}',
         '{"device": "moon"}',
+        '{"tensor": {"name": "w", "device": "moon"}}',
+        '{"tuple": {"tensor": {"name": "w"}}}',
+        '{"scalar": ["F32", null]}',
+        '[{"bytes": "w"}, {"bytes": "w"}]',
     ],
     ids=lambda structure: structure[:30],
 )

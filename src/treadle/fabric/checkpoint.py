@@ -6,29 +6,27 @@ loss scale, and for each rank its random state and the positions of its loaders.
 
 from __future__ import annotations
 
+import copy
 import functools
 import operator
 import os
 import random
 import warnings
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from treadle import serialization
+from treadle.amp import GradScaler
 from treadle.backends.base import Device
-from treadle.capturing import trees
-from treadle.core.mode import using
-from treadle.core.tensor import Tensor
 from treadle.fabric.loader import FabricDataLoader
-from treadle.fabric.nested import moved
 from treadle.fabric.precision import Precision
+from treadle.fabric.state import missing, restored, snapshot, walk
 from treadle.fabric.world import World
-from treadle.ir.types import ShapeError
-from treadle.nn import Module, Parameter
-from treadle.ops.generator import get_rng_state, set_rng_state
+from treadle.ops.generator import Generator, get_rng_state, set_rng_state
+from treadle.serialization.errors import damaged, naming
 from treadle.utils.data import DataLoader
 
 _KEY = "treadle.fabric"
@@ -36,8 +34,6 @@ _KEY = "treadle.fabric"
 File: TypeAlias = str | os.PathLike[str]
 #: For some keys of the state, which entries of its state dict to keep.
 Filters: TypeAlias = Mapping[str, Callable[[str, Any], bool]]
-#: The keys and positions that lead from the state to a value.
-Trail: TypeAlias = tuple[Any, ...]
 
 
 def save(
@@ -52,11 +48,11 @@ def save(
     if unknown := filters.keys() - state.keys():
         raise ValueError(f"Fabric.save: the filter names {sorted(unknown)}, which the state lacks.")
     together = world.meet(f"save to {path}", optional=True)
-    content = {key: _snapshot(value) for key, value in state.items()}
-    for key, keep in filters.items():
-        content[key] = {name: x for name, x in content[key].items() if keep(name, x)}
     kinds = (FabricDataLoader, DataLoader)
     loaders = {trail: x.state_dict() for trail, x in walk(state) if isinstance(x, kinds)}
+    content = {key: snapshot(value) for key, value in state.items()}
+    for key, keep in filters.items():
+        content[key] = {name: x for name, x in content[key].items() if keep(name, x)}
     own = {"random": _random_state(device), "loaders": loaders}
     ranks = world.gather("save", own) if together else [own]
     scaler = precision.scaler and precision.scaler.state_dict()
@@ -98,28 +94,54 @@ def load(
     device: Device,
 ) -> dict[str, Any]:
     content = serialization.load(path, map_location="cpu")
-    _require_dict("load", content, dict)
+    if not isinstance(content, dict):
+        raise TypeError(
+            f"Fabric.load: expected a dict in {path}, but it holds a {type(content).__name__}. "
+            "Read it with treadle.load."
+        )
     extras = content.pop(_KEY, None)
     if state is None:
         return content
     _require_dict("load", state, MutableMapping)
-    if strict and (missing := list(_missing(state, content))):
+    if strict and (absent := list(missing(state, content))):
         raise KeyError(
-            f"Fabric.load: {path} lacks {', '.join(missing)}; it has {list(content)}. Nothing was "
+            f"Fabric.load: {path} lacks {', '.join(absent)}; it has {list(content)}. Nothing was "
             "loaded. Pass strict=False to load the rest."
         )
-    own = extras and extras["ranks"][world.rank % len(extras["ranks"])]
-    for trail, loader_state in own["loaders"].items() if own else ():
-        *way, last = trail
-        functools.reduce(operator.getitem, way, content)[last] = loader_state
+    if extras is not None:
+        with naming("Fabric.load", path):
+            own = _unpack(extras, content, world, precision)
     rest = {key: value for key, value in content.items() if key not in state}
     for key in [key for key in state if key in content]:
-        state[key] = _restored(state[key], content[key], strict)
-    if own:
+        try:
+            state[key] = restored(state[key], content[key], strict)
+        except Exception as error:
+            error.add_note(
+                f"Fabric.load: state[{key!r}] does not fit what {path} has for it. The entries "
+                "before it have been loaded."
+            )
+            raise
+    if extras is not None:
         _set_random_state(own["random"], device)
         if precision.scaler is not None and extras["scaler"]:
             precision.scaler.load_state_dict(extras["scaler"])
     return rest
+
+
+def _unpack(extras: Any, content: dict[str, Any], world: World, precision: Precision) -> Any:
+    """This rank's record, tried out on copies. Its loaders replace rank 0's in `content`."""
+    try:
+        own = extras["ranks"][world.rank % len(extras["ranks"])]
+        _try_random_state(own["random"])
+        if precision.scaler is not None and extras["scaler"]:
+            GradScaler("cpu").load_state_dict(extras["scaler"])
+        for (*way, last), loader_state in own["loaders"].items():
+            functools.reduce(operator.getitem, way, content)[last] = loader_state
+    except Exception as error:  # Each generator has errors of its own.
+        raise damaged(
+            f"its random state, loss scale or loader positions are not valid ({error!r})"
+        ) from error
+    return own
 
 
 def _require_dict(operation: str, state: object, kind: type) -> None:
@@ -130,111 +152,25 @@ def _require_dict(operation: str, state: object, kind: type) -> None:
         )
 
 
-def _is_stateful(value: object) -> bool:
-    return hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
-
-
-def _children(value: Any) -> Mapping[Any, Any]:
-    if isinstance(value, Mapping):
-        return value
-    return dict(enumerate(value)) if isinstance(value, list | tuple) else {}
-
-
-def _holds_objects(value: Any) -> bool:
-    """Whether this is a container of things that are restored in place, and not a plain value."""
-    inside = _children(value).values()
-    return any(_is_stateful(x) or isinstance(x, Parameter) or _holds_objects(x) for x in inside)
-
-
-def _snapshot(value: Any) -> Any:
-    if _is_stateful(value):
-        return value.state_dict()
-    if not _holds_objects(value):
-        return value
-    parts = {key: _snapshot(child) for key, child in _children(value).items()}
-    return parts if isinstance(value, Mapping) else list(parts.values())
-
-
-def walk(value: Any, trail: Trail = ()) -> Iterator[tuple[Trail, Any]]:
-    """`value` and everything that is nested in it."""
-    yield trail, value
-    for key, child in _children(value).items():
-        yield from walk(child, (*trail, key))
-
-
-def _missing(value: Any, saved: Any, name: str = "state") -> Iterator[str]:
-    present = _children(saved)
-    for key, child in _children(value).items():
-        if key not in present:
-            yield f"{name}[{key!r}]"
-        elif _holds_objects(child):
-            yield from _missing(child, present[key], f"{name}[{key!r}]")
-
-
-def _restored(value: Any, saved: Any, strict: bool) -> Any:
-    """`value` with the state `saved`, where it can take that on, or else `saved` itself."""
-    if isinstance(value, Module):
-        value.load_state_dict(saved, strict=strict)
-    elif _is_stateful(value):
-        value.load_state_dict(saved)
-    elif isinstance(value, Tensor) and _is_like(value, saved):
-        with using(grad=False):
-            value.copy_(saved)
-    elif _holds_objects(value):
-        present = _children(saved)
-        parts = {
-            key: _restored(child, present[key], strict) if key in present else child
-            for key, child in _children(value).items()
-        }
-        if isinstance(value, tuple):
-            return trees.split(value)[0].build(*parts.values())  # type: ignore[index]
-        for key, part in parts.items():
-            value[key] = part
-    else:
-        return moved(saved, value.device) if isinstance(value, Tensor) else _refilled(value, saved)
-    return value
-
-
-def _refilled(value: Any, saved: Any) -> Any:
-    """A plain container takes the saved contents, so that other names for it stay in the state.
-
-    What it held is replaced, never written to: that may be shared, as in `[[]] * 2`.
-    """
-    if isinstance(value, list) and isinstance(saved, list):
-        value[:] = saved
-    elif any(isinstance(value, kind) and isinstance(saved, kind) for kind in (dict, set)):
-        value.clear()
-        value.update(saved)
-    elif _is_like_array(value, saved):
-        value[...] = saved
-    else:
-        return saved
-    return value
-
-
-def _is_like_array(value: Any, saved: Any) -> bool:
-    if not (isinstance(value, np.ndarray) and isinstance(saved, np.ndarray)):
-        return False
-    return value.flags.writeable and (value.shape, value.dtype) == (saved.shape, saved.dtype)
-
-
-def _is_like(tensor: Tensor, saved: Any) -> bool:
-    if not isinstance(saved, Tensor):
-        return False
-    if isinstance(tensor, Parameter) and tensor.shape != saved.shape:
-        raise ShapeError(
-            f"Fabric.load: expected a parameter of shape {list(tensor.shape)}, but the file has "
-            f"{list(saved.shape)}."
-        )
-    return tensor.shape == saved.shape and (tensor.requires_grad or tensor.dtype is saved.dtype)
-
-
 def _random_state(device: Device) -> dict[str, Any]:
     return {
-        "treadle": {kind: get_rng_state(kind).cpu() for kind in {"cpu", device.type}},
+        "treadle": {kind: get_rng_state(kind).cpu() for kind in ("cpu", device.type)},
         "python": random.getstate(),
         "numpy": np.random.get_state(),
     }
+
+
+def _try_random_state(state: Mapping[str, Any]) -> None:
+    for words in state["treadle"].values():
+        Generator().set_state(words)
+    random.Random().setstate(state["python"])
+    generator = np.random.get_bit_generator()  # type: ignore[attr-defined]
+    trial = np.random.RandomState(copy.deepcopy(generator))
+    trial.set_state(state["numpy"])
+    # NumPy takes any position, and then reads the memory there.
+    twister = trial.get_state(legacy=False)["state"]
+    if "pos" in twister and not 0 <= twister["pos"] <= len(twister["key"]):
+        raise ValueError(f"NumPy's generator is at position {twister['pos']}")
 
 
 def _set_random_state(state: Mapping[str, Any], device: Device) -> None:

@@ -22,6 +22,7 @@ from treadle.fabric.module import FabricModule
 from treadle.fabric.optimizer import FabricOptimizer, Steering
 from treadle.fabric.precision import Precision
 from treadle.fabric.sharding import ShardedStrategy
+from treadle.fabric.state import walk
 from treadle.fabric.strategies import Strategy, Synchronized, parameters_of
 from treadle.fabric.world import World, current_world
 from treadle.nn import Module
@@ -338,7 +339,7 @@ class Fabric(Watched):
         if self.world_size == 1 or not isinstance(self.strategy, ShardedStrategy):
             return
         originals = set(map(id, self._optimizers))
-        for _, value in checkpoint.walk(state):
+        for _, value in walk(state):
             if id(value) in originals:
                 raise ValueError(
                     f"Fabric.{method}: under strategy='sharded' the original optimizer has only "

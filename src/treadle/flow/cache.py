@@ -11,8 +11,7 @@ import os
 import warnings
 import weakref
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import IO, Any, NamedTuple, Self, final
 
 import numpy as np
@@ -21,16 +20,17 @@ from treadle.backends.cpu import CPU
 from treadle.core.errors import CaptureError, user_source
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor, wrap
-from treadle.flow.samples import as_key, as_keys
+from treadle.flow.arguments import as_key, as_keys
 from treadle.flow.settings import Settings, checked_settings
 from treadle.ir import dtypes
 from treadle.ir.types import Array, Shape, ShapeError
 from treadle.ops.arguments import DeviceLike, as_backend
 from treadle.serialization import container
 from treadle.serialization.atomic import replacing
-from treadle.serialization.container import LoadError, damaged
+from treadle.serialization.errors import LoadError, damaged, naming
+from treadle.serialization.parsing import as_sizes, parse_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _VERSION, _CONTENTS, _CHECKSUM = (f"treadle.flow.{x}" for x in ("version", "contents", "checksum"))
 
@@ -56,8 +56,11 @@ class Contents(NamedTuple):
 
     @staticmethod
     def from_json(text: str) -> Contents:
-        fields = json.loads(text)
-        keys = {tuple(group["shape"]): group["keys"] for group in fields["groups"]}
+        fields = parse_json(text, max_depth=4)
+        keys = {as_sizes(group["shape"]): group["keys"] for group in fields["groups"]}
+        names = [name for group in keys.values() if type(group) is list for name in group]
+        if len({x for x in names if type(x) is str}) != sum(map(len, keys.values())):
+            raise ValueError("expected lists of distinct strings as keys")
         return Contents(checked_settings(**fields["settings"]), fields["fingerprint"], keys)
 
     def arrays(self) -> dict[str, tuple[np.dtype[Any], Shape]]:
@@ -73,12 +76,13 @@ class Contents(NamedTuple):
         return arrays
 
 
-def _checksum(key: str, vectors: Array, values: Array) -> int:
-    return zlib.crc32(vectors, zlib.crc32(values, zlib.crc32(json.dumps(key).encode())))
+def _checksum(seed: int, key: str, vectors: Array, values: Array) -> int:
+    """With the checksum of the contents as `seed`, a sample from another cache does not pass."""
+    return zlib.crc32(vectors, zlib.crc32(values, zlib.crc32(json.dumps(key).encode(), seed)))
 
 
-def _text_checksum(text: str) -> str:
-    return f"{zlib.crc32(text.encode(errors='replace')):08x}"
+def _text_checksum(text: str) -> int:
+    return zlib.crc32(text.encode(errors="replace"))
 
 
 def write(
@@ -88,7 +92,8 @@ def write(
 ) -> None:
     """Each of `groups` yields `V` and `L` in blocks: all of `V` is many times the data's size."""
     text = contents.to_json()
-    metadata = {_VERSION: str(FORMAT_VERSION), _CONTENTS: text, _CHECKSUM: _text_checksum(text)}
+    seed = _text_checksum(text)
+    metadata = {_VERSION: str(FORMAT_VERSION), _CONTENTS: text, _CHECKSUM: f"{seed:08x}"}
     stand_ins = {
         name: np.broadcast_to(np.zeros((), dtype), shape)
         for name, (dtype, shape) in contents.arrays().items()
@@ -97,34 +102,37 @@ def write(
     with replacing(path, sum(part.nbytes for part in parts)) as file:
         container.write(file, parts[:1])
         for keys, group in zip(contents.keys.values(), groups, strict=True):
-            _write_group(file, keys, group)
+            _write_group(file, seed, keys, group)
 
 
-def _write_group(file: IO[bytes], keys: list[str], blocks: Iterable[tuple[Array, Array]]) -> None:
+def _write_group(
+    file: IO[bytes], seed: int, keys: list[str], blocks: Iterable[tuple[Array, Array]]
+) -> None:
     all_values: list[Array] = []
     checksums: list[int] = []
     for vectors, values in blocks:
         container.write(file, [vectors])
         all_values.append(values)
-        checksums += map(_checksum, keys[len(checksums) :][: len(values)], vectors, values)
+        names = keys[len(checksums) : len(checksums) + len(values)]
+        checksums += [_checksum(seed, *x) for x in zip(names, vectors, values, strict=True)]
     container.write(file, [*all_values, np.array(checksums, np.uint32)])
 
 
 def _read_contents(metadata: dict[str, str], entries: list[container.Entry]) -> Contents:
     if _VERSION not in metadata:
         raise LoadError("is damaged, or is not a cache that CDCPreprocessor wrote: no version.")
-    if metadata[_VERSION] != str(FORMAT_VERSION):
+    if metadata[_VERSION] not in ("1", str(FORMAT_VERSION)):
         raise LoadError(
-            f"has the format version {metadata[_VERSION]!r}, but this Treadle reads version "
+            f"has the format version {metadata[_VERSION]!r}, but this Treadle reads up to "
             f"{FORMAT_VERSION}. Compute the cache again."
         )
     text = metadata.get(_CONTENTS, "")
-    if _text_checksum(text) != metadata.get(_CHECKSUM):
+    if f"{_text_checksum(text):08x}" != metadata.get(_CHECKSUM):
         raise damaged("its settings and keys do not match their checksum")
     try:
         contents = Contents.from_json(text)
         expected = list(contents.arrays().items())
-    except (ValueError, TypeError, LookupError) as error:
+    except (ValueError, TypeError, LookupError, OverflowError) as error:
         raise damaged(f"its settings and keys are not valid ({error})") from error
     if [(entry.name, (entry.dtype, entry.shape)) for entry in entries] != expected:
         raise damaged("its arrays do not fit its settings and keys")
@@ -153,16 +161,19 @@ class GammaBDataset:
         self._file = open(self.path, "rb")  # noqa: SIM115 - it lives as long as this object
         #: Closes the file now, which otherwise happens when the object goes.
         self.close = weakref.finalize(self, self._file.close)
-        with self._naming_the_file():
+        with naming("GammaBDataset", self.path):
             metadata, entries = container.read_header(self._file)
             self._start = self._file.tell()
             container.check_size(entries, os.fstat(self._file.fileno()).st_size - self._start)
             self.settings, self.fingerprint, keys = _read_contents(metadata, entries)
+        self._seed = 0 if metadata[_VERSION] == "1" else _text_checksum(metadata[_CONTENTS])
         self._places: dict[str, _Place] = {}
         for number, (shape, names) in enumerate(keys.items()):
             arrays = entries[3 * number : 3 * number + 3]
             self._places |= {key: _Place(shape, row, arrays) for row, key in enumerate(names)}
+        #: The samples that have matched their checksums since the file was last written to.
         self._verified: set[str] = set()
+        self._written_at = self._time_of_writing()
         self._warned: set[str] = set()
 
     def __enter__(self) -> Self:
@@ -213,7 +224,9 @@ class GammaBDataset:
             )
         vectors = CPU.empty((len(keys), self.settings.d_cdc, math.prod(shape)), dtypes.float32)
         values = CPU.empty(vectors.shape[:2], dtypes.float32)
-        with self._naming_the_file():
+        if (written_at := self._time_of_writing()) != self._written_at:  # as by `cp`, in place
+            self._verified, self._written_at = set(), written_at
+        with naming("GammaBDataset", self.path):
             for i, key in enumerate(keys):
                 if self.get_shape(key) == shape:
                     self._read_sample(key, vectors[i], values[i])
@@ -222,6 +235,9 @@ class GammaBDataset:
                     vectors[i], values[i] = 0, 0
         return Eigenpairs(wrap(vectors, CPU).to(device), wrap(values, CPU).to(device))
 
+    def _time_of_writing(self) -> int:
+        return os.fstat(self._file.fileno()).st_mtime_ns
+
     def _read_sample(self, key: str, vectors: Array, values: Array) -> None:
         _, row, (all_vectors, all_values, checksums) = self._places[key]
         self._read_row(all_vectors, row, vectors)
@@ -229,7 +245,7 @@ class GammaBDataset:
         if key not in self._verified:
             checksum = np.empty(1, np.uint32)
             self._read_row(checksums, row, checksum)
-            if checksum[0] != _checksum(key, vectors, values):
+            if checksum[0] != _checksum(self._seed, key, vectors, values):
                 raise damaged(f"the eigenpairs of {key!r} do not match their checksum")
             self._verified.add(key)
 
@@ -247,10 +263,3 @@ class GammaBDataset:
                 f"{list(self.get_shape(key))}. It keeps its Gaussian noise."
             )
             warnings.warn_explicit(message, RuntimeWarning, *user_source() or ("<unknown>", 0))
-
-    @contextmanager
-    def _naming_the_file(self) -> Iterator[None]:
-        try:
-            yield
-        except LoadError as error:
-            raise LoadError(f"GammaBDataset: {self.path} {error}") from error.__cause__

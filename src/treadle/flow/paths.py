@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
+from treadle.flow.arguments import as_keys, check_batch
 from treadle.flow.cache import GammaBDataset
-from treadle.flow.samples import as_keys
 from treadle.ir.types import ShapeError
-from treadle.ops.arguments import DeviceLike, as_number, check_floating, check_tensors
+from treadle.ops.arguments import DeviceLike, as_number, check_tensors
 from treadle.ops.elementwise import where
 from treadle.ops.promotion import promote_types, widened
 
@@ -46,13 +46,6 @@ def _noise_term(noise: Tensor, timesteps: Tensor, count: Tensor, V: Tensor, L: T
     t = _per_sample(timesteps.to(z.dtype) / count.to(z.dtype), z)
     has_geometry = _per_sample((L > 0).any(1), z)
     return where(has_geometry, (1 - t) * z + t * _along_data(z, V, L), z).to(noise.dtype)
-
-
-def check_batch(operation: str, x: Tensor) -> None:
-    check_tensors(operation, x)
-    check_floating(operation, x)
-    if x.ndim == 0:
-        raise ShapeError(f"{operation}: expected a batch [B, ...], but got a scalar.")
 
 
 def _checked_times(operation: str, t: Tensor | float, batch: int) -> Tensor | float:

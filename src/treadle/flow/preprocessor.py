@@ -17,10 +17,11 @@ from threadpoolctl import ThreadpoolController
 
 from treadle.backends.cpu.threads import get_num_threads
 from treadle.flow import cache
+from treadle.flow.arguments import as_count, as_floats, as_key, as_keys
 from treadle.flow.cloud import Cloud
 from treadle.flow.geometry import Geometry
-from treadle.flow.samples import Group, Samples, as_floats, as_key, as_keys
-from treadle.flow.settings import as_count, checked_settings
+from treadle.flow.samples import Group, Samples
+from treadle.flow.settings import checked_settings
 from treadle.ir.types import Array, ShapeError
 from treadle.ops.arguments import DeviceLike, as_backend, as_shape
 

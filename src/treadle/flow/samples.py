@@ -4,45 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import json
-import numbers
-from collections.abc import Iterable
-from typing import Any, final
+from typing import final
 
 import numpy as np
 
-from treadle.core.tensor import Tensor
-from treadle.ir import dtypes
-from treadle.ir.types import Array, DTypeError, Shape, ShapeError
+from treadle.ir.types import Array, Shape, ShapeError
 
 #: The squares of distances between larger values might not fit in the cache's float32.
 _LARGEST = 1e15
-
-
-def as_key(operation: str, key: Any) -> str:
-    """An integer stands for its digits, so that positions in a data set can serve as keys."""
-    if isinstance(key, Tensor) and key.ndim == 0:
-        key = key.item()
-    if not isinstance(key, str | numbers.Integral):
-        raise TypeError(f"{operation}: expected a string or an integer as a key, but got {key!r}.")
-    return str(key)
-
-
-def as_keys(operation: str, keys: Any) -> list[str]:
-    if isinstance(keys, Tensor | np.ndarray):
-        keys = keys.tolist()
-    if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
-        raise TypeError(f"{operation}: expected a list of keys, but got {keys!r}.")
-    return [as_key(operation, key) for key in keys]
-
-
-def as_floats(operation: str, latents: Any) -> Array:
-    """A copy on the host: in float32, or in float64 if the values need it."""
-    if isinstance(latents, Tensor):
-        latents = latents.detach().cpu()._values(operation)
-    array = np.asarray(latents)
-    if array.dtype.kind not in "buif" and array.dtype != dtypes.bfloat16.numpy:
-        raise DTypeError(f"{operation}: expected real numbers, but got an array of {array.dtype}.")
-    return array.astype(np.float32 if np.can_cast(array.dtype, np.float32) else np.float64, "C")
 
 
 @final

@@ -10,8 +10,7 @@ from typing import TypeAlias
 from treadle.autograd import no_grad
 from treadle.capturing import capture
 from treadle.core.tensor import Tensor
-from treadle.flow.paths import check_batch
-from treadle.flow.settings import as_count
+from treadle.flow.arguments import as_count, check_batch
 from treadle.ir.dtypes import DType
 from treadle.ir.types import ShapeError
 from treadle.ops.arguments import check_tensors

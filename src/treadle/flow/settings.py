@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import numbers
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from treadle.ops.arguments import as_int
+from treadle.flow.arguments import as_count
 
 
 class Settings(NamedTuple):
@@ -14,14 +14,6 @@ class Settings(NamedTuple):
     k_bandwidth: int
     d_cdc: int
     gamma: float
-
-
-def as_count(operation: str, name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool):
-        raise TypeError(f"{operation}: {name}: expected an integer, but got {value}.")
-    if (count := as_int(f"{operation}: {name}", value)) < least:
-        raise ValueError(f"{operation}: expected {name} >= {least}, but got {count}.")
-    return count
 
 
 def checked_settings(k_neighbors: int, k_bandwidth: int, d_cdc: int, gamma: float) -> Settings:

@@ -17,10 +17,14 @@ import numpy as np
 from treadle.backends.cpu import CPU
 from treadle.ir import dtypes
 from treadle.ir.types import Array
+from treadle.serialization.errors import LoadError, damaged, truncated
+from treadle.serialization.parsing import as_sizes, parse_json
 
 #: Other readers refuse a longer header.
 MAX_HEADER_BYTES = 100_000_000
 METADATA = "__metadata__"
+#: A header needs three levels. Other writers may add fields of their own.
+_HEADER_DEPTH = 16
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype(np.bool_),
@@ -34,18 +38,6 @@ CODES = {dtype: code for code, dtype in DTYPES.items()}
 #: A zip archive, as `torch.save` writes, and the first bytes of pickles of every protocol.
 _PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _OLD_PICKLE_STARTS = (b"(dp", b"(lp", b"}q", b"]q", b"ccopy_reg")
-
-
-class LoadError(RuntimeError):
-    """A file cannot be loaded. The message says whether it is truncated, damaged or foreign."""
-
-
-def damaged(problem: str) -> LoadError:
-    return LoadError(f"is damaged: {problem}.")
-
-
-def _truncated(where: str) -> LoadError:
-    return LoadError(f"is truncated: it ends {where}.")
 
 
 class Entry(NamedTuple):
@@ -75,13 +67,17 @@ def lay_out(arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> list[Ar
         entries[name] = {"dtype": CODES[array.dtype], "shape": array.shape, "data_offsets": offsets}
     header = json.dumps(entries, separators=(",", ":")).encode()
     header += b" " * (-len(header) % 8)
-    if len(header) > MAX_HEADER_BYTES:
-        raise ValueError(
-            f"save: names and plain values may take {MAX_HEADER_BYTES:,} bytes, but these take "
-            f"{len(header):,}. Stack long lists into tensors or arrays."
-        )
+    require_room(len(header))
     front = np.frombuffer(len(header).to_bytes(8, "little") + header, np.uint8)
     return [front, *(arrays[name] for name in names)]
+
+
+def require_room(header_bytes: int) -> None:
+    if header_bytes > MAX_HEADER_BYTES:
+        raise ValueError(
+            f"save: names and plain values may take {MAX_HEADER_BYTES:,} bytes, but these take at "
+            f"least {header_bytes:,}. Stack long lists into tensors or arrays."
+        )
 
 
 def write(file: IO[bytes], parts: list[Array]) -> None:
@@ -114,14 +110,14 @@ def read_header(file: IO[bytes]) -> tuple[dict[str, str], list[Entry]]:
     text = b"{" + _read(file, length - 1)
     # JSON never holds a zero byte, so one shows that a wrong length has led into the data.
     if len(text) < length and b"\0" not in text:
-        raise _truncated("inside its header")
+        raise truncated("inside its header")
     try:
-        header = json.loads(text.decode())
+        header = parse_json(text.decode(), _HEADER_DEPTH)
         metadata = header.pop(METADATA, None) or {}
         if not all(isinstance(value, str) for value in metadata.values()):
             raise TypeError("metadata must be strings")
         entries = [_entry(name, fields) for name, fields in header.items()]
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise damaged("its header is not a valid list of tensors") from error
     entries.sort(key=lambda entry: (entry.start, entry.stop))
     position = 0
@@ -133,12 +129,11 @@ def read_header(file: IO[bytes]) -> tuple[dict[str, str], list[Entry]]:
 
 
 def _entry(name: str, fields: dict[str, Any]) -> Entry:
-    code, shape, (start, stop) = fields["dtype"], fields["shape"], fields["data_offsets"]
-    if not all(type(number) is int and number >= 0 for number in (*shape, start, stop)):
-        raise ValueError("sizes and offsets must be natural numbers")
+    code, shape = fields["dtype"], as_sizes(fields["shape"])
+    start, stop = as_sizes(fields["data_offsets"])
     if code not in DTYPES:
         raise LoadError(f"is damaged, or has a dtype that Treadle lacks: {name!r} is {code!r}.")
-    return Entry(start, stop, name, DTYPES[code], tuple(shape))
+    return Entry(start, stop, name, DTYPES[code], shape)
 
 
 def _not_safetensors(start: bytes) -> LoadError:
@@ -149,7 +144,7 @@ def _not_safetensors(start: bytes) -> LoadError:
             "safetensors.torch.save_file(torch.load(path), new_path)."
         )
     if len(start) < 9:
-        return _truncated(f"after {len(start)} bytes")
+        return truncated(f"after {len(start)} bytes")
     return LoadError(f"is damaged, or is not a safetensors file: it starts with {start!r}.")
 
 
@@ -160,8 +155,13 @@ def read_array(file: IO[bytes], entry: Entry) -> Array:
         array = memory.view(entry.dtype).reshape(entry.shape)
     except (ValueError, OverflowError) as error:
         raise damaged(f"{entry.name!r} has the impossible shape {list(entry.shape)}") from error
+    except MemoryError as error:  # A stream does not tell whether it has so many bytes.
+        size = entry.stop - entry.start
+        raise LoadError(
+            f"is damaged, or does not fit in memory: {entry.name!r} takes {size:,} bytes."
+        ) from error
     if _fill(file, memory) < memory.size:
-        raise _truncated(f"inside {entry.name!r}")
+        raise truncated(f"inside {entry.name!r}")
     return array
 
 
@@ -169,6 +169,6 @@ def check_size(entries: list[Entry], remaining: int) -> None:
     """Compare the header with the `remaining` bytes after it, before any memory is spent."""
     expected = entries[-1].stop if entries else 0
     if remaining < expected:
-        raise _truncated(f"{expected - remaining:,} bytes early")
+        raise truncated(f"{expected - remaining:,} bytes early")
     if remaining > expected:
         raise damaged(f"{remaining - expected:,} stray bytes follow its last tensor")

@@ -14,7 +14,7 @@ from treadle.core.tensor import Tensor
 from treadle.ir.types import Array
 from treadle.serialization import container
 from treadle.serialization.atomic import replacing
-from treadle.serialization.container import LoadError, damaged
+from treadle.serialization.errors import LoadError, damaged, naming
 from treadle.serialization.structure import Decoder, Encoder, Place
 
 FORMAT_VERSION = 1
@@ -32,7 +32,7 @@ def save(obj: Any, f: File) -> None:
     binary file is written from its position on.
     """
     encoder = Encoder()
-    structure = json.dumps(encoder.encode(obj), separators=(",", ":"))
+    structure = encoder.encode(obj)
     metadata = {
         _VERSION: str(FORMAT_VERSION),
         _STRUCTURE: structure,
@@ -60,14 +60,12 @@ def load(f: File, map_location: MapLocation = None, *, weights_only: bool | None
     """
     place = _placement(map_location)
     name = f if isinstance(f, str | os.PathLike) else getattr(f, "name", "the file")
-    try:
+    with naming("load", name):
         if not isinstance(f, str | os.PathLike):
             _require_binary("load", f, "readinto")
             return _read(f, place, size=None)
         with open(f, "rb") as file:
             return _read(file, place, os.fstat(file.fileno()).st_size if file.seekable() else None)
-    except LoadError as error:
-        raise LoadError(f"load: {name} {error}") from error.__cause__
 
 
 def _require_binary(operation: str, f: Any, method: str) -> None:
@@ -106,17 +104,12 @@ def _read(file: IO[bytes], place: Place, size: int | None) -> Any:
     if size is not None:
         container.check_size(entries, size - file.tell())
     arrays = {entry.name: container.read_array(file, entry) for entry in entries}
+    if is_ours and _checksum(metadata[_STRUCTURE], arrays) != metadata[_CHECKSUM]:
+        raise damaged("its content does not match its checksum")
     decoder = Decoder(arrays, place)
     if not is_ours:
         return {name: decoder.tensor(name) for name in sorted(arrays)}
-    if _checksum(metadata[_STRUCTURE], arrays) != metadata[_CHECKSUM]:
-        raise damaged("its content does not match its checksum")
-    try:
-        return decoder.decode(json.loads(metadata[_STRUCTURE]))
-    except LoadError:
-        raise
-    except (ValueError, TypeError, LookupError, OverflowError, RuntimeError) as error:
-        raise damaged(f"its structure is not valid ({error})") from error
+    return decoder.decode(metadata[_STRUCTURE])
 
 
 def _check_version(metadata: Mapping[str, str]) -> None:

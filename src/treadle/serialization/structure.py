@@ -6,8 +6,10 @@ one key, its tag. Only the types that are named here can come out of a file.
 
 from __future__ import annotations
 
+import json
+import re
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,9 +21,14 @@ from treadle.ir import dtypes
 from treadle.ir.primitives.views import inverse
 from treadle.ir.types import Array
 from treadle.nn import Parameter
-from treadle.serialization.container import CODES, DTYPES, METADATA, LoadError, bytes_of
+from treadle.serialization.container import CODES, DTYPES, METADATA, bytes_of, require_room
+from treadle.serialization.errors import LoadError, damaged
+from treadle.serialization.parsing import as_sizes, parse_json
 
+#: How many containers may lie around anything but a plain value.
 MAX_DEPTH = 100
+#: A dict takes three levels of JSON: its tag, its pairs and one pair.
+_JSON_DEPTH = 3 * (MAX_DEPTH + 1)
 
 #: The keys and positions that lead from the saved object to a value.
 Path: TypeAlias = tuple[Any, ...]
@@ -31,7 +38,7 @@ Place: TypeAlias = Callable[[Tensor, str], Tensor]
 _PLAIN = (type(None), bool, int, float, str)
 _ARRAYS = (np.ndarray, np.memmap)
 #: Strings, dates and complex numbers, which safetensors lacks, are stored as their bytes.
-_RAW_KINDS = "SUMmc"
+_RAW_DTYPE = re.compile(r"[<>|][SUMmc]\d+(\[\w+\])?")
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset, "size": Size}
 _MAPPINGS = {"dict": dict, "ordered_dict": OrderedDict, "counter": Counter}
 _TAGS: dict[type, str] = {kind: tag for tag, kind in (_COLLECTIONS | _MAPPINGS).items()}
@@ -47,9 +54,17 @@ class Encoder:
         self._uses = Counter[str]()
         #: For the elements of each stored tensor: its name, and its axes in the order of memory.
         self._stored: dict[Hashable, tuple[str, list[int]]] = {}
+        #: The header will take at least so many bytes.
+        self._length = 0
 
-    def encode(self, value: Any, path: Path = ()) -> Any:
+    def encode(self, value: Any) -> str:
+        """The JSON for `value`, whose arrays are then in `self.arrays`."""
+        return json.dumps(self._node(value, ()), separators=(",", ":"))
+
+    def _node(self, value: Any, path: Path) -> Any:
         kind = type(value)
+        if kind is str:
+            self._reserve(len(value))
         if kind in _PLAIN:
             return value
         if len(path) > MAX_DEPTH:
@@ -60,16 +75,21 @@ class Encoder:
         if isinstance(value, Tensor):
             return {"tensor": self._tensor(value, path)}
         if isinstance(value, Mapping):
-            pairs = [[self.encode(x, (*path, key)) for x in (key, value[key])] for key in value]
+            self._reserve(len("[0,0],") * len(value))
+            pairs = [[self._node(x, (*path, key)) for x in (key, value[key])] for key in value]
+            _require_hashable(value, path)
             return {_TAGS.get(kind, "dict"): pairs}
         if isinstance(value, list) or kind in _TAGS:
-            items = [self.encode(item, (*path, i)) for i, item in enumerate(value)]
+            self._reserve(len("0,") * len(value))
+            items = [self._node(item, (*path, i)) for i, item in enumerate(value)]
+            if kind in (set, frozenset):
+                _require_hashable(value, path)
             return items if isinstance(value, list) else {_TAGS[kind]: items}
         if isinstance(value, np.generic) and value.dtype in CODES:
             return {"scalar": [CODES[value.dtype], value.item()]}
         if kind is np.str_:
             return str(value)
-        if kind in _ARRAYS and value.dtype.kind in _RAW_KINDS:
+        if kind in _ARRAYS and _RAW_DTYPE.fullmatch(value.dtype.str):
             return {"raw_array": [self._store(bytes_of(value), path), value.dtype.str, value.shape]}
         if kind in _ARRAYS and (native := _native(value.dtype)) in CODES:
             return {"array": self._store(np.asarray(value, native), path)}
@@ -78,8 +98,13 @@ class Encoder:
         if kind is dtypes.DType:
             return {"dtype": CODES[value.numpy]}
         if kind is Device:
-            return {"device": str(value)}
+            return {"device": str(Device(str(value)))}  # Only a name is checked for its index.
         raise _refusal(value, path)
+
+    def _reserve(self, length: int) -> None:
+        """Stop at the limit: a list that is shared at every level unfolds exponentially."""
+        self._length += length
+        require_room(self._length)
 
     def _store(self, array: Array, path: Path) -> str:
         """Keep `array` under the dotted path, made unique and valid UTF-8. Return that name."""
@@ -87,6 +112,7 @@ class Encoder:
         while name in self.arrays or name == METADATA:
             self._uses[wanted] += 1
             name = f"{wanted}~{self._uses[wanted]}"
+        self._reserve(len(name))
         self.arrays[name] = array
         return name
 
@@ -113,6 +139,20 @@ def _native(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return dtype if dtype.isnative else dtype.newbyteorder()
 
 
+def _require_hashable(keys: Iterable[Any], path: Path) -> None:
+    """A frozen mapping would come back as a dict, which cannot be a key."""
+    for key in keys:
+        if type(key) in _PLAIN:
+            continue
+        if isinstance(key, tuple):
+            _require_hashable(key, path)
+        elif isinstance(key, Mapping | list | set | np.ndarray):
+            raise TypeError(
+                f"save: {_spelled(path)} has a {type(key).__name__} as a key, which could not be "
+                "one after loading. Convert it to a tuple."
+            )
+
+
 def _refusal(value: Any, path: Path) -> TypeError:
     got = type(value).__name__
     if isinstance(value, np.ndarray):
@@ -129,40 +169,54 @@ def _refusal(value: Any, path: Path) -> TypeError:
 
 class Decoder:
     def __init__(self, arrays: Mapping[str, Array], place: Place) -> None:
-        self._arrays = arrays
+        self._arrays = dict(arrays)
         self._place = place
         #: Tied tensors are placed once, so that they are tied on their device too.
         self._placed: dict[str, Tensor] = {}
         self._parameters: dict[str, Tensor] = {}
 
-    def decode(self, node: Any, depth: int = 0) -> Any:
+    def decode(self, structure: str) -> Any:
+        try:
+            return self._value(parse_json(structure, _JSON_DEPTH), 0)
+        except (LoadError, RecursionError):  # The second means that the caller is deep already.
+            raise
+        except (ValueError, TypeError, LookupError, OverflowError, RuntimeError) as error:
+            raise damaged(f"its structure is not valid ({error})") from error
+
+    def _value(self, node: Any, depth: int) -> Any:
         if type(node) in _PLAIN:
             return node
         if depth > MAX_DEPTH:
             raise ValueError(f"containers nest more than {MAX_DEPTH} deep")
         if type(node) is list:
-            return [self.decode(item, depth + 1) for item in node]
+            return self._items(node, depth)
         ((tag, content),) = node.items()
-        if tag in _COLLECTIONS:
-            return _COLLECTIONS[tag](self.decode(content, depth))
-        if tag in _MAPPINGS:
-            return _MAPPINGS[tag](dict(self.decode(pair, depth) for pair in content))
+        # An array is taken once, so a small file cannot ask for many copies of it.
         match tag, content:
-            case "tensor", fields:
+            case _, list(items) if tag in _COLLECTIONS:
+                return _COLLECTIONS[tag](self._items(items, depth))
+            case _, list(pairs) if tag in _MAPPINGS:
+                return _MAPPINGS[tag](dict(self._items(pair, depth) for pair in pairs))
+            case "tensor", dict(fields):
                 return self.tensor(**fields)
-            case "array", name:
-                return self._arrays[name]
-            case "raw_array", [name, dtype, shape] if np.dtype(dtype).kind in _RAW_KINDS:
-                return self._arrays[name].view(dtype).reshape(shape)
-            case "scalar", [code, value]:
+            case "array", str(name):
+                return self._arrays.pop(name)
+            case "raw_array", [str(name), str(dtype), shape] if _RAW_DTYPE.fullmatch(dtype):
+                return self._arrays.pop(name).view(dtype).reshape(as_sizes(shape))
+            case "bytes", str(name):
+                return self._arrays.pop(name).tobytes()
+            case "scalar", [str(code), int(value) | float(value)]:
                 return DTYPES[code].type(value)
-            case "bytes", name:
-                return self._arrays[name].tobytes()
-            case "dtype", code:
+            case "dtype", str(code):
                 return dtypes.BY_NUMPY[DTYPES[code]]
-            case "device", name:
+            case "device", str(name):
                 return Device(name)
-        raise ValueError(f"unknown tag {tag!r}")
+        raise ValueError(f"the tag {tag!r} is unknown, or does not fit its content")
+
+    def _items(self, nodes: Any, depth: int) -> list[Any]:
+        if type(nodes) is not list:
+            raise ValueError("an entry of a dict is not a pair")
+        return [self._value(node, depth + 1) for node in nodes]
 
     def tensor(
         self,
@@ -178,14 +232,21 @@ class Decoder:
         if not parameter:
             tensor: Tensor = (stored.permute(axes) if axes else stored).detach()
             return tensor.requires_grad_(requires_grad)
-        if axes:
-            return Parameter(stored.permute(axes), requires_grad)  # a copy: it cannot be a view
-        return self._parameters.setdefault(name, stored._as(Parameter, requires_grad))
+        if name not in self._parameters:
+            self._parameters[name] = (
+                Parameter(stored.permute(axes), requires_grad)  # a copy: it cannot be a view
+                if axes
+                else stored._as(Parameter, requires_grad)
+            )
+        return self._parameters[name]
 
     def _on_device(self, name: str, device: str) -> Tensor:
         array = self._arrays[name]
         if array.dtype not in dtypes.BY_NUMPY:
             raise LoadError(f"has a dtype that Treadle lacks: {name!r} is {array.dtype}.")
+        if array.dtype == np.bool_:  # Kernels take the byte of a bool for its number.
+            np.not_equal(array.view(np.uint8), 0, out=array)
+        Device(device)  # A name that no machine has is the file's fault.
         try:
             return self._place(wrap(array, CPU), device)
         except Exception as error:  # it is not the file's fault
