@@ -72,6 +72,26 @@ def test_a_missing_key_loads_nothing_unless_allowed(tmp_path):
     assert state["model"][0].weight.equal(network(2)[0].weight)
 
 
+def test_a_bad_random_state_loads_nothing(tmp_path):
+    fabric, path = td.Fabric("cpu"), tmp_path / "last"
+    fabric.save(path, {"step": 1})
+    content = td.load(path)
+    generators = content["treadle.fabric"]["ranks"][0]["random"]
+    generators["numpy"] = (*generators["numpy"][:2], 10**9, 0, 0.0)  # NumPy would crash on it.
+    td.save(content, path)
+    state = {"step": 0}
+    with pytest.raises(td.serialization.LoadError, match=r"last is damaged.*random state"):
+        fabric.load(path, state)
+    assert state == {"step": 0}
+
+
+def test_a_state_that_contains_itself_is_refused(tmp_path):
+    state = {"history": []}
+    state["history"].append(state)
+    with pytest.raises(ValueError, match="contain itself"):
+        td.Fabric("cpu").save(tmp_path / "last", state)
+
+
 def test_a_full_disk_leaves_the_old_checkpoint(tmp_path, monkeypatch):
     def full(descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -97,6 +117,32 @@ def test_csv_gains_columns_and_is_continued(tmp_path):
             ["8", "", "0.5"],
         ]
     assert CSVLogger(tmp_path).version == 1
+
+
+def test_names_that_a_spreadsheet_would_run_stay_text(tmp_path):
+    names = ["=1+1", "'=1+1", "-log p", "+x", "@x", " =x", "\tx", "é-x", "'x"]
+    for step in (0, 1):
+        CSVLogger(tmp_path, version=0).log_metrics({x: -i for i, x in enumerate(names)}, step)
+    with open(tmp_path / "logs/version_0/metrics.csv", encoding="utf-8") as file:
+        heading, first, second = csv.reader(file)
+    assert heading == ["step", *(f"'{name}" for name in names[:7]), "é-x", "'x"]
+    assert first[1:] == second[1:] == [str(float(-i)) for i in range(9)]
+
+
+@pytest.mark.parametrize(
+    "old", ["step,-x\r\n0,1.0\r\n", "step,-x\n0,1.0", "\ufeffstep,'-x\n0,1.0\n\n"], ids=repr
+)
+def test_a_log_is_continued_from_an_older_release_a_kill_or_a_spreadsheet(tmp_path, old):
+    (tmp_path / "metrics.csv").write_bytes(old.encode())
+    CSVLogger(tmp_path, "", "").log_metrics({"-x": 2}, 1)
+    assert (tmp_path / "metrics.csv").read_text() == "step,'-x\n0,1.0\n1,2.0\n"
+
+
+def test_a_file_that_is_no_log_is_left_alone(tmp_path):
+    (tmp_path / "metrics.csv").write_text("step;loss\n0;1,5\n")
+    with pytest.raises(ValueError, match=r"cannot continue.*step;loss"):
+        CSVLogger(tmp_path, "", "").log_metrics({"loss": 2})
+    assert (tmp_path / "metrics.csv").read_text() == "step;loss\n0;1,5\n"
 
 
 def test_tensorboard_reads_the_log(tmp_path):

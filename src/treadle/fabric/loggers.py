@@ -6,16 +6,21 @@ import atexit
 import csv
 import functools
 import io
+import itertools
 import json
 import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, final
+from typing import IO, Any, final
 
 from treadle.fabric.world import current_world
 from treadle.serialization.atomic import replacing
+
+#: A spreadsheet would run a cell that starts so, unless an apostrophe stands before it. A name that
+#: has apostrophes there already gets one more, so that it stays apart from the one without.
+_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r\n])")
 
 
 class Logger(ABC):
@@ -61,7 +66,7 @@ class _FolderLogger(Logger):
         if current_world().rank == 0:
             step = self._next_step if step is None else step
             self._next_step = step + 1
-            self._write({name: float(value) for name, value in metrics.items()}, step)
+            self._write({str(name): float(value) for name, value in metrics.items()}, step)
 
     @abstractmethod
     def _write(self, metrics: dict[str, float], step: int) -> None: ...
@@ -82,29 +87,50 @@ class CSVLogger(_FolderLogger):
 
     @functools.cached_property
     def _columns(self) -> list[str]:
+        """Writing the file again ends a row that a kill has cut short, and escapes every name."""
         self._path.touch()
-        with self._path.open(newline="") as file:
-            return next(csv.reader(file), [])
+        with self._open("r") as file:
+            columns = [_unescaped(cell) for cell in next(csv.reader(file), ["step"])]
+        if "step" not in columns:
+            raise ValueError(
+                f"CSVLogger: cannot continue {self._path}: expected a column 'step' among names "
+                f"that commas separate, but its first line has {columns}. Use a new version."
+            )
+        return self._rewrite(columns)
+
+    def _open(self, mode: str) -> IO[str]:
+        # A spreadsheet that saves the file may put a byte order mark before it.
+        return self._path.open(mode, newline="", encoding="utf-8-sig" if mode == "r" else "utf-8")
 
     def _write(self, metrics: dict[str, float], step: int) -> None:
         row = {"step": step, **metrics}
         if new := [name for name in row if name not in self._columns]:
-            self._widen([*self._columns, *new])
-        with self._path.open("a", newline="") as file:
+            self._columns = self._rewrite([*self._columns, *new])
+        with self._open("a") as file:
             csv.DictWriter(file, self._columns).writerow(row)
 
-    def _widen(self, columns: list[str]) -> None:
-        writer = csv.DictWriter(text := io.StringIO(), columns)
-        writer.writeheader()
-        with self._path.open(newline="") as file:
-            writer.writerows(csv.DictReader(file))
+    def _rewrite(self, columns: list[str]) -> list[str]:
+        """Put the rows under the heading `columns`, which begins as theirs did. Return it."""
+        writer = csv.writer(text := io.StringIO())
+        writer.writerow(map(_escaped, columns))
+        with self._open("r") as file:
+            for row in filter(None, itertools.islice(csv.reader(file), 1, None)):
+                writer.writerow(row + [""] * (len(columns) - len(row)))
         content = text.getvalue().encode()
         with replacing(self._path, len(content)) as replacement:
             replacement.write(content)
-        self._columns = columns
+        return columns
 
     def finalize(self, status: str = "success") -> None:
         """No row is ever pending."""
+
+
+def _escaped(name: str) -> str:
+    return f"'{name}" if _FORMULA.match(name) else name
+
+
+def _unescaped(cell: str) -> str:
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
 @final
