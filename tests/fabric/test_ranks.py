@@ -81,6 +81,14 @@ def test_a_launched_rank_that_ends_before_fabric_ends_the_job(tmp_path, monkeypa
     assert "rank 1: the end of its script" in output
 
 
+def test_under_a_bare_launcher_the_wait_for_a_rank_that_has_ended_times_out(monkeypatch):
+    monkeypatch.setenv("TREADLE_JOIN_TIMEOUT", "1")
+    script = FAILING.format(failure="raise KeyError('lost')", waiting="")
+    status, output = run(*MPIEXEC, "-c", script)
+    assert status != 0
+    assert "Timeout" in output and "wait_for_all_ranks_to_reach_fabric" in output
+
+
 @pytest.mark.parametrize(
     ("command", "options", "program"),
     [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import faulthandler
 import importlib
 import importlib.util
 import os
@@ -18,6 +19,8 @@ _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _RANK_PID = "TREADLE_RANK_PID"
 #: Set if the launcher writes to a terminal, which the ranks cannot tell from their pipes.
 _TERMINAL = "TREADLE_TERMINAL"
+#: The seconds that a rank waits for the others to join, and how many if it is not set.
+_TIMEOUT, _DEFAULT_TIMEOUT = "TREADLE_JOIN_TIMEOUT", 1800
 #: Python's letters without a value, then perhaps one that takes a value, and that value.
 _OPTION = re.compile(r"-[^cmWX-]*([cmWX]?)(.*)", re.DOTALL)
 _RANK = ("-m", "treadle.fabric.rank")
@@ -40,6 +43,8 @@ def has_terminal() -> bool:
 def import_mpi(module: str) -> Any:
     """A module of mpi4py. Importing `MPI` starts a thread and opens sockets, so it comes late."""
     try:
+        if "mpi4py.MPI" not in sys.modules:
+            _wait_for_all_ranks_to_reach_fabric()
         return importlib.import_module(f"mpi4py.{module}")
     except (ImportError, RuntimeError) as error:  # the second if mpi4py finds no MPI library
         error.add_note(_INSTALL)
@@ -55,6 +60,22 @@ def find_mpiexec() -> str:
     if importlib.util.find_spec("mpi4py") is None:
         raise RuntimeError(f"Found no mpi4py. {_INSTALL}")
     return mpiexec
+
+
+def _wait_for_all_ranks_to_reach_fabric() -> None:
+    """MPI would wait for ever for a rank that has ended before it joined.
+
+    It holds the interpreter's lock meanwhile, so only `faulthandler` can keep the time. That prints
+    "Timeout" and the stack, with this function's name, and exits. The launcher then ends the job.
+    """
+    seconds = os.environ.get(_TIMEOUT) or str(_DEFAULT_TIMEOUT)
+    if not seconds.isdecimal() or int(seconds) == 0:
+        raise ValueError(f"Fabric: expected whole seconds > 0 in {_TIMEOUT}, but got {seconds!r}.")
+    faulthandler.dump_traceback_later(int(seconds), exit=True, file=2)
+    try:
+        importlib.import_module("mpi4py.MPI")
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
 
 def exec_ranks(count: int, command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
