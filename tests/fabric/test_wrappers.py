@@ -220,7 +220,7 @@ def test_one_process_loads_no_mpi():
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"precision": "8"}, ValueError, "precision among"),
+        ({"precision": "8"}, ValueError, "precision to be one of"),
         ({"accelerator": "tpu"}, ValueError, "accelerator"),
         ({"strategy": "fsdp"}, ValueError, "'sharded'"),
         ({"devices": 0}, ValueError, "devices"),

@@ -65,9 +65,10 @@ def sharded(loader: DataLoader[Any], world: World, pad: bool | None) -> DataLoad
     """A loader of this rank's share, or `loader` if that divides itself."""
     batches: Any = loader.batch_sampler
     is_plain = batches is None or type(batches) is BatchSampler
-    order = batches if not is_plain else loader.sampler if batches is None else batches.sampler
-    is_divided = any(isinstance(x, DistributedSampler | Shard) for x in _samplers(loader))
-    if world.size == 1 or is_divided:
+    order = loader.sampler if batches is None else batches
+    if type(batches) is BatchSampler:
+        order = batches.sampler
+    if world.size == 1 or _is_divided(loader):
         return loader
     if order is None:
         # Taking every n-th item would lose data if the stream divides itself or shuffles unseeded.
@@ -93,6 +94,10 @@ def sharded(loader: DataLoader[Any], world: World, pad: bool | None) -> DataLoad
     return own
 
 
+def _is_divided(loader: DataLoader[Any]) -> bool:
+    return any(isinstance(x, DistributedSampler | Shard) for x in _samplers(loader))
+
+
 def _samplers(loader: DataLoader[Any]) -> Iterator[Any]:
     """The sampler that `loader` reads from, the one that this reads from, and so on."""
     sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
@@ -108,10 +113,9 @@ class FabricDataLoader:
     def __init__(self, loader: DataLoader[Any], device: Device | None, world: World) -> None:
         self._loader = loader
         self.device = device
-        #: This rank, the number of ranks and the batch size, which say what a position means.
         size = getattr(loader.batch_sampler, "batch_size", None) or loader.batch_size or 1
-        is_divided = any(isinstance(x, DistributedSampler | Shard) for x in _samplers(loader))
-        self._layout = (world.rank, world.size, size) if is_divided else (0, 1, size)
+        #: This rank, the number of ranks and the batch size, which say what a position means.
+        self._layout = (world.rank, world.size, size) if _is_divided(loader) else (0, 1, size)
         #: The number of the next pass.
         self._epoch = 0
 

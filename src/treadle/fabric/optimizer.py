@@ -161,6 +161,6 @@ class FabricOptimizer:
         )
 
 
-@functools.cache
+@functools.lru_cache(64)
 def _wrapper_class(cls: type[Optimizer]) -> type:
     return type(f"Fabric{cls.__name__}", (FabricOptimizer, cls), {"__module__": __name__})

@@ -10,7 +10,7 @@ from typing import Any, final
 from treadle.amp import GradScaler, autocast
 from treadle.backends.base import Device
 from treadle.core.tensor import Tensor
-from treadle.fabric import nested
+from treadle.fabric import nested, options
 from treadle.ir.dtypes import DType, bfloat16, float16, float32, float64
 from treadle.nn import Parameter
 from treadle.ops.elementwise import where
@@ -35,12 +35,7 @@ class Precision:
     _read_when_called = ("scaler",)
 
     def __init__(self, setting: str | int, device: Device) -> None:
-        self.name = _ALIASES.get(str(setting), str(setting))
-        if self.name not in _DTYPES:
-            raise ValueError(
-                f"Fabric: expected a precision among {', '.join([*_DTYPES, *_ALIASES])}, but got "
-                f"{setting!r}."
-            )
+        self.name = options.choice("precision", str(setting), _DTYPES, **_ALIASES)
         self.dtype = _DTYPES[self.name]
         self.is_mixed = self.name.endswith("mixed")
         #: The dtype that weights are given; None if they keep their own.
