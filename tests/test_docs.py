@@ -50,7 +50,7 @@ def test_a_page_runs_without_errors_or_warnings(page, tmp_path):
         pytest.skip("it needs a GPU")
     script = tmp_path / f"{page.stem}_page.py"
     script.write_text(script_of(page))
-    python("-W", "error::UserWarning", script, folder=tmp_path)
+    python("-W", "error::UserWarning", "-W", "error::RuntimeWarning", script, folder=tmp_path)
 
 
 def test_the_guide_adds_an_operation_in_one_source_file_and_one_record(tmp_path):

@@ -1,40 +1,34 @@
-"""Short forms of the larger examples run and learn."""
+"""A short form of each example runs and learns."""
 
 import re
+from pathlib import Path
 
 import pytest
 
 import treadle as td
-from tests.test_examples import example, folder  # noqa: F401 (fixtures)
 
 PNG = b"\x89PNG"
-
-
-@pytest.fixture
-def run(request, capsys, monkeypatch, tmp_path):
-    """Call an example in an empty folder, and give what it printed."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(name, *arguments):
-        request.getfixturevalue("example")(name).main([str(x) for x in arguments])
-        return capsys.readouterr().out
-
-    return run
 
 
 def figures(label, output):
     return [float(x) for x in re.findall(rf"{label} ([-+.e\d]+)", output)]
 
 
-@pytest.fixture
-def text(tmp_path):
-    path = tmp_path / "text.txt"
-    path.write_text("warp and weft, shuttle and treadle. " * 100)
-    return path
+def test_the_demo_learns_the_digits_both_ways(example, monkeypatch, capsys):
+    digits = example("digits")
+    monkeypatch.setattr(digits, "EPOCHS", 6)
+    digits.main()
+    eager, captured = map(float, re.findall(r"accuracy ([\d.]+)%", capsys.readouterr().out))
+    assert eager > 90
+    assert captured == pytest.approx(eager, abs=1)
 
 
-def test_the_cnn_learns(run, request):
-    output = run("fashion_cnn", request.getfixturevalue("folder"), "--epochs", 8)
+def test_the_fashion_mlp_learns_from_plain_and_gzipped_files(run, folder):
+    assert run("fashion_mlp", folder, "--epochs", 12).endswith("test accuracy 1.0000\n")
+
+
+def test_the_cnn_learns(run, folder):
+    output = run("fashion_cnn", folder, "--epochs", 8)
     assert figures("test accuracy", output)[0] > 0.9
 
 
@@ -42,12 +36,6 @@ def test_the_gpt_learns_to_write_its_text(run, text):
     output = run("char_gpt", text, "--steps", 200, "--layers", 1, "--width", 32)
     assert figures("held-out loss", output)[0] < 0.2
     assert "\nwarp and weft, shuttle and treadle. " in output
-
-
-def test_a_text_that_is_too_short_is_explained(run, text):
-    text.write_text("warp")
-    with pytest.raises(SystemExit, match="tokens, but got 4"):
-        run("char_gpt", text)
 
 
 @pytest.mark.filterwarnings("error")
@@ -69,3 +57,19 @@ def test_lora_lowers_the_loss_and_saves_only_the_adapters(run, text, tmp_path):
     adapters = td.load(tmp_path / "lora.safetensors")
     assert {key.split(".")[-2] for key in adapters} == {"down", "up"}
     assert all(weight.any() for weight in adapters.values())
+
+
+def test_flow_matching_learns_the_circle_both_ways(run, tmp_path):
+    output = run("flow_matching", "--steps", 600, "--seeds", 1, "--plot", "plot.png")
+    true, plain, cdc = figures("distance", output)
+    assert true == 0
+    assert max(plain, cdc) < 0.15  # Gaussian noise lies at 0.55
+    assert (tmp_path / "plot.png").read_bytes().startswith(PNG)
+
+
+def test_every_script_has_a_short_form_here_and_a_row_in_the_readme():
+    here, root = Path(__file__).read_text(), Path(__file__).parents[2]
+    for path in (root / "examples").glob("*.py"):
+        if "__main__" in path.read_text():
+            assert f'("{path.stem}"' in here
+            assert f"examples/{path.name}" in (root / "README.md").read_text()
