@@ -27,6 +27,7 @@ class StepResult(Mapping[str, Any]):
 
     @property
     def loss(self) -> Tensor:
+        """The loss before the update."""
         loss = self._loss
         if type(loss) is not Tensor:
             loss = self._loss = wrap(loss, self._backend)

@@ -364,6 +364,7 @@ class Fabric(Watched):
         self.log_dict({name: value}, step)
 
     def log_dict(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        """`log` for several values."""
         _refuse_traces("log")
         numbers = {name: _number(name, value) for name, value in metrics.items()}
         step = None if step is None else as_int("Fabric.log: step", step)

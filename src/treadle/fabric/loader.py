@@ -136,6 +136,7 @@ class FabricDataLoader:
             yield batch if self.device is None else moved(batch, self.device)
 
     def state_dict(self) -> dict[str, Any]:
+        """The position in the pass under way, and the number of that pass."""
         state = self._loader.state_dict()
         # A pass that is under way will be taken up again, under its own number.
         under_way = state["position"] is not None and not self._loader._resuming

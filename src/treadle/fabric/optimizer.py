@@ -118,6 +118,7 @@ class FabricOptimizer:
 
     @staticmethod
     def around(steering: Steering) -> Any:
+        """The wrapper that `Fabric.setup` returns, which steps through `steering`."""
         cls: type = type(steering.optimizer)
         wrapper: Any = object.__new__(_wrapper_class(cls))
         vars(wrapper)["step_rules"] = steering
@@ -125,6 +126,7 @@ class FabricOptimizer:
 
     @property
     def optimizer(self) -> Optimizer:
+        """The optimizer that was set up."""
         return self.step_rules.optimizer
 
     def step(
@@ -133,6 +135,7 @@ class FabricOptimizer:
         *,
         grads: Mapping[Tensor, Tensor] | None = None,
     ) -> Any:
+        """Update by the gradients of all ranks, through the strategy and the loss scale."""
         if grads is None:
             return self.step_rules.step(closure)
         if closure is not None:
@@ -140,12 +143,15 @@ class FabricOptimizer:
         return self.step_rules.step_on(grads)
 
     def zero_grad(self, *args: Any, **kwargs: Any) -> None:
+        """That of the original."""
         self.optimizer.zero_grad(*args, **kwargs)
 
     def state_dict(self) -> dict[str, Any]:
+        """The whole state. If it is sharded, all ranks must call this."""
         return self.step_rules.strategy.get_optimizer_state(self.optimizer)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Take a whole state, of which a sharded optimizer keeps its piece."""
         self.step_rules.strategy.set_optimizer_state(self.optimizer, state_dict)
 
     def __getattr__(self, name: str) -> Any:

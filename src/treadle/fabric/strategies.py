@@ -35,6 +35,7 @@ class Strategy(Watched):
         return module
 
     def setup_optimizer(self, optimizer: Optimizer) -> Optimizer:
+        """The optimizer that steps in place of this one."""
         return optimizer
 
     def average(self, purpose: str, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -53,6 +54,7 @@ class Strategy(Watched):
         return optimizer.state_dict()
 
     def set_optimizer_state(self, optimizer: Optimizer, state: Mapping[str, Any]) -> None:
+        """Load what `get_optimizer_state` gave."""
         optimizer.load_state_dict(state)
 
 

@@ -41,6 +41,7 @@ class Summary:
 
     @property
     def without_geometry(self) -> int:
+        """How many samples got none, for any reason."""
         return self.in_small_groups + self.duplicates + self.degenerate
 
     def __str__(self) -> str:

@@ -101,6 +101,7 @@ class TransformerEncoderLayer(_Layer):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool = False,
     ) -> Tensor:
+        """From (S, N, d_model), or (N, S, d_model) if `batch_first`, to the same shape."""
         own = _attending(self.self_attn, None, src_mask, src_key_padding_mask, is_causal)
         x = self._residual(src, own, self.norm1, self.dropout1)
         return self._residual(x, self._feed_forward, self.norm2, self.dropout2)
@@ -122,6 +123,7 @@ class TransformerDecoderLayer(_Layer):
         tgt_is_causal: bool = False,
         memory_is_causal: bool = False,
     ) -> Tensor:
+        """The result has the shape of `tgt`. Masks are as for `MultiheadAttention`."""
         own = _attending(self.self_attn, None, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
         across = _attending(
             self.multihead_attn, memory, memory_mask, memory_key_padding_mask, memory_is_causal
@@ -164,6 +166,7 @@ class TransformerEncoder(_Stack):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool | None = None,
     ) -> Tensor:
+        """Each layer gets the masks."""
         return self._through(
             src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal)
         )
@@ -186,6 +189,7 @@ class TransformerDecoder(_Stack):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Tensor:
+        """Each layer gets `memory` and the masks."""
         return self._through(
             tgt,
             memory,
@@ -258,6 +262,7 @@ class Transformer(Module):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Tensor:
+        """Encode `src`, and decode `tgt` against that. The result has the shape of `tgt`."""
         memory = self.encoder(
             src, mask=src_mask, src_key_padding_mask=src_key_padding_mask, is_causal=src_is_causal
         )
