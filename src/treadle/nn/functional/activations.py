@@ -8,6 +8,7 @@ from collections.abc import Callable
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import DType
+from treadle.ir.op import LEADING
 from treadle.ir.types import ShapeError
 from treadle.nn.functional.common import (
     applied,
@@ -52,7 +53,7 @@ def sigmoid(input: Tensor) -> Tensor:
     return elementwise.sigmoid(input)
 
 
-@composite()
+@composite(lengths=(LEADING,))
 def _hardtanh(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
     low, high = low.to(x.dtype), high.to(x.dtype)
     return where(x <= low, low, where(x >= high, high, x))
@@ -72,7 +73,7 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     return hardtanh(input, 0.0, 6.0, inplace)
 
 
-@composite()
+@composite(lengths=(LEADING,))
 def _leaky_relu(x: Tensor, slope: Tensor) -> Tensor:
     y = widened(x)
     return where(y > 0, y, y * slope.to(y.dtype)).to(x.dtype)
@@ -98,7 +99,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return _leaky_relu(input, weight.reshape(shape))
 
 
-@composite()
+@composite(lengths=(LEADING,))
 def _elu(x: Tensor, alpha: Tensor, scale: Tensor) -> Tensor:
     y = widened(x)
     # The side that is not taken must not overflow, or its zero gradient would turn NaN.
@@ -116,7 +117,7 @@ def selu(input: Tensor, inplace: bool = False) -> Tensor:
     return _activate("selu", _elu, input, _SELU_ALPHA, _SELU_SCALE, inplace=inplace)
 
 
-@composite()
+@composite(lengths=(LEADING,))
 def _gelu(x: Tensor, *, approximate: str) -> Tensor:
     y = widened(x)
     if approximate == "tanh":
@@ -135,7 +136,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     return _gelu(input, approximate=approximate)
 
 
-@composite()
+@composite(lengths=(LEADING,))
 def _silu(x: Tensor) -> Tensor:
     y = widened(x)
     return (y * y.sigmoid()).to(x.dtype)
@@ -146,7 +147,7 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
     return _activate("silu", _silu, input, inplace=inplace)
 
 
-@composite(lambda grad, x: grad * (-x).sigmoid())
+@composite(lambda grad, x: grad * (-x).sigmoid(), lengths=(LEADING,))
 def _logsigmoid(x: Tensor) -> Tensor:
     y = widened(x)
     return (where(y > 0, 0, y) - (-y.abs()).exp().log1p()).to(x.dtype)
@@ -157,7 +158,7 @@ def logsigmoid(input: Tensor) -> Tensor:
     return _activate("logsigmoid", _logsigmoid, input)
 
 
-@composite()
+@composite(lengths=(LEADING,))
 def _softplus(x: Tensor, beta: Tensor, threshold: Tensor) -> Tensor:
     y = widened(x)
     beta, threshold = beta.to(y.dtype), threshold.to(y.dtype)
@@ -170,7 +171,7 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
     return _activate("softplus", _softplus, input, beta, threshold)
 
 
-@composite()
+@composite(lengths=(LEADING,))
 def _mish(x: Tensor) -> Tensor:
     y = widened(x)
     return (y * (-_logsigmoid(-y)).tanh()).to(x.dtype)
@@ -181,7 +182,7 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
     return _activate("mish", _mish, input, inplace=inplace)
 
 
-@composite()
+@composite(lengths=(LEADING,))
 def _glu(x: Tensor, *, dim: int) -> Tensor:
     value, gate = widened(x).chunk(2, dim)
     return (value * gate.sigmoid()).to(x.dtype)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
+from treadle.ir.op import FIXED
 from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.selection import Sites, check_range
 from treadle.ir.types import DTypeError, ShapeError
@@ -23,6 +24,8 @@ from treadle.nn.functional.losses import REDUCTIONS, reduction_from
 from treadle.ops.autocast import autocasting
 from treadle.ops.elementwise import where
 from treadle.ops.promotion import promote_types, widened
+
+_SAMPLES = (slice(1), slice(1), FIXED, slice(1))
 
 
 class _Targets:
@@ -133,7 +136,7 @@ def _cross_entropy_vjp(
     return where(targets.counted, grad * slopes, 0).to(x.dtype)
 
 
-@composite(_cross_entropy_vjp)
+@composite(_cross_entropy_vjp, lengths=_SAMPLES)
 def _cross_entropy(
     x: Tensor,
     target: Tensor,
@@ -213,7 +216,7 @@ def cross_entropy(
     return _soft_cross_entropy(*operands, reduction=reduction)
 
 
-@composite()
+@composite(lengths=_SAMPLES)
 def _nll_loss(
     x: Tensor, target: Tensor, weight: Tensor | None, *, ignore_index: int, reduction: str
 ) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import float32
+from treadle.ir.op import LEADING
 from treadle.ir.primitives.random import uniform
 from treadle.ir.types import Shape
 from treadle.nn.functional.common import operand, require_floating, require_rank
@@ -29,12 +30,13 @@ def dropped(x: Tensor, state: Tensor, p: Tensor, shape: Shape) -> Tensor:
     return x * where(uniform(state, shape, float32) < p.to(float32), 0, scale)
 
 
-def _dropout_vjp(grad: Tensor, state: Tensor, p: Tensor, shape: Shape) -> Tensor:
-    return _dropout(grad, state, p, shape=shape)
+def _dropout_vjp(grad: Tensor, state: Tensor, p: Tensor, spatial: int) -> Tensor:
+    return _dropout(grad, state, p, spatial=spatial)
 
 
-@composite(_dropout_vjp)
-def _dropout(x: Tensor, state: Tensor, p: Tensor, *, shape: Shape) -> Tensor:
+@composite(_dropout_vjp, lengths=(LEADING,))
+def _dropout(x: Tensor, state: Tensor, p: Tensor, *, spatial: int) -> Tensor:
+    shape = (*x.shape[: x.ndim - spatial], *[1] * spatial)
     return dropped(widened(x), state, p, shape).to(x.dtype)
 
 
@@ -49,8 +51,7 @@ def _drop(name: str, x: Tensor, p: float, training: bool, inplace: bool, spatial
     if not training or p == 0:
         return x
     require_floating(name, input=x)
-    shape = (*x.shape[: x.ndim - spatial], *[1] * spatial)
-    out = _dropout(x, next_state(x), operand(p), shape=shape)
+    out = _dropout(x, next_state(x), operand(p), spatial=spatial)
     return x.copy_(out) if inplace else out
 
 

@@ -8,6 +8,7 @@ from treadle.core.composite import composite
 from treadle.core.mode import using
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import int64
+from treadle.ir.op import ALL, FIXED, LEADING
 from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.indexing import gather, scatter_add
 from treadle.ir.primitives.selection import Sites, check_range
@@ -34,7 +35,7 @@ def _embedding_vjp(
     by_frequency: bool,
 ) -> Tensor:
     table, column = types[0], _column("embedding", indices)
-    rows = widened(grad).reshape(len(column), table.shape[1])
+    rows = widened(grad).reshape(column.shape[0], table.shape[1])
     if padding_idx is not None:
         rows = where(column == padding_idx, 0, rows)
     total = scatter_add(rows.new_zeros(table.shape), column, rows, axis=0)
@@ -45,7 +46,7 @@ def _embedding_vjp(
     return total.to(table.dtype)
 
 
-@composite(_embedding_vjp)
+@composite(_embedding_vjp, lengths=(FIXED, ALL, LEADING))
 def _embedding(
     weight: Tensor, indices: Tensor, *, padding_idx: int | None, by_frequency: bool
 ) -> Tensor:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from treadle.core.composite import composite
 from treadle.core.fused import Fused
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
-from treadle.ir.op import Joint, Needs
+from treadle.ir.op import LEADING, Joint, Needs
 from treadle.ir.primitives.reductions import reduce_sum, sum_to
 from treadle.ir.types import Shape, ShapeError, TensorType, broadcast_shapes
 from treadle.nn.functional.common import operand, require_floating, require_shape, require_tensors
@@ -24,19 +24,14 @@ from treadle.ops.promotion import promote_types, widened
 class _Plan(NamedTuple):
     """All that tells one norm from another."""
 
-    #: That of the input.
-    shape: Shape
-    #: The axes that statistics are taken over.
+    #: The axes that statistics are taken over, and how many values each statistic covers.
     axes: Shape
+    size: int
     #: The shape, of the same rank, that weight and bias are seen as.
     affine: Shape
     eps: float
     #: How many neighbouring channels share their statistics.
     group: int = 1
-
-    @property
-    def size(self) -> int:
-        return self.group * math.prod(self.shape[axis] for axis in self.axes)
 
     def mean(self, x: Tensor) -> Tensor:
         total = _sum(x, self.axes)
@@ -93,7 +88,6 @@ def _standardize_vjp(
     ]
 
 
-@composite(Joint(_standardize_vjp), results=("out", "mean", "variance"))
 def _standardize(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, *, plan: _Plan
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -106,9 +100,20 @@ def _standardize(
     return out.to(x.dtype), mean, variance
 
 
-def _trailing_plan(
-    name: str, x: Tensor, shape: Sequence[int], eps: float, **affine: Tensor | None
-) -> _Plan:
+_STATISTICS = ("out", "mean", "variance")
+_standardize_channels = composite(Joint(_standardize_vjp), _STATISTICS)(_standardize)
+_standardize_rows = composite(Joint(_standardize_vjp), _STATISTICS, (LEADING,))(_standardize)
+
+
+def _row_norm(
+    name: str,
+    norm: Callable[..., Tensor],
+    x: Tensor,
+    shape: Sequence[int],
+    eps: float | None,
+    **affine: Tensor | None,
+) -> Tensor:
+    """`norm` over the last dimensions of `x`, seen as one. Its plan holds none of the others."""
     require_floating(name, input=x)
     shape = as_ints(name, (shape,))
     if not shape or x._shape[-len(shape) :] != shape:
@@ -117,7 +122,16 @@ def _trailing_plan(
         )
     require_shape(name, shape, **affine)
     leading = x.ndim - len(shape)
-    return _Plan(x._shape, tuple(range(leading, x.ndim)), (1,) * leading + shape, eps)
+    eps = finfo(x.dtype.compute).eps if eps is None else eps
+    plan = _Plan((leading,), size := math.prod(shape), (1,) * leading + (size,), eps)
+    if len(shape) == 1:
+        return norm(x, *affine.values(), plan=plan)
+    vectors = [None if y is None else y.flatten() for y in affine.values()]
+    return norm(x.flatten(leading), *vectors, plan=plan).reshape(x.shape)
+
+
+def _layer_norm(*operands: Tensor | None, plan: _Plan) -> Tensor:
+    return _standardize_rows(*operands, plan=plan)[0]
 
 
 @autocasting
@@ -129,8 +143,8 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """`(x - mean) / sqrt(variance + eps) * weight + bias` over the last dimensions."""
-    plan = _trailing_plan("layer_norm", input, normalized_shape, eps, weight=weight, bias=bias)
-    return _standardize(input, weight, bias, plan=plan)[0]
+    affine = {"weight": weight, "bias": bias}
+    return _row_norm("layer_norm", _layer_norm, input, normalized_shape, eps, **affine)
 
 
 def _rms_norm_vjp(
@@ -143,7 +157,7 @@ def _rms_norm_vjp(
     return grad_x, None if weight is None else sum_to(grad * unit, weight._shape).to(weight.dtype)
 
 
-@composite(Joint(_rms_norm_vjp))
+@composite(Joint(_rms_norm_vjp), lengths=(LEADING,))
 def _rms_norm(x: Tensor, weight: Tensor | None, *, plan: _Plan) -> Tensor:
     y = widened(x)
     return plan.scale(y * (plan.mean(y * y) + plan.eps).rsqrt(), weight).to(x.dtype)
@@ -157,10 +171,7 @@ def rms_norm(
     eps: float | None = None,
 ) -> Tensor:
     """`x / sqrt(mean(x^2) + eps) * weight` over the last dimensions."""
-    plan = _trailing_plan("rms_norm", input, normalized_shape, eps or 0.0, weight=weight)
-    if eps is None:
-        plan = plan._replace(eps=finfo(input.dtype.compute).eps)
-    return _rms_norm(input, weight, plan=plan)
+    return _row_norm("rms_norm", _rms_norm, input, normalized_shape, eps, weight=weight)
 
 
 def _channel_plan(name: str, x: Tensor, eps: float, **per_channel: Tensor | None) -> _Plan:
@@ -177,7 +188,8 @@ def _channel_plan(name: str, x: Tensor, eps: float, **per_channel: Tensor | None
                 f"{name}: an input of shape {list(x.shape)} has {channels} channels, but the "
                 f"{label} has shape {list(vector.shape)}."
             )
-    return _Plan(x._shape, tuple(range(2, x.ndim)), (1, channels) + (1,) * (x.ndim - 2), eps)
+    affine = (1, channels) + (1,) * (x.ndim - 2)
+    return _Plan(tuple(range(2, x.ndim)), math.prod(x._shape[2:]), affine, eps)
 
 
 @autocasting
@@ -193,7 +205,9 @@ def group_norm(
     channels = input._shape[1]
     if num_groups < 1 or channels % num_groups:
         raise ShapeError(f"group_norm: {channels} channels do not split into {num_groups} groups.")
-    return _standardize(input, weight, bias, plan=plan._replace(group=channels // num_groups))[0]
+    group = channels // num_groups
+    plan = plan._replace(size=plan.size * group, group=group)
+    return _standardize_channels(input, weight, bias, plan=plan)[0]
 
 
 @composite()
@@ -242,7 +256,7 @@ def _channel_norm(
     vectors = {"running_mean": mean, "running_var": variance, "weight": weight, "bias": bias}
     plan = _channel_plan(name, x, eps, **vectors)
     if across_batch:
-        plan = plan._replace(axes=(0, *plan.axes))
+        plan = plan._replace(axes=(0, *plan.axes), size=len(x) * plan.size)
     if (mean is None) != (variance is None) or (mean is None and not measure):
         raise ValueError(f"{name}: expected both running_mean and running_var.")
     if not measure:
@@ -255,7 +269,7 @@ def _channel_norm(
             f"{name}: expected more than 1 value per channel when training, but got an input of "
             f"shape {list(x.shape)}."
         )
-    out, *measured = _standardize(x, weight, bias, plan=plan)
+    out, *measured = _standardize_channels(x, weight, bias, plan=plan)
     if mean is not None and x.numel():
         _track(mean, variance, *measured, operand(momentum), size=plan.size)
     return out
