@@ -26,10 +26,12 @@ oldest: .venv/oldest/installed
 lint: .venv/lint.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/python tools/write_stubs.py --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 format: .venv/lint.installed
+	$(BIN)/python tools/write_stubs.py
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 

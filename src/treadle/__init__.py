@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import pkgutil
 from math import e as e
 from math import inf as inf
 from math import nan as nan
@@ -34,30 +35,14 @@ from treadle.core.errors import NonFiniteError as NonFiniteError
 from treadle.core.tensor import Size as Size
 from treadle.core.tensor import Tensor as Tensor
 from treadle.ir import dtypes as _dtypes
-from treadle.ops.conversion import *
-from treadle.ops.creation import *
-from treadle.ops.distances import *
-from treadle.ops.einsum import *
-from treadle.ops.elementwise import *
-from treadle.ops.exchange import *
-from treadle.ops.generator import *
-from treadle.ops.indexing import *
-from treadle.ops.joining import *
+from treadle.ops.functions import *
 from treadle.ops.limits import finfo as finfo
 from treadle.ops.limits import iinfo as iinfo
-from treadle.ops.printing import *
-from treadle.ops.products import *
 from treadle.ops.promotion import can_cast as can_cast
 from treadle.ops.promotion import get_default_dtype as get_default_dtype
 from treadle.ops.promotion import promote_types as promote_types
 from treadle.ops.promotion import result_type as result_type
 from treadle.ops.promotion import set_default_dtype as set_default_dtype
-from treadle.ops.random import *
-from treadle.ops.reductions import *
-from treadle.ops.scattering import *
-from treadle.ops.shaping import *
-from treadle.ops.sorting import *
-from treadle.ops.special import *
 from treadle.scanning import scan as scan
 
 device = _Device
@@ -80,23 +65,30 @@ if TYPE_CHECKING:
     from treadle import distributions as distributions
     from treadle import fabric as fabric
     from treadle import flow as flow
+    from treadle import func as func
     from treadle import linalg as linalg
     from treadle import nn as nn
     from treadle import optim as optim
     from treadle import profiler as profiler
+    from treadle import serialization as serialization
+    from treadle import static as static
     from treadle import testing as testing
     from treadle import utils as utils
     from treadle.fabric import Fabric as Fabric
     from treadle.serialization import load as load
     from treadle.serialization import save as save
 else:
+    _LOADED_LATE = {"Fabric": "fabric", "load": "serialization", "save": "serialization"}
 
     def __getattr__(name):
         """Load a submodule on its first use."""
-        if name in ("load", "save"):
-            return getattr(importlib.import_module("treadle.serialization"), name)
-        if name == "Fabric":
-            return importlib.import_module("treadle.fabric").Fabric
+        if name in _LOADED_LATE:
+            return getattr(importlib.import_module(f"treadle.{_LOADED_LATE[name]}"), name)
         if name.isidentifier() and importlib.util.find_spec(f"treadle.{name}") is not None:
             return importlib.import_module(f"treadle.{name}")
         raise AttributeError(f"Treadle lacks '{name}': there is no treadle.{name}.", name=name)
+
+    def __dir__():
+        """Notebooks complete these names, so they include what has not been loaded yet."""
+        modules = {module.name for module in pkgutil.iter_modules(globals()["__path__"])}
+        return {*globals(), *modules, *_LOADED_LATE} - {"__main__"}

@@ -2,4 +2,5 @@
 
 from treadle.cli.main import app
 
-app(prog_name="treadle")
+if __name__ == "__main__":
+    app(prog_name="treadle")

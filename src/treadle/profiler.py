@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, final
 
 from treadle.backends.base import KernelTime, timelines, totals
+from treadle.capturing.report import Report
 from treadle.ir.graph import Source
 
 __all__ = ["Counts", "KernelTotal", "Profile", "counters", "profile"]
@@ -98,7 +99,7 @@ class Profile:
             )
         if row_limit is not None and len(rows) > row_limit:
             lines.append(f"and {len(rows) - row_limit} more")
-        return "\n".join(lines)
+        return Report("\n".join(lines))
 
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """Write the events as JSON that chrome://tracing and Perfetto open."""
@@ -118,7 +119,7 @@ class Profile:
         with open(path, "w", encoding="utf-8") as file:
             json.dump({"traceEvents": events}, file)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self.table()
 
 

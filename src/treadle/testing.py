@@ -91,7 +91,7 @@ def _mismatch(x: Tensor, y: Tensor, rtol: Any, atol: Any, equal_nan: bool) -> st
     if close.all():
         return None
     worst = int((got - wanted).abs().masked_fill(close, -1).argmax())
-    index = tuple(map(int, np.unravel_index(worst, x.shape)))
+    index = tuple(map(int, np.unravel_index(int(worst), x.shape)))
     return (
         f"{(~close).sum().item()} of {close.numel()} elements are not close (rtol={rtol}, "
         f"atol={atol}). The worst is at index {index}: got {x.numpy()[index]}, expected "

@@ -20,6 +20,7 @@ from treadle.capturing.draft import Subject, draft, settings
 from treadle.capturing.facts import ABSENT, Fact, Holds, Stays, is_plain, own_attributes
 from treadle.capturing.recorder import tracing
 from treadle.capturing.recording import AUDIT, MISS, NotReplayed, Recording, Replay
+from treadle.capturing.report import Report
 from treadle.core.errors import CaptureError, user_source
 from treadle.core.mode import mode
 from treadle.ops.exchange import from_numpy
@@ -157,7 +158,10 @@ class Captured:
 
     def explain(self) -> str:
         """The reason for each new recording, and the kernels and arena of those that are kept."""
-        lines = [f"{self.__name__} was recorded {self._traces} times:"]
+        if not self._traces:
+            return Report(f"{self.__name__} has not been recorded yet.")
+        times = "once" if self._traces == 1 else f"{self._traces} times"
+        lines = [f"{self.__name__} was recorded {times}:"]
         lines += [f"  {reason}" for reason in self._reasons]
         for recording in self._recordings:
             arguments = ", ".join(f"{k}: {x}" for k, x in recording.signature.words.items())
@@ -165,7 +169,7 @@ class Captured:
             lines.append(f"\n{self.__name__}({arguments})")
             lines.append(f"{polled} guards polled at each call, {recording.audits} audits")
             lines.append(recording.executable.describe())
-        return "\n".join(lines)
+        return Report("\n".join(lines))
 
     def free(self) -> None:
         """Release the recordings. The next call records again."""

@@ -16,6 +16,7 @@ from treadle.capturing.clipping import as_limit, clipped
 from treadle.capturing.facts import Attribute, Holds, Item, Place
 from treadle.capturing.function import Captured
 from treadle.capturing.recorder import Recorder
+from treadle.capturing.report import Report
 from treadle.capturing.result import StepResult
 from treadle.capturing.rules import StepRules
 from treadle.core.errors import CaptureError, NonFiniteError
@@ -236,7 +237,7 @@ class CapturedStep(Captured):
         parts = [super().explain()]
         if self.accumulate._traces:
             parts.append(f"To accumulate, {self.accumulate.explain()}")
-        return "\n\n".join(parts)
+        return Report("\n\n".join(parts))
 
     def free(self) -> None:
         super().free()

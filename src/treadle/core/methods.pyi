@@ -110,15 +110,20 @@ class Methods:
         """The in-place form of `addcmul`."""
     def addmm(self, mat1: Tensor, mat2: Tensor, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """`beta * input + alpha * mat1 @ mat2`. With `beta` zero, `input` is not read."""
-    def all(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False) -> Tensor: ...
-    def allclose(self, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False) -> builtins.bool: ...
+    def all(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False) -> Tensor:
+        """Whether all elements along `dim` are true."""
+    def allclose(self, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False) -> builtins.bool:
+        """Whether `isclose` holds for all elements."""
     def amax(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False) -> Tensor:
         """The largest values. Ties share the gradient evenly."""
     def amin(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False) -> Tensor:
         """The smallest values. Ties share the gradient evenly."""
-    def any(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False) -> Tensor: ...
-    def argmax(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor: ...
-    def argmin(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor: ...
+    def any(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False) -> Tensor:
+        """Whether some element along `dim` is true."""
+    def argmax(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor:
+        """The position of the first maximum along `dim`, or in the flattened tensor."""
+    def argmin(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor:
+        """The position of the first minimum along `dim`, or in the flattened tensor."""
     def argsort(self, dim: builtins.int = -1, descending: builtins.bool = False, *, stable: builtins.bool = True) -> Tensor:
         """The positions that sort `dim`. NaN is the greatest value. The order is always stable."""
     def asin(self) -> Tensor: ...
@@ -139,7 +144,8 @@ class Methods:
         """As `addmm`, for batches of matrices."""
     def bernoulli(self, p: builtins.float | None = None, *, generator: Generator | None = None) -> Tensor:
         """Ones with the probabilities in `input`, or with the probability `p`, and otherwise zeros."""
-    def bernoulli_(self, p: Tensor | builtins.float = 0.5, *, generator: Generator | None = None) -> Tensor: ...
+    def bernoulli_(self, p: Tensor | builtins.float = 0.5, *, generator: Generator | None = None) -> Tensor:
+        """Fill with ones at the probability `p`, and otherwise with zeros."""
     def bfloat16(self) -> Tensor: ...
     def bitwise_and(self, other: Any) -> Tensor: ...
     def bitwise_and_(self, other: Any) -> Tensor:
@@ -159,9 +165,11 @@ class Methods:
     def bitwise_xor(self, other: Any) -> Tensor: ...
     def bitwise_xor_(self, other: Any) -> Tensor:
         """The in-place form of `bitwise_xor`."""
-    def bmm(self, mat2: Tensor) -> Tensor: ...
+    def bmm(self, mat2: Tensor) -> Tensor:
+        """The products of matrices (B, n, k) and (B, k, m)."""
     def bool(self) -> Tensor: ...
-    def broadcast_to(self, size: Sequence[builtins.int]) -> Tensor: ...
+    def broadcast_to(self, size: Sequence[builtins.int]) -> Tensor:
+        """A view that repeats dimensions of size one."""
     def byte(self) -> Tensor: ...
     def ceil(self) -> Tensor: ...
     def ceil_(self) -> Tensor:
@@ -173,20 +181,24 @@ class Methods:
         """`minimum(maximum(input, min), max)`."""
     def clamp_(self, min: Tensor | builtins.bool | builtins.int | builtins.float | None = None, max: Tensor | builtins.bool | builtins.int | builtins.float | None = None) -> Tensor:
         """The in-place form of `clamp`."""
-    def clamp_max(self, max: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor: ...
+    def clamp_max(self, max: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
+        """`min(input, max)`"""
     def clamp_max_(self, max: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
         """The in-place form of `clamp_max`."""
-    def clamp_min(self, min: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor: ...
+    def clamp_min(self, min: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
+        """`max(input, min)`"""
     def clamp_min_(self, min: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
         """The in-place form of `clamp_min`."""
     def clear_grad(self) -> None:
         """Drop `.grad`."""
-    def clip(self, min: Tensor | builtins.bool | builtins.int | builtins.float | None = None, max: Tensor | builtins.bool | builtins.int | builtins.float | None = None) -> Tensor: ...
+    def clip(self, min: Tensor | builtins.bool | builtins.int | builtins.float | None = None, max: Tensor | builtins.bool | builtins.int | builtins.float | None = None) -> Tensor:
+        """`min(max(input, min), max)`"""
     def clip_(self, min: Tensor | builtins.bool | builtins.int | builtins.float | None = None, max: Tensor | builtins.bool | builtins.int | builtins.float | None = None) -> Tensor:
         """The in-place form of `clip`."""
     def clone(self) -> Tensor:
         """A contiguous copy, through which gradients flow."""
-    def contiguous(self) -> Tensor: ...
+    def contiguous(self) -> Tensor:
+        """The tensor itself if it is contiguous, or else a copy that is."""
     def copy_(self, src: Any, non_blocking: builtins.bool = False) -> Tensor:
         """Take the values of `src`, broadcast and converted."""
     def cos(self) -> Tensor: ...
@@ -195,13 +207,18 @@ class Methods:
     def cosh(self) -> Tensor: ...
     def cosh_(self) -> Tensor:
         """The in-place form of `cosh`."""
-    def count_nonzero(self, dim: builtins.int | Sequence[builtins.int] | None = None) -> Tensor: ...
-    def cpu(self) -> Tensor: ...
-    def cuda(self, device: Device | str | builtins.int | None = None, non_blocking: builtins.bool = False) -> Tensor: ...
-    def cumprod(self, dim: builtins.int, *, dtype: DType | builtins.type | None = None) -> Tensor: ...
+    def count_nonzero(self, dim: builtins.int | Sequence[builtins.int] | None = None) -> Tensor:
+        """How many elements along `dim` are not zero."""
+    def cpu(self) -> Tensor:
+        """`to("cpu")`"""
+    def cuda(self, device: Device | str | builtins.int | None = None, non_blocking: builtins.bool = False) -> Tensor:
+        """`to("cuda")`"""
+    def cumprod(self, dim: builtins.int, *, dtype: DType | builtins.type | None = None) -> Tensor:
+        """The running product along `dim`."""
     def cumprod_(self, dim: builtins.int, *, dtype: DType | builtins.type | None = None) -> Tensor:
         """The in-place form of `cumprod`."""
-    def cumsum(self, dim: builtins.int, *, dtype: DType | builtins.type | None = None) -> Tensor: ...
+    def cumsum(self, dim: builtins.int, *, dtype: DType | builtins.type | None = None) -> Tensor:
+        """The running sum along `dim`."""
     def cumsum_(self, dim: builtins.int, *, dtype: DType | builtins.type | None = None) -> Tensor:
         """The in-place form of `cumsum`."""
     @property
@@ -209,10 +226,12 @@ class Methods:
         """The values, without history."""
     @data.setter
     def data(self, value: Tensor) -> None: ...
-    def data_ptr(self) -> builtins.int: ...
+    def data_ptr(self) -> builtins.int:
+        """The address of the first element."""
     def detach(self) -> Tensor:
         """A tensor on the same memory, without history."""
-    def detach_(self) -> Tensor: ...
+    def detach_(self) -> Tensor:
+        """Drop the history, in place."""
     def diag(self, diagonal: builtins.int = 0) -> Tensor:
         """The matrix with a vector on its diagonal, or a copy of the diagonal of a matrix."""
     def diag_embed(self, offset: builtins.int = 0) -> Tensor:
@@ -225,13 +244,17 @@ class Methods:
         """The derivative of `lgamma`."""
     def digamma_(self) -> Tensor:
         """The in-place form of `digamma`."""
-    def dim(self) -> builtins.int: ...
-    def div(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, rounding_mode: str | None = None) -> Tensor: ...
+    def dim(self) -> builtins.int:
+        """The number of dimensions."""
+    def div(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, rounding_mode: str | None = None) -> Tensor:
+        """`input / other`, which `rounding_mode` may round by "floor" or "trunc"."""
     def div_(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, rounding_mode: str | None = None) -> Tensor:
         """The in-place form of `div`."""
-    def dot(self, tensor: Tensor) -> Tensor: ...
+    def dot(self, tensor: Tensor) -> Tensor:
+        """`sum(input * other)` of two vectors."""
     def double(self) -> Tensor: ...
-    def element_size(self) -> builtins.int: ...
+    def element_size(self) -> builtins.int:
+        """The bytes of one element."""
     def eq(self, other: Any) -> Tensor: ...
     def eq_(self, other: Any) -> Tensor:
         """The in-place form of `eq`."""
@@ -240,25 +263,34 @@ class Methods:
     def erf(self) -> Tensor: ...
     def erf_(self) -> Tensor:
         """The in-place form of `erf`."""
+    def erfinv(self) -> Tensor:
+        """The inverse of `erf`: infinite at -1 and 1, and NaN beyond."""
+    def erfinv_(self) -> Tensor:
+        """The in-place form of `erfinv`."""
     def exp(self) -> Tensor: ...
     def exp_(self) -> Tensor:
         """The in-place form of `exp`."""
     def expand(self, *sizes: Any, size: Sequence[builtins.int] | None = None) -> Tensor:
         """Repeat dimensions of size one, and add leading ones, without a copy. -1 keeps a size."""
-    def expand_as(self, other: Tensor) -> Tensor: ...
+    def expand_as(self, other: Tensor) -> Tensor:
+        """`expand(other.shape)`"""
     def expm1(self) -> Tensor: ...
     def expm1_(self) -> Tensor:
         """The in-place form of `expm1`."""
     def exponential_(self, lambd: builtins.float = 1, *, generator: Generator | None = None) -> Tensor:
         """Fill with values of the density `lambd * exp(-lambd * x)`."""
-    def fill_(self, value: Any) -> Tensor: ...
-    def flatten(self, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor: ...
-    def flip(self, *axes: Any, dims: Sequence[builtins.int] | None = None) -> Tensor: ...
+    def fill_(self, value: Any) -> Tensor:
+        """Set all elements to `value`."""
+    def flatten(self, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor:
+        """Join the dimensions from `start_dim` to `end_dim` into one."""
+    def flip(self, *axes: Any, dims: Sequence[builtins.int] | None = None) -> Tensor:
+        """A copy in reverse order along `dims`."""
     def float(self) -> Tensor: ...
     def floor(self) -> Tensor: ...
     def floor_(self) -> Tensor:
         """The in-place form of `floor`."""
-    def floor_divide(self, other: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor: ...
+    def floor_divide(self, other: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
+        """`floor(input / other)`"""
     def floor_divide_(self, other: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
         """The in-place form of `floor_divide`."""
     def fmod(self, other: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
@@ -276,19 +308,23 @@ class Methods:
     def half(self) -> Tensor: ...
     def index_add(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = 1) -> Tensor:
         """A copy of `input` in which, for `dim=0`, `out[index[i]] += alpha * source[i]`."""
-    def index_add_(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = 1) -> Tensor: ...
+    def index_add_(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = 1) -> Tensor:
+        """The in-place form of `index_add`."""
     def index_copy(self, dim: builtins.int, index: Tensor, source: Tensor) -> Tensor:
         """A copy of `input` in which, for `dim=0`, `out[index[i]] = source[i]`."""
-    def index_copy_(self, dim: builtins.int, index: Tensor, source: Tensor) -> Tensor: ...
+    def index_copy_(self, dim: builtins.int, index: Tensor, source: Tensor) -> Tensor:
+        """The in-place form of `index_copy`."""
     def index_select(self, dim: builtins.int, index: Tensor) -> Tensor:
         """For `dim=0`, `out[i] = input[index[i]]`."""
     def int(self) -> Tensor: ...
-    def is_contiguous(self) -> builtins.bool: ...
+    def is_contiguous(self) -> builtins.bool:
+        """Whether the elements lie in memory row by row, without gaps."""
     @property
     def is_cpu(self) -> builtins.bool: ...
     @property
     def is_cuda(self) -> builtins.bool: ...
-    def is_floating_point(self) -> builtins.bool: ...
+    def is_floating_point(self) -> builtins.bool:
+        """Whether the dtype is a float."""
     is_sparse: builtins.bool
     def isclose(self, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False) -> Tensor:
         """Whether `|input - other| <= atol + rtol * |other|`."""
@@ -301,7 +337,8 @@ class Methods:
     def isnan(self) -> Tensor: ...
     def isnan_(self) -> Tensor:
         """The in-place form of `isnan`."""
-    def item(self) -> builtins.bool | builtins.int | builtins.float: ...
+    def item(self) -> builtins.bool | builtins.int | builtins.float:
+        """The only element, as a Python number."""
     def le(self, other: Any) -> Tensor: ...
     def le_(self, other: Any) -> Tensor:
         """The in-place form of `le`."""
@@ -332,7 +369,8 @@ class Methods:
     def logical_and(self, other: Any) -> Tensor: ...
     def logical_and_(self, other: Any) -> Tensor:
         """The in-place form of `logical_and`."""
-    def logical_not(self) -> Tensor: ...
+    def logical_not(self) -> Tensor:
+        """Whether each element is zero."""
     def logical_not_(self) -> Tensor:
         """The in-place form of `logical_not`."""
     def logical_or(self, other: Any) -> Tensor: ...
@@ -349,7 +387,8 @@ class Methods:
         """The in-place form of `lt`."""
     @property
     def mT(self) -> Tensor: ...
-    def masked_fill(self, mask: Tensor, value: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor: ...
+    def masked_fill(self, mask: Tensor, value: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
+        """A copy with `value` where `mask` is true."""
     def masked_fill_(self, mask: Tensor, value: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
         """The in-place form of `masked_fill`."""
     def masked_select(self, mask: Tensor) -> Tensor:
@@ -374,7 +413,8 @@ class Methods:
     def maximum(self, other: Any) -> Tensor: ...
     def maximum_(self, other: Any) -> Tensor:
         """The in-place form of `maximum`."""
-    def mean(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: DType | builtins.type | None = None) -> Tensor: ...
+    def mean(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: DType | builtins.type | None = None) -> Tensor:
+        """The mean along `dim`, or of all elements."""
     @overload
     def median(self, dim: None = None) -> Tensor:
         """The lower of the middle values, or NaN if there is one; with `dim`, `(values, indices)`.
@@ -397,15 +437,19 @@ class Methods:
     def minimum(self, other: Any) -> Tensor: ...
     def minimum_(self, other: Any) -> Tensor:
         """The in-place form of `minimum`."""
-    def mm(self, mat2: Tensor) -> Tensor: ...
-    def moveaxis(self, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]) -> Tensor: ...
-    def movedim(self, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]) -> Tensor: ...
+    def mm(self, mat2: Tensor) -> Tensor:
+        """The product of matrices (n, k) and (k, m)."""
+    def moveaxis(self, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]) -> Tensor:
+        """A view with the dimensions `source` at `destination`."""
+    def movedim(self, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]) -> Tensor:
+        """A view with the dimensions `source` at `destination`."""
     def mul(self, other: Any) -> Tensor: ...
     def mul_(self, other: Any) -> Tensor:
         """The in-place form of `mul`."""
     def multinomial(self, num_samples: builtins.int, replacement: builtins.bool = False, *, generator: Generator | None = None) -> Tensor:
         """`[..., categories] -> [..., num_samples]`: positions, drawn in proportion to the weights."""
-    def mv(self, vec: Tensor) -> Tensor: ...
+    def mv(self, vec: Tensor) -> Tensor:
+        """The product of a matrix (n, k) and a vector (k,)."""
     @property
     def name(self) -> str | None:
         """Its name in a static program."""
@@ -415,24 +459,30 @@ class Methods:
         """Replace NaN and the infinities, the latter by default with the dtype's finite limits."""
     def nan_to_num_(self, nan: builtins.float | None = 0.0, posinf: builtins.float | None = None, neginf: builtins.float | None = None) -> Tensor:
         """The in-place form of `nan_to_num`."""
-    def narrow(self, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor: ...
+    def narrow(self, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
+        """A view of `length` elements from `start` along `dim`."""
     @property
     def nbytes(self) -> builtins.int: ...
     @property
     def ndim(self) -> builtins.int: ...
-    def ndimension(self) -> builtins.int: ...
+    def ndimension(self) -> builtins.int:
+        """The number of dimensions."""
     def ne(self, other: Any) -> Tensor: ...
     def ne_(self, other: Any) -> Tensor:
         """The in-place form of `ne`."""
     def neg(self) -> Tensor: ...
     def neg_(self) -> Tensor:
         """The in-place form of `neg`."""
-    def nelement(self) -> builtins.int: ...
-    def new(self, *args: Any) -> Tensor: ...
+    def nelement(self) -> builtins.int:
+        """The number of elements."""
+    def new(self, *args: Any) -> Tensor:
+        """A new tensor with this dtype and device, from sizes or from data."""
     def new_empty(self, *sizes: Any, **options: Any) -> Tensor: ...
-    def new_full(self, size: Sequence[builtins.int], fill_value: Any, *, dtype: DType | builtins.type | None = None, device: Device | str | builtins.int | None = None, requires_grad: builtins.bool = False) -> Tensor: ...
+    def new_full(self, size: Sequence[builtins.int], fill_value: Any, *, dtype: DType | builtins.type | None = None, device: Device | str | builtins.int | None = None, requires_grad: builtins.bool = False) -> Tensor:
+        """`full`, by default with this dtype and device."""
     def new_ones(self, *sizes: Any, **options: Any) -> Tensor: ...
-    def new_tensor(self, data: Any, *, dtype: DType | builtins.type | None = None, device: Device | str | builtins.int | None = None, requires_grad: builtins.bool = False) -> Tensor: ...
+    def new_tensor(self, data: Any, *, dtype: DType | builtins.type | None = None, device: Device | str | builtins.int | None = None, requires_grad: builtins.bool = False) -> Tensor:
+        """`tensor`, by default with this dtype and device."""
     def new_zeros(self, *sizes: Any, **options: Any) -> Tensor: ...
     @overload
     def nonzero(self, *, as_tuple: Literal[False] = False) -> Tensor:
@@ -442,18 +492,26 @@ class Methods:
         """`[count, ndim]`, the positions of the elements that are not zero; or a tuple of columns."""
     def norm(self, p: builtins.float | str | None = 'fro', dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, dtype: DType | builtins.type | None = None) -> Tensor:
         """`sum(|x| ** p) ** (1 / p)`. Its gradient at zero is zero."""
-    def normal_(self, mean: builtins.float = 0, std: builtins.float = 1, *, generator: Generator | None = None) -> Tensor: ...
-    def numel(self) -> builtins.int: ...
+    def normal_(self, mean: builtins.float = 0, std: builtins.float = 1, *, generator: Generator | None = None) -> Tensor:
+        """Fill with draws from N(mean, std^2)."""
+    def numel(self) -> builtins.int:
+        """The number of elements."""
     def numpy(self, *, force: builtins.bool = False) -> ndarray[Any, Any]:
         """An array on the same memory. `force` detaches the tensor and moves it to the CPU first."""
-    def outer(self, vec2: Tensor) -> Tensor: ...
-    def permute(self, *order: Any, dims: Sequence[builtins.int] | None = None) -> Tensor: ...
-    def pin_memory(self) -> Tensor: ...
-    def pow(self, exponent: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor: ...
+    def outer(self, vec2: Tensor) -> Tensor:
+        """`out[i, j] = input[i] * vec2[j]`"""
+    def permute(self, *order: Any, dims: Sequence[builtins.int] | None = None) -> Tensor:
+        """A view with the dimensions in this order."""
+    def pin_memory(self) -> Tensor:
+        """A speed hint, without effect."""
+    def pow(self, exponent: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
+        """`input ** exponent`"""
     def pow_(self, exponent: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
         """The in-place form of `pow`."""
-    def prod(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: DType | builtins.type | None = None) -> Tensor: ...
-    def ravel(self) -> Tensor: ...
+    def prod(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: DType | builtins.type | None = None) -> Tensor:
+        """The product along `dim`, or of all elements."""
+    def ravel(self) -> Tensor:
+        """All elements in one dimension."""
     def reciprocal(self) -> Tensor: ...
     def reciprocal_(self) -> Tensor:
         """The in-place form of `reciprocal`."""
@@ -473,10 +531,12 @@ class Methods:
 
         `repeats` is an int, or a tensor with a count for each element. The total of those is the size
         of the result, so a trace needs it as `output_size`. Given only counts, it repeats `0, 1, ...`."""
-    def requires_grad_(self, requires_grad: builtins.bool = True) -> Tensor: ...
+    def requires_grad_(self, requires_grad: builtins.bool = True) -> Tensor:
+        """Set `requires_grad`, and return the tensor."""
     def reshape(self, *sizes: Any, shape: Sequence[builtins.int] | None = None) -> Tensor:
         """A view if strides can express it, or else a copy. One size may be -1."""
-    def reshape_as(self, other: Tensor) -> Tensor: ...
+    def reshape_as(self, other: Tensor) -> Tensor:
+        """`reshape(other.shape)`"""
     def retain_grad(self) -> None:
         """Have `backward` fill in `.grad` of this tensor, as it does for leaves."""
     @property
@@ -493,16 +553,20 @@ class Methods:
         """The in-place form of `rsqrt`."""
     def scatter(self, dim: builtins.int, index: Tensor, src: Any = None, *, value: Any = None) -> Tensor:
         """A copy of `input` in which, for `dim=0`, `out[index[i, j], j] = src[i, j]`."""
-    def scatter_(self, dim: builtins.int, index: Tensor, src: Any = None, *, value: Any = None) -> Tensor: ...
+    def scatter_(self, dim: builtins.int, index: Tensor, src: Any = None, *, value: Any = None) -> Tensor:
+        """The in-place form of `scatter`."""
     def scatter_add(self, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
         """A copy of `input` in which, for `dim=0`, `out[index[i, j], j] += src[i, j]`."""
-    def scatter_add_(self, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor: ...
-    def select(self, dim: builtins.int, index: builtins.int) -> Tensor: ...
+    def scatter_add_(self, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
+        """The in-place form of `scatter_add`."""
+    def select(self, dim: builtins.int, index: builtins.int) -> Tensor:
+        """A view of position `index` along `dim`, without that dimension."""
     def short(self) -> Tensor: ...
     def sigmoid(self) -> Tensor: ...
     def sigmoid_(self) -> Tensor:
         """The in-place form of `sigmoid`."""
-    def sign(self) -> Tensor: ...
+    def sign(self) -> Tensor:
+        """-1, 0 or 1 for each element."""
     def sign_(self) -> Tensor:
         """The in-place form of `sign`."""
     def sin(self) -> Tensor: ...
@@ -512,14 +576,17 @@ class Methods:
     def sinh_(self) -> Tensor:
         """The in-place form of `sinh`."""
     @overload
-    def size(self, dim: None = None) -> Size: ...
+    def size(self, dim: None = None) -> Size:
+        """The shape, or the size of `dim`."""
     @overload
-    def size(self, dim: builtins.int) -> builtins.int: ...
+    def size(self, dim: builtins.int) -> builtins.int:
+        """The shape, or the size of `dim`."""
     def softmax(self, dim: builtins.int, dtype: DType | builtins.type | None = None) -> Tensor:
         """`exp(x) / sum(exp(x))` along `dim`."""
     def sort(self, dim: builtins.int = -1, descending: builtins.bool = False, *, stable: builtins.bool = True) -> Ranked:
         """`(values, indices)`, sorted along `dim` as `argsort` does."""
-    def split(self, split_size: Any, dim: builtins.int = 0) -> tuple[Tensor, ...]: ...
+    def split(self, split_size: Any, dim: builtins.int = 0) -> tuple[Tensor, ...]:
+        """Views of consecutive parts along `dim`, of one size or of the given sizes."""
     def sqrt(self) -> Tensor: ...
     def sqrt_(self) -> Tensor:
         """The in-place form of `sqrt`."""
@@ -536,16 +603,21 @@ class Methods:
         """`not requires_grad`."""
     @stop_gradient.setter
     def stop_gradient(self, value: builtins.bool) -> None: ...
-    def stride(self, dim: builtins.int | None = None) -> Any: ...
+    def stride(self, dim: builtins.int | None = None) -> Any:
+        """How many elements apart the neighbours along each dimension are."""
     def sub(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, alpha: Tensor | builtins.bool | builtins.int | builtins.float = 1) -> Tensor:
         """`input - alpha * other`."""
     def sub_(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, alpha: Tensor | builtins.bool | builtins.int | builtins.float = 1) -> Tensor:
         """The in-place form of `sub`."""
-    def sum(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: DType | builtins.type | None = None) -> Tensor: ...
-    def swapaxes(self, axis0: builtins.int, axis1: builtins.int) -> Tensor: ...
+    def sum(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: DType | builtins.type | None = None) -> Tensor:
+        """The sum along `dim`, or of all elements."""
+    def swapaxes(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
+        """`transpose`, under NumPy's name."""
     def swapaxes_(self, axis0: builtins.int, axis1: builtins.int) -> Tensor: ...
-    def swapdims(self, dim0: builtins.int, dim1: builtins.int) -> Tensor: ...
-    def t(self) -> Tensor: ...
+    def swapdims(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+        """A view with two dimensions swapped."""
+    def t(self) -> Tensor:
+        """A view of a matrix with rows and columns swapped."""
     def t_(self) -> Tensor: ...
     def take_along_dim(self, indices: Tensor, dim: builtins.int | None = None) -> Tensor:
         """As `gather`, but outside `dim` the two broadcast. Without `dim`, both are flattened."""
@@ -555,14 +627,18 @@ class Methods:
     def tanh(self) -> Tensor: ...
     def tanh_(self) -> Tensor:
         """The in-place form of `tanh`."""
-    def tile(self, *dims: Any) -> Tensor: ...
+    def tile(self, *dims: Any) -> Tensor:
+        """Repeat the whole tensor along each dimension."""
     def to(self, *targets: Any, dtype: Any = None, device: Device | str | builtins.int | None = None, non_blocking: builtins.bool = False, copy: builtins.bool = False) -> Tensor:
         """`to(dtype)`, `to(device)`, `to(device, dtype)` or `to(other_tensor)`."""
-    def tolist(self) -> Any: ...
+    def tolist(self) -> Any:
+        """The elements, as nested lists of Python numbers."""
     def topk(self, k: builtins.int, dim: builtins.int = -1, largest: builtins.bool = True, sorted: builtins.bool = True) -> Ranked:
         """`(values, indices)` of the `k` largest, or smallest, along `dim`. They are always sorted."""
-    def trace(self) -> Tensor: ...
-    def transpose(self, dim0: builtins.int, dim1: builtins.int) -> Tensor: ...
+    def trace(self) -> Tensor:
+        """The sum of the diagonal of a matrix."""
+    def transpose(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+        """A view with two dimensions swapped."""
     def transpose_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor: ...
     def tril(self, diagonal: builtins.int = 0) -> Tensor:
         """Zero the elements above the `diagonal`-th diagonal."""
@@ -577,10 +653,12 @@ class Methods:
         """The in-place form of `trunc`."""
     def type(self, dtype: Any = None, non_blocking: builtins.bool = False) -> Any:
         """The name of the tensor's type, or the tensor as a dtype, a tensor type or a type's name."""
-    def type_as(self, other: Tensor) -> Tensor: ...
+    def type_as(self, other: Tensor) -> Tensor:
+        """Convert to the dtype and the device of `other`."""
     def unbind(self, dim: builtins.int = 0) -> tuple[Tensor, ...]:
         """The views at each position of `dim`, without that dimension."""
-    def unflatten(self, dim: builtins.int, sizes: Sequence[builtins.int]) -> Tensor: ...
+    def unflatten(self, dim: builtins.int, sizes: Sequence[builtins.int]) -> Tensor:
+        """Split the dimension `dim` into `sizes`."""
     def uniform_(self, a: builtins.float = 0, to: builtins.float = 1, *, generator: Generator | None = None) -> Tensor:
         """Fill with values that are uniform on [a, to)."""
     def unique(self, sorted: builtins.bool = True, return_inverse: builtins.bool = False, return_counts: builtins.bool = False, dim: builtins.int | None = None) -> Any:
@@ -589,12 +667,15 @@ class Methods:
         Args:
             return_inverse: also where each element or slice of `input` is found among them.
             return_counts: also how often each occurs."""
-    def unsqueeze(self, dim: builtins.int) -> Tensor: ...
+    def unsqueeze(self, dim: builtins.int) -> Tensor:
+        """A view with a new dimension of size one at `dim`."""
     def unsqueeze_(self, dim: builtins.int) -> Tensor: ...
     def var(self, dim: builtins.int | Sequence[builtins.int] | None = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None) -> Tensor:
         """`sum((x - mean(x)) ** 2) / (n - correction)`, where `correction` is one by default."""
     def view(self, *sizes: Any, size: Sequence[builtins.int] | None = None) -> Tensor:
         """As `reshape`, but never a copy."""
-    def view_as(self, other: Tensor) -> Tensor: ...
+    def view_as(self, other: Tensor) -> Tensor:
+        """`view(other.shape)`"""
     def where(self, condition: Any, other: Any) -> Tensor: ...
-    def zero_(self) -> Tensor: ...
+    def zero_(self) -> Tensor:
+        """Set all elements to zero."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self
@@ -106,7 +107,7 @@ class Sequential(_Row):
     def _slice(self, part: slice) -> Self:
         return type(self)(dict(list(self._modules.items())[part]))
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Any) -> Tensor | Any:
         for module in self._modules.values():
             input = module(input)
         return input
@@ -118,6 +119,15 @@ class ModuleList(_Row):
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
         self.extend(() if modules is None else modules)
+
+    def _child_reprs(self) -> Iterator[str]:
+        """Neighbours that print alike are shown once."""
+        for text, run in itertools.groupby(self._modules, lambda name: repr(self._modules[name])):
+            first, *rest = run
+            if rest:
+                yield f"({first}-{rest[-1]}): {1 + len(rest)} x {text}"
+            else:
+                yield f"({first}): {text}"
 
 
 class ParameterList(_Row):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 from treadle.autograd.handles import RemovableHandle
 from treadle.core.mode import mode, using
@@ -29,6 +29,16 @@ class IncompatibleKeys(NamedTuple):
         if not any(self):
             return "<All keys matched successfully>"
         return f"IncompatibleKeys(missing_keys={self[0]}, unexpected_keys={self[1]})"
+
+
+Result = TypeVar("Result", covariant=True)
+
+
+class _Forwards(Protocol[Result]):
+    """Tells type checkers that calling a module gives what its `forward` gives."""
+
+    @property
+    def forward(self) -> Callable[..., Result]: ...
 
 
 class Module(Watched):
@@ -62,16 +72,20 @@ class Module(Watched):
 
     # Calling.
 
-    if not TYPE_CHECKING:
+    if TYPE_CHECKING:
+
+        def __call__(self: _Forwards[Result], /, *args: Any, **kwargs: Any) -> Result: ...
+
+    else:
 
         def forward(self, *args, **kwargs):
             """What calling the module computes. Subclasses define it."""
             raise NotImplementedError(f"{type(self).__name__} defines no forward method.")
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._forward_pre_hooks or self._forward_hooks:
-            return self._call_with_hooks(args, kwargs)
-        return self.forward(*args, **kwargs)
+        def __call__(self, /, *args, **kwargs):
+            if self._forward_pre_hooks or self._forward_hooks:
+                return self._call_with_hooks(args, kwargs)
+            return self.forward(*args, **kwargs)
 
     def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for hook, with_kwargs in list(self._forward_pre_hooks.values()):
@@ -459,12 +473,14 @@ class Module(Watched):
         return [self._settings(name) for name, x in usual.items() if getattr(self, name) != x]
 
     def __repr__(self) -> str:
-        lines = self.extra_repr().splitlines()
-        lines += [f"({name}): {child!r}" for name, child in self._modules.items()]
+        lines = [*self.extra_repr().splitlines(), *self._child_reprs()]
         inside = "\n".join(lines)
         if self._modules or len(lines) > 1:
             inside = f"\n{textwrap.indent(inside, '  ')}\n"
         return f"{type(self).__name__}({inside})"
+
+    def _child_reprs(self) -> Iterator[str]:
+        return (f"({name}): {child!r}" for name, child in self._modules.items())
 
 
 def zero_grads(parameters: Iterable[Tensor], set_to_none: bool) -> None:
