@@ -27,8 +27,8 @@ class Logger(ABC):
     """Anything with `log_metrics` serves as a logger; this class names the usual methods."""
 
     @abstractmethod
-                                                                                          """Record the numbers of one step."""
-    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None: ...
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        """Record the numbers of one step."""
 
     @abstractmethod
     def log_hyperparams(self, params: Any) -> None:
