@@ -2,6 +2,7 @@ import os
 import re
 import subprocess
 import sys
+import weakref
 
 import ml_dtypes
 import numpy as np
@@ -56,6 +57,16 @@ def test_new_sizes_reuse_machine_code():
         return jit.load.cache_info().misses
 
     assert compile_for(5) == compile_for(6) == compile_for(23)
+
+
+def test_linkers_are_retired_and_their_code_runs_on():
+    (x,) = arrays((5, 48))
+    program = CPU.compile(graph_of(lambda x: sin(tanh(x)), x))
+    first = weakref.ref(jit._linker(next(jit._numbers) // jit._LIBRARIES_PER_LINKER))
+    for _ in range(2 * jit._LIBRARIES_PER_LINKER):
+        jit.load.__wrapped__(isa.host(), driver.stop, isa.host())
+    assert first() is None
+    np.testing.assert_allclose(program.run((x,))[0][0], np.sin(np.tanh(x)), rtol=1e-5)
 
 
 PROGRAM = """

@@ -17,8 +17,10 @@ from treadle.backends.cpu.isa import Isa
 
 #: Each takes two memory mappings, of which Linux allows a process 65,530.
 _LOADED_FUNCTIONS = 4096
+#: A linker keeps 10 kB for each library that it has ever had, until it goes with the last of them.
+_LIBRARIES_PER_LINKER = 64
 
-_names = itertools.count()
+_numbers = itertools.count()
 # A child that is forked in the middle of a compile would wait for LLVM's own lock for ever.
 _lock = threading.RLock()
 os.register_at_fork(
@@ -42,7 +44,8 @@ def load(isa: Isa, emit: Callable[..., str], *arguments: Hashable) -> MachineCod
             repr((llvm.llvm_version_info, isa, module)), lambda: object_code(isa, module)
         )
         builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
-        library = builder.export_symbol(ENTRY).link(_linker(), f"kernel{next(_names)}")
+        generation, number = divmod(next(_numbers), _LIBRARIES_PER_LINKER)
+        library = builder.export_symbol(ENTRY).link(_linker(generation), f"kernel{number}")
     return MachineCode(library[ENTRY], library)
 
 
@@ -62,8 +65,8 @@ def _machine(isa: Isa) -> Any:
     )
 
 
-@functools.cache
-def _linker() -> Any:
+@functools.lru_cache(1)
+def _linker(generation: int) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
