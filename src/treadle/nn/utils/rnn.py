@@ -5,19 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from treadle.core.errors import CaptureError
 from treadle.core.missing import lacking as _lacking
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import int64
 from treadle.ir.primitives.control import check
+from treadle.ir.primitives.creation import constant
 from treadle.ir.types import ShapeError
 from treadle.nn.functional.common import require_choice, require_tensors
 from treadle.nn.packed import PackedSequence, within
 from treadle.ops.arguments import check_tensors
 from treadle.ops.creation import as_tensor
 from treadle.ops.elementwise import where
-from treadle.ops.joining import cat, stack
+from treadle.ops.joining import cat
 
 __all__ = [
     "PackedSequence",
@@ -55,13 +58,15 @@ def pad_sequence(
     if not sequences:
         raise ValueError("pad_sequence: expected at least one sequence.")
     check_tensors("pad_sequence", *sequences)
-    longest = max(map(len, sequences))
-
-    def padded(x: Tensor) -> Tensor:
-        padding = x.new_full((longest - len(x), *x.shape[1:]), padding_value)
-        return cat([x, padding] if padding_side == "right" else [padding, x])
-
-    return stack([padded(x) for x in sequences], 0 if batch_first else 1)
+    # One gather from all steps end to end, of which the last is the padding.
+    first, lengths = sequences[0], np.array([len(x) for x in sequences], np.int64)
+    rows = cat([*sequences, first.new_full((1, *first.shape[1:]), padding_value)])
+    steps = np.arange(lengths.max())[:, None]
+    if padding_side == "left":
+        steps = steps - (lengths.max() - lengths)
+    starts = lengths.cumsum() - lengths
+    index = np.where((steps >= 0) & (steps < lengths), starts + steps, lengths.sum())
+    return rows[constant.beside(rows, array=index.T.copy() if batch_first else index)]
 
 
 def unpad_sequence(
