@@ -42,7 +42,7 @@ class Tabular(Program):
                 self.tables = nn.ModuleList(nn.Embedding(n, sizes.width) for n in sizes.categories)
                 self.norm = nn.BatchNorm1d(sizes.numbers)
                 columns = len(sizes.categories)
-                self.register_buffer("pairs", lib.ones(columns, columns).triu(1).nonzero().T)
+                self.register_buffer("pairs", lib.triu_indices(columns, columns, offset=1))
                 features = columns * sizes.width + self.pairs.shape[1] + sizes.numbers
                 layers = []
                 for inputs, outputs in pairwise((features, *sizes.hidden)):

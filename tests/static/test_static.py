@@ -238,6 +238,15 @@ def test_a_loss_without_feeds_is_minimized_and_a_second_program_sees_it():
     assert values(test, {}, doubled) == [[4]] and w.item() == 2
 
 
+def test_minimize_clips_the_step_but_not_the_fetched_gradient(main):
+    w = nn.Parameter(td.zeros(2))
+    loss = (w * static.data("x", [2])).sum()
+    with pytest.raises(ValueError, match="max_grad_norm: expected one positive"):
+        static.minimize(td.optim.SGD([w], lr=1), loss, max_grad_norm=0)
+    ((_, grad),) = static.minimize(td.optim.SGD([w], lr=1), loss, max_grad_norm=1)
+    np.testing.assert_allclose(values(main, {"x": [3, 4]}, grad, w), [[3, 4], [-0.6, -0.8]], 1e-5)
+
+
 def test_a_failed_run_updates_nothing(main):
     table = nn.Embedding(3, 2)
     static.minimize(td.optim.SGD(table.parameters(), lr=1), table(static.data("i", [1], "int64")))
