@@ -79,6 +79,7 @@ def test_a_script_with_the_usual_preamble_trains_compiled_and_resumes(run, tmp_p
 
         cudnn.deterministic = torch.backends.cuda.matmul.allow_tf32 = True
         torch.set_float32_matmul_precision("high")
+        assert treadle.get_float32_matmul_precision() == "high"
         torch.manual_seed(0)
         torch.cuda.manual_seed_all(0)
         assert not torch.backends.mps.is_available() and torch.__version__ >= "2"

@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, final
 
 import treadle
 from treadle import amp, cuda, nn, optim, utils
@@ -72,7 +72,6 @@ def _additions() -> dict[str, dict[str, Any]]:
             "compile": compiling.compile,
             "load": treadle.load,
             "save": treadle.save,
-            "set_float32_matmul_precision": answering(None),
             "set_num_interop_threads": answering(None),
             "use_deterministic_algorithms": answering(None),
         },
@@ -164,6 +163,7 @@ def _add_module(name: str, names: dict[str, Any]) -> None:
         vars(sys.modules[parent]).setdefault(child, module)
 
 
+@final
 class _Finder:
     """Is asked for the modules that `install` has not made."""
 
