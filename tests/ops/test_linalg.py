@@ -3,6 +3,7 @@
 import tracemalloc
 
 import pytest
+import torch
 
 import treadle as td
 from tests.ops.harness import assert_same, run_compiled
@@ -64,6 +65,30 @@ def test_the_full_decompositions_are_square():
     assert_same(td.linalg.qr(a, "r"), [a.new_empty(0), r[:3]])
     with pytest.raises(RuntimeError, match="mode='reduced'"):
         q.sum().backward()
+
+
+@pytest.mark.parametrize("shape", [(2, 150, 100), (100, 130)])
+def test_large_qr_is_orthonormal_even_without_full_rank(shape):
+    a = td.randn(shape)
+    a[..., 3] = 0
+    a[..., 7] = a[..., 5]
+    q, r = td.linalg.qr(a)
+    td.testing.assert_close(q.mT @ q, td.eye(100).expand(*shape[:-2], -1, -1), rtol=0, atol=3e-6)
+    td.testing.assert_close(q @ r, a, rtol=0, atol=2e-5)
+    assert not r.tril(-1).any()
+
+
+def test_large_stacks_of_factorisations_have_the_second_derivatives_of_pytorch():
+    values = td.randn(2, 110, 110, dtype=td.float64).numpy()
+
+    def derivatives(library):
+        a = library.tensor(values, requires_grad=True)
+        lower = library.linalg.cholesky(a @ a.mT + 50 * library.eye(110))
+        loss = library.linalg.qr(lower + 0.01 * a).R.square().sin().sum()
+        (grad,) = library.autograd.grad(loss, a, create_graph=True)
+        return [grad, *library.autograd.grad(grad.square().sum(), a)]
+
+    assert_same(derivatives(td), derivatives(torch), summed=True)
 
 
 def test_repeated_eigenvalues_have_finite_gradients():

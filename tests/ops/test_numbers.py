@@ -121,3 +121,18 @@ def test_one_zero_among_integer_divisors_raises(run, size):
     divisors = td.arange(1 - size, 1)
     with pytest.raises(ZeroDivisionError, match="division by zero"):
         run(lambda: 7 // divisors)
+
+
+def test_the_lowest_integer_is_an_even_negative_exponent():
+    x = td.tensor([-1, 0, 1, 2], dtype=td.int8)
+    assert x.pow(td.tensor([-128], dtype=td.int8)).tolist() == [1, 0, 1, 0]
+
+
+@pytest.mark.parametrize("shapes", [((1, 1), (1, 3)), ((3, 1), (1, 3)), ((3, 2), (2,))])
+def test_a_small_product_of_zero_and_infinity_is_nan(shapes):
+    assert (td.zeros(shapes[0]) @ td.full(shapes[1], td.inf)).isnan().all()
+
+
+def test_a_composite_names_itself_when_it_is_given_no_tensor():
+    with pytest.raises(TypeError, match="linear: expected a tensor, but got list"):
+        td.nn.functional.linear(td.ones(2), td.ones(2, 2), [1.0, 1.0])

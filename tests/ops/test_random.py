@@ -233,3 +233,13 @@ def test_a_draw_is_a_leaf():
 def test_bad_arguments_are_refused(call, message):
     with pytest.raises((RuntimeError, TypeError, ValueError), match=message):
         call()
+
+
+def test_a_draw_into_a_view_gives_the_values_of_a_new_tensor_and_ends_their_history():
+    expected = td.randn(3, 2, generator=td.Generator().manual_seed(1))
+    leaf = td.ones(2, 4, requires_grad=True)
+    for base in (td.ones(2, 4), leaf * 1):
+        base.T[1:].normal_(generator=td.Generator().manual_seed(1))
+        assert base.T.tolist() == [[1, 1], *expected.tolist()]
+    base.sum().backward()
+    assert leaf.grad.tolist() == [[1, 0, 0, 0]] * 2

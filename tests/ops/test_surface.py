@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import torch
 
 import treadle as td
 
@@ -11,6 +12,21 @@ import treadle as td
 def test_a_missing_name_says_that_treadle_lacks_it():
     with pytest.raises(AttributeError, match="Treadle lacks 'fft'"):
         _ = td.fft
+
+
+def test_each_member_of_a_pytorch_tensor_is_there_or_says_that_treadle_lacks_it():
+    x = td.ones(2, 2)
+    for name in dir(torch.Tensor):
+        if not (name.startswith("_") or hasattr(x, name) or name == "name"):
+            with pytest.raises(AttributeError, match=f"Treadle lacks '{name}'.*Tensor.{name}"):
+                getattr(x, name)
+            assert name not in dir(x)
+
+
+def test_a_name_that_treadle_lacks_is_free_for_an_attribute():
+    x = td.ones(1)
+    x.index = 3
+    assert x.index == 3
 
 
 def test_helpers_of_the_modules_are_not_exported():

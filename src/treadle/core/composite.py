@@ -8,6 +8,7 @@ from typing import Any, final
 from treadle.core.engine import backpropagate
 from treadle.core.fused import Fused, as_argument
 from treadle.core.mode import mode, using
+from treadle.core.tape import record
 from treadle.core.tensor import Tensor
 from treadle.ir.op import Joint, Lengths, Needs, Op, Params, Vjp, positional_names
 from treadle.ir.primitives.pointwise import copy
@@ -33,11 +34,24 @@ class Composite(Op):
         self.lengths = lengths
         self.body = Fused(body, name, self.lengths)
 
+    def __call__(self, *operands: Any, **params: Any) -> Any:
+        return self.call(operands, params)
+
+    def call(self, operands: Sequence[Any], params: Params) -> Any:
+        result = self.body.call(operands, params)
+        for x in operands:
+            if isinstance(x, Tensor) and (x._requires_grad or x._base is not None):
+                record(self, operands, params, result if self.returns_tuple else (result,))
+                break
+        return result
+
     def pullback(
         self, grads: Sequence[Any], operands: Sequence[Any], *rest: Any, **named: Any
     ) -> Sequence[Any]:
         """Like the body, its rules get Python numbers as tensors."""
-        return super().pullback(grads, [as_argument(x) for x in operands], *rest, **named)
+        return super().pullback(
+            grads, [as_argument(x, self.name) for x in operands], *rest, **named
+        )
 
     def _differentiate(
         self, grads: Sequence[Tensor | None], operands: Sequence[Any], needs: Needs, params: Params

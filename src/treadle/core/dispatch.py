@@ -39,26 +39,52 @@ _NO_PARAMS: Params = {}
 _quiet = QUIET.copy
 
 
-def apply(op: Op, operands: Sequence[Any], params: Params, backend: Backend = CPU) -> Any:
+def apply(op: Any, operands: Sequence[Any], params: Params, backend: Backend = CPU) -> Any:
     """Call `op`. `backend` is where it runs if no operand says so."""
-    result: Any
+    if type(op) is Composite:
+        return op.call(operands, params)
     if type(op) is View:
         return view_of(op, operands[0], params)
-    if type(op) is Composite:
-        result = op.body.call(operands, params)
-    elif op is split:
-        result = _split(operands[0], params)
-    elif mode.trace is None:
-        result = _compute(op, operands, params, backend)
-    else:
-        assert isinstance(op, Primitive)
-        results = mode.trace.apply(op, operands, params, shared_backend(op.name, operands, backend))
-        result = tuple(results) if op.returns_tuple else results[0]
+    if op is split or mode.trace is not None:
+        result = _without_computing(op, operands, params, backend)
+        record(op, operands, params, result if op.returns_tuple else (result,))
+        return result
+
+    arrays, tracked = [], False
+    key = [op, backend, *params.items()]
     for x in operands:
-        if isinstance(x, Tensor) and (x._requires_grad or x._base is not None):
-            record(op, operands, params, result if op.returns_tuple else (result,))
-            break
+        if isinstance(x, Tensor):
+            key += (x._shape, x.dtype, x._storage.backend)
+            if x._requires_grad or x._base is not None:
+                tracked = True
+            if (x := x._array) is None:
+                raise leaked()
+        else:
+            key.append(None)
+        arrays.append(x)
+    route = op is not constant and _routes.get(tuple(key))
+    if not route:
+        route = _plan(op, operands, params, backend, tuple(key))
+    if not route.plain:
+        result = _run(route, op, operands, arrays, params)
+    elif op.returns_tuple:
+        found = _quiet().run(op.reference, np, *arrays, **params)
+        result = found and tuple(map(_adopt, found, route.dtypes))
+    else:
+        result = _adopt(_quiet().run(op.reference, np, *arrays, **params), route.dtypes[0])
+    if tracked:
+        record(op, operands, params, result if op.returns_tuple else (result,))
     return result
+
+
+def _without_computing(
+    op: Primitive, operands: Sequence[Any], params: Params, backend: Backend
+) -> Any:
+    if op is split:
+        return _split(operands[0], params)
+    assert mode.trace is not None
+    results = mode.trace.apply(op, operands, params, shared_backend(op.name, operands, backend))
+    return tuple(results) if op.returns_tuple else results[0]
 
 
 def _split(x: Tensor, params: Params) -> tuple[Tensor, ...]:
@@ -128,7 +154,7 @@ def _adopt(result: Array, dtype: DType) -> Tensor:
     return make(Storage(array, shape, CPU), array, shape, dtype)
 
 
-# Any primitive.
+# Routes.
 
 
 @dataclass(slots=True)
@@ -147,35 +173,13 @@ class _Route:
 
 _routes: dict[Hashable, _Route] = {}
 _MOST_ROUTES = 4096
-_MOST_OPERANDS = 18
+_LONGEST_KEY = 64
 
 
-def _compute(op: Any, operands: Sequence[Any], params: Params, backend: Backend) -> Any:
-    arrays = []
-    key: tuple[Hashable, ...] = (op, backend, *params.items()) if params else (op, backend)
-    is_cached = op is not constant and len(operands) <= _MOST_OPERANDS
-    for x in operands:
-        if isinstance(x, Tensor):
-            if is_cached:
-                key += (x._shape, x.dtype, x._storage.backend)
-            x = x._array
-            if x is None:
-                raise leaked()
-        elif is_cached:
-            key += (None,)
-        arrays.append(x)
-    route = _routes.get(key) if is_cached else None
-    if route is None:
-        route = _plan(op, operands, params, backend)
-        if is_cached:
-            if len(_routes) >= _MOST_ROUTES:
-                _routes.clear()
-            _routes[key] = route
-    if route.plain:
-        found = _quiet().run(op.reference, np, *arrays, **params)
-        if not op.returns_tuple:
-            return _adopt(found, route.dtypes[0])
-        return found and tuple(map(_adopt, found, route.dtypes))
+def _run(
+    route: _Route, op: Any, operands: Sequence[Any], arrays: Sequence[Array], params: Params
+) -> Any:
+    """Run a program, or a reference that needs more than a plain call."""
     if route.backend is not CPU:  # which CPU tensors may go along is not told by their types
         shared_backend(op.name, operands)
     if not route.direct:
@@ -187,7 +191,13 @@ def _compute(op: Any, operands: Sequence[Any], params: Params, backend: Backend)
     return tuple(results) if op.returns_tuple else results[0]
 
 
-def _plan(op: Primitive, operands: Sequence[Any], params: Params, backend: Backend) -> _Route:
+def _plan(
+    op: Primitive,
+    operands: Sequence[Any],
+    params: Params,
+    backend: Backend,
+    key: tuple[Hashable, ...],
+) -> _Route:
     backend = shared_backend(op.name, operands, backend)
     types = op.infer(*operands, **params)
     types = types if op.returns_tuple else (types,)
@@ -199,7 +209,12 @@ def _plan(op: Primitive, operands: Sequence[Any], params: Params, backend: Backe
     widens = not op.moves_only and any(x.dtype.compute is not x.dtype for x in tensors)
     plain = direct and backend is CPU and not widens
     has_numbers = isinstance(op, Elementwise) and len(tensors) < len(operands)
-    return _Route(backend, types, [t.dtype for t in types], direct, plain, has_numbers)
+    route = _Route(backend, types, [t.dtype for t in types], direct, plain, has_numbers)
+    if op is not constant and len(key) <= _LONGEST_KEY:
+        if len(_routes) >= _MOST_ROUTES:
+            _routes.clear()
+        _routes[key] = route
+    return route
 
 
 def _with_tensors_for_numbers(op: Elementwise, operands: Sequence[Any]) -> Sequence[Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -38,9 +38,15 @@ def number(value: Scalar, dtype: dtypes.DType) -> Tensor:
     return make(Storage(array, (), CPU), array, (), dtype)
 
 
-def as_argument(x: Any) -> Tensor | None:
+def as_argument(x: Any, name: str) -> Tensor | None:
     """An operand as the function of a `Fused` receives it."""
-    return x if x is None or isinstance(x, Tensor) else number(x, _NUMBER_DTYPES[x.__class__])
+    if x is None or isinstance(x, Tensor):
+        return x
+    return number(x, _NUMBER_DTYPES.get(x.__class__) or _refuse(name, x))
+
+
+def _refuse(name: str, x: object) -> NoReturn:
+    raise TypeError(f"{name}: expected a tensor, but got {type(x).__name__}.")
 
 
 def shared_backend(name: str, operands: Sequence[Any], default: Backend = CPU) -> Backend:
@@ -112,7 +118,7 @@ class Fused:
             elif x is None:
                 signature.append(None)
             else:
-                dtype = _NUMBER_DTYPES[x.__class__]
+                dtype = _NUMBER_DTYPES.get(x.__class__) or _refuse(self.name, x)
                 signature.append(dtype)
                 arrays.append(np.array(x, dtype.numpy))
         recording, executable, backend = _compile(self, (*params.items(),), *signature)
@@ -132,7 +138,7 @@ class Fused:
         return recording.arrange(results)
 
     def _trace(self, trace: Trace, operands: Sequence[Any], params: Params) -> Any:
-        arguments = [as_argument(x) for x in operands]
+        arguments = [as_argument(x, self.name) for x in operands]
         signature = [
             None if x is None else (x._shape, x.dtype, x._storage.backend, None) for x in arguments
         ]
@@ -152,7 +158,7 @@ class Fused:
 
     def _step_by_step(self, operands: Sequence[Any], params: Params) -> Any:
         with using(grad=False, autocast=()):
-            return self.function(*map(as_argument, operands), **params)
+            return self.function(*[as_argument(x, self.name) for x in operands], **params)
 
 
 def _prepare_writes(operands: Sequence[Any], written: Sequence[int]) -> bool:

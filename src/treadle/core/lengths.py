@@ -1,7 +1,7 @@
 """Replace the lengths in the signature of a call by symbols, so that other lengths share its plan.
 
-Lengths fall into ranges, and each range has one
-plan. Which plan runs thus depends on the operands alone.
+Lengths fall into ranges, and each range has one plan. Which plan runs thus depends on the operands
+alone.
 """
 
 from __future__ import annotations

@@ -14,7 +14,6 @@ from treadle.core.tensor import Size
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import DType
 from treadle.ops.generator import Generator
-from treadle.ops.reductions import _Extremes
 from treadle.ops.sorting import Ranked
 from typing import Any
 from typing import Literal
@@ -23,8 +22,10 @@ import builtins
 
 class Methods:
     @property
-    def T(self) -> Tensor: ...
-    def __abs__(self) -> Tensor: ...
+    def T(self) -> Tensor:
+        """A view with the dimensions in reverse order."""
+    def __abs__(self) -> Tensor:
+        """`abs`, element by element."""
     def __add__(self, other: Any) -> Tensor: ...
     def __and__(self, other: Any) -> Tensor: ...
     def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> ndarray[Any, Any]: ...
@@ -51,7 +52,8 @@ class Methods:
     def __index__(self) -> builtins.int: ...
     def __init__(self, *args: Any, device: Device | str | builtins.int | None = None) -> None: ...
     def __int__(self) -> builtins.int: ...
-    def __invert__(self) -> Tensor: ...
+    def __invert__(self) -> Tensor:
+        """`bitwise_not`, element by element."""
     def __ior__(self, other: Any) -> Tensor: ...
     def __ipow__(self, other: Any) -> Tensor: ...
     def __irshift__(self, other: Any) -> Tensor: ...
@@ -67,7 +69,8 @@ class Methods:
     def __mod__(self, other: Any) -> Tensor: ...
     def __mul__(self, other: Any) -> Tensor: ...
     def __ne__(self, other: Any) -> Tensor: ...
-    def __neg__(self) -> Tensor: ...
+    def __neg__(self) -> Tensor:
+        """`neg`, element by element."""
     def __or__(self, other: Any) -> Tensor: ...
     def __pos__(self) -> Tensor: ...
     def __pow__(self, other: Any) -> Tensor: ...
@@ -90,10 +93,16 @@ class Methods:
     def __sub__(self, other: Any) -> Tensor: ...
     def __truediv__(self, other: Any) -> Tensor: ...
     def __xor__(self, other: Any) -> Tensor: ...
-    def abs(self) -> Tensor: ...
+    def abs(self) -> Tensor:
+        """`abs`, element by element."""
     def abs_(self) -> Tensor:
         """The in-place form of `abs`."""
-    def acos(self) -> Tensor: ...
+    def absolute(self) -> Tensor:
+        """`abs`, element by element."""
+    def absolute_(self) -> Tensor:
+        """The in-place form of `abs`."""
+    def acos(self) -> Tensor:
+        """`acos`, element by element."""
     def acos_(self) -> Tensor:
         """The in-place form of `acos`."""
     def add(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, alpha: Tensor | builtins.bool | builtins.int | builtins.float = 1) -> Tensor:
@@ -120,22 +129,42 @@ class Methods:
         """The smallest values. Ties share the gradient evenly."""
     def any(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False) -> Tensor:
         """Whether some element along `dim` is true."""
+    def arccos(self) -> Tensor:
+        """`acos`, element by element."""
+    def arccos_(self) -> Tensor:
+        """The in-place form of `acos`."""
+    def arcsin(self) -> Tensor:
+        """`asin`, element by element."""
+    def arcsin_(self) -> Tensor:
+        """The in-place form of `asin`."""
+    def arctan(self) -> Tensor:
+        """`atan`, element by element."""
+    def arctan2(self, other: Any) -> Tensor:
+        """`atan2`, element by element."""
+    def arctan2_(self, other: Any) -> Tensor:
+        """The in-place form of `atan2`."""
+    def arctan_(self) -> Tensor:
+        """The in-place form of `atan`."""
     def argmax(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor:
         """The position of the first maximum along `dim`, or in the flattened tensor."""
     def argmin(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor:
         """The position of the first minimum along `dim`, or in the flattened tensor."""
     def argsort(self, dim: builtins.int = -1, descending: builtins.bool = False, *, stable: builtins.bool = True) -> Tensor:
         """The positions that sort `dim`. NaN is the greatest value. The order is always stable."""
-    def asin(self) -> Tensor: ...
+    def asin(self) -> Tensor:
+        """`asin`, element by element."""
     def asin_(self) -> Tensor:
         """The in-place form of `asin`."""
-    def atan(self) -> Tensor: ...
-    def atan2(self, other: Any) -> Tensor: ...
+    def atan(self) -> Tensor:
+        """`atan`, element by element."""
+    def atan2(self, other: Any) -> Tensor:
+        """`atan2`, element by element."""
     def atan2_(self, other: Any) -> Tensor:
         """The in-place form of `atan2`."""
     def atan_(self) -> Tensor:
         """The in-place form of `atan`."""
-    def atanh(self) -> Tensor: ...
+    def atanh(self) -> Tensor:
+        """`atanh`, element by element."""
     def atanh_(self) -> Tensor:
         """The in-place form of `atanh`."""
     def backward(self, gradient: Tensor | None = None, retain_graph: builtins.bool | None = None, create_graph: builtins.bool = False, inputs: Tensor | Iterable[Tensor] | None = None, *, grad_tensor: Tensor | None = None) -> None:
@@ -146,35 +175,48 @@ class Methods:
         """Ones with the probabilities in `input`, or with the probability `p`, and otherwise zeros."""
     def bernoulli_(self, p: Tensor | builtins.float = 0.5, *, generator: Generator | None = None) -> Tensor:
         """Fill with ones at the probability `p`, and otherwise with zeros."""
-    def bfloat16(self) -> Tensor: ...
-    def bitwise_and(self, other: Any) -> Tensor: ...
+    def bfloat16(self) -> Tensor:
+        """The tensor as bfloat16."""
+    def bincount(self, weights: Tensor | None = None, minlength: builtins.int = 0) -> Tensor:
+        """How often each of `0, 1, ...` is in the vector `input`, or the sum of its `weights` there."""
+    def bitwise_and(self, other: Any) -> Tensor:
+        """`bitwise_and`, element by element."""
     def bitwise_and_(self, other: Any) -> Tensor:
         """The in-place form of `bitwise_and`."""
-    def bitwise_left_shift(self, other: Any) -> Tensor: ...
+    def bitwise_left_shift(self, other: Any) -> Tensor:
+        """`bitwise_left_shift`, element by element."""
     def bitwise_left_shift_(self, other: Any) -> Tensor:
         """The in-place form of `bitwise_left_shift`."""
-    def bitwise_not(self) -> Tensor: ...
+    def bitwise_not(self) -> Tensor:
+        """`bitwise_not`, element by element."""
     def bitwise_not_(self) -> Tensor:
         """The in-place form of `bitwise_not`."""
-    def bitwise_or(self, other: Any) -> Tensor: ...
+    def bitwise_or(self, other: Any) -> Tensor:
+        """`bitwise_or`, element by element."""
     def bitwise_or_(self, other: Any) -> Tensor:
         """The in-place form of `bitwise_or`."""
-    def bitwise_right_shift(self, other: Any) -> Tensor: ...
+    def bitwise_right_shift(self, other: Any) -> Tensor:
+        """`bitwise_right_shift`, element by element."""
     def bitwise_right_shift_(self, other: Any) -> Tensor:
         """The in-place form of `bitwise_right_shift`."""
-    def bitwise_xor(self, other: Any) -> Tensor: ...
+    def bitwise_xor(self, other: Any) -> Tensor:
+        """`bitwise_xor`, element by element."""
     def bitwise_xor_(self, other: Any) -> Tensor:
         """The in-place form of `bitwise_xor`."""
     def bmm(self, mat2: Tensor) -> Tensor:
         """The products of matrices (B, n, k) and (B, k, m)."""
-    def bool(self) -> Tensor: ...
+    def bool(self) -> Tensor:
+        """The tensor as bool."""
     def broadcast_to(self, size: Sequence[builtins.int]) -> Tensor:
         """A view that repeats dimensions of size one."""
-    def byte(self) -> Tensor: ...
-    def ceil(self) -> Tensor: ...
+    def byte(self) -> Tensor:
+        """The tensor as uint8."""
+    def ceil(self) -> Tensor:
+        """`ceil`, element by element."""
     def ceil_(self) -> Tensor:
         """The in-place form of `ceil`."""
-    def char(self) -> Tensor: ...
+    def char(self) -> Tensor:
+        """The tensor as int8."""
     def chunk(self, chunks: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
         """At most `chunks` views of equal size along `dim`, but for a shorter last one."""
     def clamp(self, min: Tensor | builtins.bool | builtins.int | builtins.float | None = None, max: Tensor | builtins.bool | builtins.int | builtins.float | None = None) -> Tensor:
@@ -201,10 +243,12 @@ class Methods:
         """The tensor itself if it is contiguous, or else a copy that is."""
     def copy_(self, src: Any, non_blocking: builtins.bool = False) -> Tensor:
         """Take the values of `src`, broadcast and converted."""
-    def cos(self) -> Tensor: ...
+    def cos(self) -> Tensor:
+        """`cos`, element by element."""
     def cos_(self) -> Tensor:
         """The in-place form of `cos`."""
-    def cosh(self) -> Tensor: ...
+    def cosh(self) -> Tensor:
+        """`cosh`, element by element."""
     def cosh_(self) -> Tensor:
         """The in-place form of `cosh`."""
     def count_nonzero(self, dim: builtins.int | Sequence[builtins.int] | None = None) -> Tensor:
@@ -250,31 +294,40 @@ class Methods:
         """`input / other`, which `rounding_mode` may round by "floor" or "trunc"."""
     def div_(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, rounding_mode: str | None = None) -> Tensor:
         """The in-place form of `div`."""
+    def divide(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, rounding_mode: str | None = None) -> Tensor:
+        """`input / other`, which `rounding_mode` may round by "floor" or "trunc"."""
+    def divide_(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, rounding_mode: str | None = None) -> Tensor:
+        """The in-place form of `div`."""
     def dot(self, tensor: Tensor) -> Tensor:
         """`sum(input * other)` of two vectors."""
-    def double(self) -> Tensor: ...
+    def double(self) -> Tensor:
+        """The tensor as float64."""
     def element_size(self) -> builtins.int:
         """The bytes of one element."""
-    def eq(self, other: Any) -> Tensor: ...
+    def eq(self, other: Any) -> Tensor:
+        """`eq`, element by element."""
     def eq_(self, other: Any) -> Tensor:
         """The in-place form of `eq`."""
     def equal(self, other: Tensor) -> builtins.bool:
         """Whether both have the same shape and the same values."""
-    def erf(self) -> Tensor: ...
+    def erf(self) -> Tensor:
+        """`erf`, element by element."""
     def erf_(self) -> Tensor:
         """The in-place form of `erf`."""
     def erfinv(self) -> Tensor:
         """The inverse of `erf`: infinite at -1 and 1, and NaN beyond."""
     def erfinv_(self) -> Tensor:
         """The in-place form of `erfinv`."""
-    def exp(self) -> Tensor: ...
+    def exp(self) -> Tensor:
+        """`exp`, element by element."""
     def exp_(self) -> Tensor:
         """The in-place form of `exp`."""
     def expand(self, *sizes: Any, size: Sequence[builtins.int] | None = None) -> Tensor:
         """Repeat dimensions of size one, and add leading ones, without a copy. -1 keeps a size."""
     def expand_as(self, other: Tensor) -> Tensor:
         """`expand(other.shape)`"""
-    def expm1(self) -> Tensor: ...
+    def expm1(self) -> Tensor:
+        """`expm1`, element by element."""
     def expm1_(self) -> Tensor:
         """The in-place form of `expm1`."""
     def exponential_(self, lambd: builtins.float = 1, *, generator: Generator | None = None) -> Tensor:
@@ -285,8 +338,10 @@ class Methods:
         """Join the dimensions from `start_dim` to `end_dim` into one."""
     def flip(self, *axes: Any, dims: Sequence[builtins.int] | None = None) -> Tensor:
         """A copy in reverse order along `dims`."""
-    def float(self) -> Tensor: ...
-    def floor(self) -> Tensor: ...
+    def float(self) -> Tensor:
+        """The tensor as float32."""
+    def floor(self) -> Tensor:
+        """`floor`, element by element."""
     def floor_(self) -> Tensor:
         """The in-place form of `floor`."""
     def floor_divide(self, other: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
@@ -299,13 +354,16 @@ class Methods:
         """The in-place form of `fmod`."""
     def gather(self, dim: builtins.int, index: Tensor) -> Tensor:
         """For `dim=0`, `out[i, j] = input[index[i, j], j]`."""
-    def ge(self, other: Any) -> Tensor: ...
+    def ge(self, other: Any) -> Tensor:
+        """`ge`, element by element."""
     def ge_(self, other: Any) -> Tensor:
         """The in-place form of `ge`."""
-    def gt(self, other: Any) -> Tensor: ...
+    def gt(self, other: Any) -> Tensor:
+        """`gt`, element by element."""
     def gt_(self, other: Any) -> Tensor:
         """The in-place form of `gt`."""
-    def half(self) -> Tensor: ...
+    def half(self) -> Tensor:
+        """The tensor as float16."""
     def index_add(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = 1) -> Tensor:
         """A copy of `input` in which, for `dim=0`, `out[index[i]] += alpha * source[i]`."""
     def index_add_(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = 1) -> Tensor:
@@ -316,77 +374,96 @@ class Methods:
         """The in-place form of `index_copy`."""
     def index_select(self, dim: builtins.int, index: Tensor) -> Tensor:
         """For `dim=0`, `out[i] = input[index[i]]`."""
-    def int(self) -> Tensor: ...
+    def int(self) -> Tensor:
+        """The tensor as int32."""
     def is_contiguous(self) -> builtins.bool:
         """Whether the elements lie in memory row by row, without gaps."""
     @property
-    def is_cpu(self) -> builtins.bool: ...
+    def is_cpu(self) -> builtins.bool:
+        """Whether it lies on the CPU."""
     @property
-    def is_cuda(self) -> builtins.bool: ...
+    def is_cuda(self) -> builtins.bool:
+        """Whether it lies on a GPU."""
     def is_floating_point(self) -> builtins.bool:
         """Whether the dtype is a float."""
     is_sparse: builtins.bool
     def isclose(self, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False) -> Tensor:
         """Whether `|input - other| <= atol + rtol * |other|`."""
-    def isfinite(self) -> Tensor: ...
+    def isfinite(self) -> Tensor:
+        """`isfinite`, element by element."""
     def isfinite_(self) -> Tensor:
         """The in-place form of `isfinite`."""
-    def isinf(self) -> Tensor: ...
+    def isinf(self) -> Tensor:
+        """`isinf`, element by element."""
     def isinf_(self) -> Tensor:
         """The in-place form of `isinf`."""
-    def isnan(self) -> Tensor: ...
+    def isnan(self) -> Tensor:
+        """`isnan`, element by element."""
     def isnan_(self) -> Tensor:
         """The in-place form of `isnan`."""
     def item(self) -> builtins.bool | builtins.int | builtins.float:
         """The only element, as a Python number."""
-    def le(self, other: Any) -> Tensor: ...
+    def le(self, other: Any) -> Tensor:
+        """`le`, element by element."""
     def le_(self, other: Any) -> Tensor:
         """The in-place form of `le`."""
     def lerp(self, end: Tensor, weight: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
         """`input + weight * (end - input)`, exact at both ends."""
     def lerp_(self, end: Tensor, weight: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
         """The in-place form of `lerp`."""
-    def lgamma(self) -> Tensor: ...
+    def lgamma(self) -> Tensor:
+        """`lgamma`, element by element."""
     def lgamma_(self) -> Tensor:
         """The in-place form of `lgamma`."""
-    def log(self) -> Tensor: ...
-    def log10(self) -> Tensor: ...
+    def log(self) -> Tensor:
+        """`log`, element by element."""
+    def log10(self) -> Tensor:
+        """`log10`, element by element."""
     def log10_(self) -> Tensor:
         """The in-place form of `log10`."""
-    def log1p(self) -> Tensor: ...
+    def log1p(self) -> Tensor:
+        """`log1p`, element by element."""
     def log1p_(self) -> Tensor:
         """The in-place form of `log1p`."""
-    def log2(self) -> Tensor: ...
+    def log2(self) -> Tensor:
+        """`log2`, element by element."""
     def log2_(self) -> Tensor:
         """The in-place form of `log2`."""
     def log_(self) -> Tensor:
         """The in-place form of `log`."""
     def log_softmax(self, dim: builtins.int, dtype: DType | builtins.type | None = None) -> Tensor:
         """`x - logsumexp(x)` along `dim`."""
-    def logaddexp(self, other: Any) -> Tensor: ...
+    def logaddexp(self, other: Any) -> Tensor:
+        """`logaddexp`, element by element."""
     def logaddexp_(self, other: Any) -> Tensor:
         """The in-place form of `logaddexp`."""
-    def logical_and(self, other: Any) -> Tensor: ...
+    def logical_and(self, other: Any) -> Tensor:
+        """`logical_and`, element by element."""
     def logical_and_(self, other: Any) -> Tensor:
         """The in-place form of `logical_and`."""
     def logical_not(self) -> Tensor:
         """Whether each element is zero."""
     def logical_not_(self) -> Tensor:
         """The in-place form of `logical_not`."""
-    def logical_or(self, other: Any) -> Tensor: ...
+    def logical_or(self, other: Any) -> Tensor:
+        """`logical_or`, element by element."""
     def logical_or_(self, other: Any) -> Tensor:
         """The in-place form of `logical_or`."""
-    def logical_xor(self, other: Any) -> Tensor: ...
+    def logical_xor(self, other: Any) -> Tensor:
+        """`logical_xor`, element by element."""
     def logical_xor_(self, other: Any) -> Tensor:
         """The in-place form of `logical_xor`."""
     def logsumexp(self, dim: builtins.int | Sequence[builtins.int] | None, keepdim: builtins.bool = False) -> Tensor:
         """`log(sum(exp(x)))`."""
-    def long(self) -> Tensor: ...
-    def lt(self, other: Any) -> Tensor: ...
+    def long(self) -> Tensor:
+        """The tensor as int64."""
+    def lt(self, other: Any) -> Tensor:
+        """`lt`, element by element."""
     def lt_(self, other: Any) -> Tensor:
         """The in-place form of `lt`."""
     @property
-    def mT(self) -> Tensor: ...
+    def mT(self) -> Tensor:
+        """A view with the last two dimensions swapped."""
     def masked_fill(self, mask: Tensor, value: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
         """A copy with `value` where `mask` is true."""
     def masked_fill_(self, mask: Tensor, value: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
@@ -396,7 +473,7 @@ class Methods:
     def matmul(self, other: Tensor) -> Tensor:
         """`[..., m, k] @ [..., k, n] -> [..., m, n]`. Batches broadcast; a vector has no `m` or `n`."""
     @overload
-    def max(self, dim: builtins.int, keepdim: builtins.bool = False) -> _Extremes:
+    def max(self, dim: builtins.int, keepdim: builtins.bool = False) -> Ranked:
         """The largest value; with `dim`, `(values, indices)`; with another tensor, `maximum`.
 
         Along `dim` the first of equal values is chosen, and gets the whole gradient."""
@@ -410,7 +487,8 @@ class Methods:
         """The largest value; with `dim`, `(values, indices)`; with another tensor, `maximum`.
 
         Along `dim` the first of equal values is chosen, and gets the whole gradient."""
-    def maximum(self, other: Any) -> Tensor: ...
+    def maximum(self, other: Any) -> Tensor:
+        """`maximum`, element by element."""
     def maximum_(self, other: Any) -> Tensor:
         """The in-place form of `maximum`."""
     def mean(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: DType | builtins.type | None = None) -> Tensor:
@@ -426,7 +504,7 @@ class Methods:
 
         Without `dim`, equal values share the gradient."""
     @overload
-    def min(self, dim: builtins.int, keepdim: builtins.bool = False) -> _Extremes:
+    def min(self, dim: builtins.int, keepdim: builtins.bool = False) -> Ranked:
         """The smallest value; with `dim`, `(values, indices)`; with another tensor, `minimum`."""
     @overload
     def min(self, other: Tensor = ..., /) -> Tensor:
@@ -434,7 +512,8 @@ class Methods:
     @overload
     def min(self, *, other: Tensor) -> Tensor:
         """The smallest value; with `dim`, `(values, indices)`; with another tensor, `minimum`."""
-    def minimum(self, other: Any) -> Tensor: ...
+    def minimum(self, other: Any) -> Tensor:
+        """`minimum`, element by element."""
     def minimum_(self, other: Any) -> Tensor:
         """The in-place form of `minimum`."""
     def mm(self, mat2: Tensor) -> Tensor:
@@ -443,11 +522,16 @@ class Methods:
         """A view with the dimensions `source` at `destination`."""
     def movedim(self, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]) -> Tensor:
         """A view with the dimensions `source` at `destination`."""
-    def mul(self, other: Any) -> Tensor: ...
+    def mul(self, other: Any) -> Tensor:
+        """`mul`, element by element."""
     def mul_(self, other: Any) -> Tensor:
         """The in-place form of `mul`."""
     def multinomial(self, num_samples: builtins.int, replacement: builtins.bool = False, *, generator: Generator | None = None) -> Tensor:
         """`[..., categories] -> [..., num_samples]`: positions, drawn in proportion to the weights."""
+    def multiply(self, other: Any) -> Tensor:
+        """`mul`, element by element."""
+    def multiply_(self, other: Any) -> Tensor:
+        """The in-place form of `mul`."""
     def mv(self, vec: Tensor) -> Tensor:
         """The product of a matrix (n, k) and a vector (k,)."""
     @property
@@ -462,28 +546,39 @@ class Methods:
     def narrow(self, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
         """A view of `length` elements from `start` along `dim`."""
     @property
-    def nbytes(self) -> builtins.int: ...
+    def nbytes(self) -> builtins.int:
+        """The size of its elements."""
     @property
-    def ndim(self) -> builtins.int: ...
+    def ndim(self) -> builtins.int:
+        """The number of dimensions."""
     def ndimension(self) -> builtins.int:
         """The number of dimensions."""
-    def ne(self, other: Any) -> Tensor: ...
+    def ne(self, other: Any) -> Tensor:
+        """`ne`, element by element."""
     def ne_(self, other: Any) -> Tensor:
         """The in-place form of `ne`."""
-    def neg(self) -> Tensor: ...
+    def neg(self) -> Tensor:
+        """`neg`, element by element."""
     def neg_(self) -> Tensor:
+        """The in-place form of `neg`."""
+    def negative(self) -> Tensor:
+        """`neg`, element by element."""
+    def negative_(self) -> Tensor:
         """The in-place form of `neg`."""
     def nelement(self) -> builtins.int:
         """The number of elements."""
     def new(self, *args: Any) -> Tensor:
         """A new tensor with this dtype and device, from sizes or from data."""
-    def new_empty(self, *sizes: Any, **options: Any) -> Tensor: ...
+    def new_empty(self, *sizes: Any, **options: Any) -> Tensor:
+        """As `empty`, by default in the dtype and on the device of this tensor."""
     def new_full(self, size: Sequence[builtins.int], fill_value: Any, *, dtype: DType | builtins.type | None = None, device: Device | str | builtins.int | None = None, requires_grad: builtins.bool = False) -> Tensor:
         """`full`, by default with this dtype and device."""
-    def new_ones(self, *sizes: Any, **options: Any) -> Tensor: ...
+    def new_ones(self, *sizes: Any, **options: Any) -> Tensor:
+        """As `ones`, by default in the dtype and on the device of this tensor."""
     def new_tensor(self, data: Any, *, dtype: DType | builtins.type | None = None, device: Device | str | builtins.int | None = None, requires_grad: builtins.bool = False) -> Tensor:
         """`tensor`, by default with this dtype and device."""
-    def new_zeros(self, *sizes: Any, **options: Any) -> Tensor: ...
+    def new_zeros(self, *sizes: Any, **options: Any) -> Tensor:
+        """As `zeros`, by default in the dtype and on the device of this tensor."""
     @overload
     def nonzero(self, *, as_tuple: Literal[False] = False) -> Tensor:
         """`[count, ndim]`, the positions of the elements that are not zero; or a tuple of columns."""
@@ -512,12 +607,14 @@ class Methods:
         """The product along `dim`, or of all elements."""
     def ravel(self) -> Tensor:
         """All elements in one dimension."""
-    def reciprocal(self) -> Tensor: ...
+    def reciprocal(self) -> Tensor:
+        """`reciprocal`, element by element."""
     def reciprocal_(self) -> Tensor:
         """The in-place form of `reciprocal`."""
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
         """Call `hook` with this tensor's gradient in each backward pass. It may return another."""
-    def relu(self) -> Tensor: ...
+    def relu(self) -> Tensor:
+        """`relu`, element by element."""
     def relu_(self) -> Tensor:
         """The in-place form of `relu`."""
     def remainder(self, other: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
@@ -548,7 +645,8 @@ class Methods:
         """The nearest value with `decimals` places. Halves go to the even one."""
     def round_(self, *, decimals: builtins.int = 0) -> Tensor:
         """The in-place form of `round`."""
-    def rsqrt(self) -> Tensor: ...
+    def rsqrt(self) -> Tensor:
+        """`rsqrt`, element by element."""
     def rsqrt_(self) -> Tensor:
         """The in-place form of `rsqrt`."""
     def scatter(self, dim: builtins.int, index: Tensor, src: Any = None, *, value: Any = None) -> Tensor:
@@ -561,18 +659,22 @@ class Methods:
         """The in-place form of `scatter_add`."""
     def select(self, dim: builtins.int, index: builtins.int) -> Tensor:
         """A view of position `index` along `dim`, without that dimension."""
-    def short(self) -> Tensor: ...
-    def sigmoid(self) -> Tensor: ...
+    def short(self) -> Tensor:
+        """The tensor as int16."""
+    def sigmoid(self) -> Tensor:
+        """`sigmoid`, element by element."""
     def sigmoid_(self) -> Tensor:
         """The in-place form of `sigmoid`."""
     def sign(self) -> Tensor:
         """-1, 0 or 1 for each element."""
     def sign_(self) -> Tensor:
         """The in-place form of `sign`."""
-    def sin(self) -> Tensor: ...
+    def sin(self) -> Tensor:
+        """`sin`, element by element."""
     def sin_(self) -> Tensor:
         """The in-place form of `sin`."""
-    def sinh(self) -> Tensor: ...
+    def sinh(self) -> Tensor:
+        """`sinh`, element by element."""
     def sinh_(self) -> Tensor:
         """The in-place form of `sinh`."""
     @overload
@@ -587,15 +689,18 @@ class Methods:
         """`(values, indices)`, sorted along `dim` as `argsort` does."""
     def split(self, split_size: Any, dim: builtins.int = 0) -> tuple[Tensor, ...]:
         """Views of consecutive parts along `dim`, of one size or of the given sizes."""
-    def sqrt(self) -> Tensor: ...
+    def sqrt(self) -> Tensor:
+        """`sqrt`, element by element."""
     def sqrt_(self) -> Tensor:
         """The in-place form of `sqrt`."""
-    def square(self) -> Tensor: ...
+    def square(self) -> Tensor:
+        """`square`, element by element."""
     def square_(self) -> Tensor:
         """The in-place form of `square`."""
     def squeeze(self, dim: builtins.int | Sequence[builtins.int] | None = None, *more: builtins.int) -> Tensor:
         """Drop those of the dimensions `dim`, by default of all, that have size one."""
-    def squeeze_(self, dim: builtins.int | Sequence[builtins.int] | None = None, *more: builtins.int) -> Tensor: ...
+    def squeeze_(self, dim: builtins.int | Sequence[builtins.int] | None = None, *more: builtins.int) -> Tensor:
+        """The in-place form of `squeeze`."""
     def std(self, dim: builtins.int | Sequence[builtins.int] | None = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None) -> Tensor:
         """The square root of `var`."""
     @property
@@ -609,22 +714,30 @@ class Methods:
         """`input - alpha * other`."""
     def sub_(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, alpha: Tensor | builtins.bool | builtins.int | builtins.float = 1) -> Tensor:
         """The in-place form of `sub`."""
+    def subtract(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, alpha: Tensor | builtins.bool | builtins.int | builtins.float = 1) -> Tensor:
+        """`input - alpha * other`."""
+    def subtract_(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, alpha: Tensor | builtins.bool | builtins.int | builtins.float = 1) -> Tensor:
+        """The in-place form of `sub`."""
     def sum(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: DType | builtins.type | None = None) -> Tensor:
         """The sum along `dim`, or of all elements."""
     def swapaxes(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
         """`transpose`, under NumPy's name."""
-    def swapaxes_(self, axis0: builtins.int, axis1: builtins.int) -> Tensor: ...
+    def swapaxes_(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
+        """The in-place form of `swapaxes`."""
     def swapdims(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """A view with two dimensions swapped."""
     def t(self) -> Tensor:
         """A view of a matrix with rows and columns swapped."""
-    def t_(self) -> Tensor: ...
+    def t_(self) -> Tensor:
+        """The in-place form of `t`."""
     def take_along_dim(self, indices: Tensor, dim: builtins.int | None = None) -> Tensor:
         """As `gather`, but outside `dim` the two broadcast. Without `dim`, both are flattened."""
-    def tan(self) -> Tensor: ...
+    def tan(self) -> Tensor:
+        """`tan`, element by element."""
     def tan_(self) -> Tensor:
         """The in-place form of `tan`."""
-    def tanh(self) -> Tensor: ...
+    def tanh(self) -> Tensor:
+        """`tanh`, element by element."""
     def tanh_(self) -> Tensor:
         """The in-place form of `tanh`."""
     def tile(self, *dims: Any) -> Tensor:
@@ -639,7 +752,8 @@ class Methods:
         """The sum of the diagonal of a matrix."""
     def transpose(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """A view with two dimensions swapped."""
-    def transpose_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor: ...
+    def transpose_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+        """The in-place form of `transpose`."""
     def tril(self, diagonal: builtins.int = 0) -> Tensor:
         """Zero the elements above the `diagonal`-th diagonal."""
     def tril_(self, diagonal: builtins.int = 0) -> Tensor:
@@ -648,7 +762,12 @@ class Methods:
         """Zero the elements below the `diagonal`-th diagonal."""
     def triu_(self, diagonal: builtins.int = 0) -> Tensor:
         """The in-place form of `triu`."""
-    def trunc(self) -> Tensor: ...
+    def true_divide(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, rounding_mode: str | None = None) -> Tensor:
+        """`input / other`, which `rounding_mode` may round by "floor" or "trunc"."""
+    def true_divide_(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, rounding_mode: str | None = None) -> Tensor:
+        """The in-place form of `div`."""
+    def trunc(self) -> Tensor:
+        """`trunc`, element by element."""
     def trunc_(self) -> Tensor:
         """The in-place form of `trunc`."""
     def type(self, dtype: Any = None, non_blocking: builtins.bool = False) -> Any:
@@ -669,13 +788,15 @@ class Methods:
             return_counts: also how often each occurs."""
     def unsqueeze(self, dim: builtins.int) -> Tensor:
         """A view with a new dimension of size one at `dim`."""
-    def unsqueeze_(self, dim: builtins.int) -> Tensor: ...
+    def unsqueeze_(self, dim: builtins.int) -> Tensor:
+        """The in-place form of `unsqueeze`."""
     def var(self, dim: builtins.int | Sequence[builtins.int] | None = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None) -> Tensor:
         """`sum((x - mean(x)) ** 2) / (n - correction)`, where `correction` is one by default."""
     def view(self, *sizes: Any, size: Sequence[builtins.int] | None = None) -> Tensor:
         """As `reshape`, but never a copy."""
     def view_as(self, other: Tensor) -> Tensor:
         """`view(other.shape)`"""
-    def where(self, condition: Any, other: Any) -> Tensor: ...
+    def where(self, condition: Tensor, other: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
+        """This tensor where `condition` holds, and `other` elsewhere."""
     def zero_(self) -> Tensor:
         """Set all elements to zero."""

@@ -10,6 +10,7 @@ from treadle.backends.base import Backend, Device
 from treadle.core import epoch
 from treadle.core.errors import CaptureError
 from treadle.core.methods import Methods
+from treadle.core.missing import Lacking
 from treadle.core.mode import mode
 from treadle.core.storage import Storage
 from treadle.ir.dtypes import BY_NUMPY, DType
@@ -44,7 +45,7 @@ class Size(tuple[int, ...]):
         return f"treadle.Size({list(self)})"
 
 
-class Tensor(Methods):
+class Tensor(Lacking, Methods):
     """An n-dimensional array that can record how it was computed."""
 
     __slots__ = (

@@ -164,7 +164,11 @@ def _type_as(self: Tensor, other: Tensor) -> Tensor:
 
 
 def _converter(dtype: DType) -> Callable[[Tensor], Tensor]:
-    return lambda self: to_dtype(self, dtype)
+    def convert(self: Tensor) -> Tensor:
+        return to_dtype(self, dtype)
+
+    convert.__doc__ = f"The tensor as {dtype.name}."
+    return convert
 
 
 for _name, _dtype in dtypes.BY_METHOD.items():

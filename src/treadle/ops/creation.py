@@ -225,6 +225,7 @@ class _Constant:
         def new(like: Tensor, *sizes: Any, **options: Any) -> Tensor:
             return self._make(like.dtype, like._storage.backend, sizes, **options)
 
+        new.__doc__ = f"As `{name}`, by default in the dtype and on the device of this tensor."
         attach(new, f"new_{name}")
 
     def sized(self, *sizes: Any, **options: Any) -> Tensor:
@@ -427,7 +428,9 @@ _TYPE_NAMES = {
 
 
 def _tensor_type(dtype: DType) -> _TensorType:
-    return _TensorType(_TYPE_NAMES[dtype], (), {"dtype": dtype, "__module__": __name__})
+    doc = f"Makes a tensor of {dtype.name} from sizes or from data."
+    members = {"dtype": dtype, "__module__": __name__, "__doc__": doc}
+    return _TensorType(_TYPE_NAMES[dtype], (), members)
 
 
 BoolTensor = _tensor_type(dtypes.bool_)

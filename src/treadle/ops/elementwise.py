@@ -1,16 +1,13 @@
-"""Functions of single elements, with broadcasting and type promotion, and Python's operators."""
+"""Functions of single elements that have one operand, or more than two."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, overload
-
-import numpy as np
 
 from treadle.core.dispatch import apply, binary, unary
 from treadle.core.fused import number
-from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
 from treadle.ir.primitives import derived, pointwise, special
@@ -19,10 +16,10 @@ from treadle.ir.types import DTypeError, ShapeError
 from treadle.ops.arguments import as_int, as_number, check_floating, check_tensors, not_a_tensor
 from treadle.ops.autocast import cast_for
 from treadle.ops.conversion import checked_number
-from treadle.ops.creation import tensor
 from treadle.ops.limits import LARGEST
 from treadle.ops.promotion import (
     TensorOrNumber,
+    in_one_dtype,
     number_as,
     promote,
     result_type,
@@ -30,18 +27,9 @@ from treadle.ops.promotion import (
     to_floating,
     widened,
 )
-from treadle.ops.registry import Function, attach, export, in_place, method
+from treadle.ops.registry import alias, attach, elementwise, export, in_place, method
 
 _Unary = Callable[[Tensor], Tensor]
-_Binary = Callable[[TensorOrNumber, TensorOrNumber], Tensor]
-
-
-def _elementwise(function: Function, name: str | None = None) -> Function:
-    """Offer `function`, which checks its own operands, as a method and in place."""
-    if name is not None:
-        function.__name__ = function.__qualname__ = name
-    attach(function, function.__name__)
-    return in_place(function, fuse=True)
 
 
 # One operand.
@@ -55,7 +43,7 @@ def _unary(name: str, op: Elementwise, convert: _Unary = lambda x: x) -> _Unary:
             raise not_a_tensor(name, input)
         return unary(op, input if input.dtype in op.native else cast_for(name, convert(input)))
 
-    return _elementwise(function, name)
+    return elementwise(function, name)
 
 
 def _floating(op: Elementwise) -> _Unary:
@@ -67,7 +55,7 @@ def _rounding(op: Elementwise) -> _Unary:
         check_tensors(op.name, input)
         return unary(op if input.dtype.is_floating_point else pointwise.copy, input)
 
-    return _elementwise(function, op.name)
+    return elementwise(function, op.name)
 
 
 abs = _unary("abs", pointwise.absolute)
@@ -107,7 +95,7 @@ erf = _floating(pointwise.erf)
 lgamma = _floating(special.lgamma)
 
 
-@_elementwise
+@elementwise
 def sign(input: Tensor) -> Tensor:
     """-1, 0 or 1 for each element."""
     check_tensors("sign", input)
@@ -133,186 +121,7 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     return to_dtype(rounded, input.dtype)
 
 
-# Two operands.
-
-
-def _is_mask(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.dtype is dtypes.bool_
-
-
-def _promoted(
-    name: str, x: Any, y: Any, floating: bool = False, wide: bool = False
-) -> Sequence[Any]:
-    if not isinstance(x, Tensor) and not isinstance(y, Tensor):
-        raise not_a_tensor(name, x)
-    if name == "sub" and (_is_mask(x) or _is_mask(y)):
-        raise DTypeError("sub: expected numbers, but got bool. Invert a mask with ~.")
-    return promote(name, x, y, floating=floating, wide=wide)
-
-
-def _binary(name: str, op: Elementwise, *, swap: bool = False, **rules: bool) -> _Binary:
-    """`op` as a function that promotes by `rules`, unless its operands plainly need none."""
-    native = op.native
-
-    def function(input: Any, other: Any) -> Tensor:
-        x, y = (other, input) if swap else (input, other)
-        if isinstance(input, Tensor) and (dtype := input.dtype) in native:
-            if other.__class__ is float or type(other) is int:
-                if dtype.is_floating_point:
-                    return binary(op, x, y)
-            elif isinstance(other, Tensor) and other.dtype is dtype:
-                return binary(op, x, y)
-        return binary(op, *_promoted(name, x, y, **rules))
-
-    function.__name__ = function.__qualname__ = name
-    return function
-
-
-def _of_tensors(name: str, op: Elementwise, **rules: bool) -> _Binary:
-    combine = _binary(name, op, **rules)
-
-    def function(input: Any, other: Any) -> Tensor:
-        check_tensors(name, input, other)
-        return combine(input, other)
-
-    return _elementwise(function, name)
-
-
-_add = _binary("add", pointwise.add, wide=True)
-_sub = _binary("sub", pointwise.sub, wide=True)
-_div = _binary("div", pointwise.div, wide=True, floating=True)
-mul = _elementwise(_binary("mul", pointwise.mul, wide=True))
-eq = _elementwise(_binary("eq", pointwise.eq))
-ne = _elementwise(_binary("ne", pointwise.ne))
-lt = _elementwise(_binary("lt", pointwise.lt))
-le = _elementwise(_binary("le", pointwise.le))
-gt = _elementwise(_binary("gt", pointwise.lt, swap=True))
-ge = _elementwise(_binary("ge", pointwise.le, swap=True))
-bitwise_and = _elementwise(_binary("bitwise_and", pointwise.bit_and))
-bitwise_or = _elementwise(_binary("bitwise_or", pointwise.bit_or))
-bitwise_xor = _elementwise(_binary("bitwise_xor", pointwise.bit_xor))
-bitwise_left_shift = _elementwise(_binary("bitwise_left_shift", pointwise.shift_left))
-bitwise_right_shift = _elementwise(_binary("bitwise_right_shift", pointwise.shift_right))
-maximum = _of_tensors("maximum", pointwise.maximum)
-minimum = _of_tensors("minimum", pointwise.minimum)
-atan2 = _of_tensors("atan2", pointwise.atan2, floating=True)
-logical_and = _of_tensors("logical_and", derived.logical_and)
-logical_or = _of_tensors("logical_or", derived.logical_or)
-logical_xor = _of_tensors("logical_xor", derived.logical_xor)
-logaddexp = _of_tensors("logaddexp", derived.logaddexp, floating=True)
-
-
-def _scaled(name: str, input: Any, other: Any, alpha: Any) -> list[Any]:
-    x, y = _promoted(name, input, other, wide=True)
-    is_floating = (x if isinstance(x, Tensor) else y).dtype.is_floating_point
-    if isinstance(alpha, float) and not is_floating:
-        raise DTypeError(f"{name}: integer tensors need an integer alpha, but got {alpha}.")
-    return [x, y * alpha]
-
-
-@_elementwise
-def add(input: TensorOrNumber, other: TensorOrNumber, *, alpha: TensorOrNumber = 1) -> Tensor:
-    """`input + alpha * other`."""
-    if type(alpha) is int and alpha == 1:
-        return _add(input, other)
-    return _add(*_scaled("add", input, other, alpha))
-
-
-@_elementwise
-def sub(input: TensorOrNumber, other: TensorOrNumber, *, alpha: TensorOrNumber = 1) -> Tensor:
-    """`input - alpha * other`."""
-    if type(alpha) is int and alpha == 1:
-        return _sub(input, other)
-    return _sub(*_scaled("sub", input, other, alpha))
-
-
-def _division(name: str, input: Any, other: Any) -> tuple[Any, Any, bool]:
-    """The promoted operands and whether they are floating. Integer division by zero is refused."""
-    x, y = _promoted(name, input, other)
-    if (x if isinstance(x, Tensor) else y).dtype.is_floating_point:
-        return x, y, True
-    if isinstance(y, Tensor):
-        apply(derived.check_divisor, (y,), {"operation": name})
-    elif y == 0:
-        raise derived.IntegerDivisionError(derived.BY_ZERO.format(name))
-    return x, y, False
-
-
-@_elementwise
-def floor_divide(input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
-    """`floor(input / other)`"""
-    x, y, is_floating = _division("floor_divide", input, other)
-    return binary(derived.floored_quotient if is_floating else pointwise.floor_divide, x, y)
-
-
-@_elementwise
-def remainder(input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
-    """What flooring division leaves: it has the sign of `other`."""
-    return binary(pointwise.remainder, *_division("remainder", input, other)[:2])
-
-
-@_elementwise
-def fmod(input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
-    """What truncating division leaves: it has the sign of `input`."""
-    return binary(derived.fmod, *_division("fmod", input, other)[:2])
-
-
-@_elementwise
-def div(
-    input: TensorOrNumber, other: TensorOrNumber, *, rounding_mode: str | None = None
-) -> Tensor:
-    """`input / other`, which `rounding_mode` may round by "floor" or "trunc"."""
-    if rounding_mode is None:
-        return _div(input, other)
-    if rounding_mode == "floor":
-        return floor_divide(input, other)
-    if rounding_mode != "trunc":
-        raise RuntimeError(
-            f"div: expected rounding_mode None, 'trunc' or 'floor', but got {rounding_mode!r}."
-        )
-    x, y, is_floating = _division("div", input, other)
-    if is_floating:
-        return trunc(_div(x, y))
-    return binary(derived.truncated_quotient, x, y)
-
-
-_COMMON_POWERS = {2: derived.square, 0.5: pointwise.sqrt, -0.5: derived.rsqrt}
-#: Whole exponents up to this are multiplied out.
-_LARGEST_UNROLLED = 8
-
-
-@in_place
-def pow(input: TensorOrNumber, exponent: TensorOrNumber) -> Tensor:
-    """`input ** exponent`"""
-    if mode.autocast:
-        input, exponent = cast_for("pow", (input, exponent))
-    if (
-        isinstance(input, Tensor)
-        and input.dtype.is_floating_point
-        and type(exponent) in (int, float)
-    ):
-        x, y = input, exponent
-    else:
-        x, y = _promoted("pow", input, exponent)
-    dtype = (x if isinstance(x, Tensor) else y).dtype
-    if not isinstance(y, Tensor):
-        if not dtype.is_floating_point and as_number("pow", exponent) < 0:
-            raise RuntimeError(f"pow: integers have no negative powers, but got {exponent}.")
-        # Only comparisons, which leave the float argument of a captured function an input.
-        for common, op in _COMMON_POWERS.items():
-            if y == common:
-                return unary(op, x)
-        if -_LARGEST_UNROLLED <= y <= _LARGEST_UNROLLED and y % 1 == 0:
-            return apply(derived.whole_power, (x,), {"exponent": int(y)})
-    x = x if isinstance(x, Tensor) else number(x, dtype)
-    y = y if isinstance(y, Tensor) else number(y, dtype)
-    return binary(pointwise.power if dtype.is_floating_point else derived.integer_power, x, y)
-
-
-attach(pow, "pow")
-
-
-@_elementwise
+@elementwise
 def logical_not(input: Tensor) -> Tensor:
     """Whether each element is zero."""
     check_tensors("logical_not", input)
@@ -346,10 +155,13 @@ def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
     return apply(pointwise.where, (condition, *promote("where", input, other)), {})
 
 
-attach(lambda self, condition, other: where(condition, self, other), "where")
+@method
+def _where(self: Tensor, condition: Tensor, other: TensorOrNumber) -> Tensor:
+    """This tensor where `condition` holds, and `other` elsewhere."""
+    return where(condition, self, other)
 
 
-@_elementwise
+@elementwise
 def masked_fill(input: Tensor, mask: Tensor, value: TensorOrNumber) -> Tensor:
     """A copy with `value` where `mask` is true."""
     check_tensors("masked_fill", input)
@@ -363,7 +175,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: TensorOrNumber) -> Tensor:
     return apply(pointwise.where, (mask, value, input), {})
 
 
-@_elementwise
+@elementwise
 def clamp(
     input: Tensor, min: TensorOrNumber | None = None, max: TensorOrNumber | None = None
 ) -> Tensor:
@@ -382,7 +194,7 @@ def clamp(
     return apply(derived.clamp, promote("clamp", input, min, max), {})
 
 
-@_elementwise
+@elementwise
 def clip(
     input: Tensor, min: TensorOrNumber | None = None, max: TensorOrNumber | None = None
 ) -> Tensor:
@@ -390,19 +202,19 @@ def clip(
     return clamp(input, min, max)
 
 
-@_elementwise
+@elementwise
 def clamp_min(input: Tensor, min: TensorOrNumber) -> Tensor:
     """`max(input, min)`"""
     return clamp(input, min, None)
 
 
-@_elementwise
+@elementwise
 def clamp_max(input: Tensor, max: TensorOrNumber) -> Tensor:
     """`min(input, max)`"""
     return clamp(input, None, max)
 
 
-@_elementwise
+@elementwise
 def lerp(input: Tensor, end: Tensor, weight: TensorOrNumber) -> Tensor:
     """`input + weight * (end - input)`, exact at both ends."""
     check_tensors("lerp", input, end)
@@ -410,15 +222,14 @@ def lerp(input: Tensor, end: Tensor, weight: TensorOrNumber) -> Tensor:
 
 
 def _add_scaled(op: Elementwise, tensors: tuple[Tensor, ...], value: TensorOrNumber) -> Tensor:
-    check_tensors(op.name, *tensors)
-    operands = promote(op.name, *tensors)
+    operands = in_one_dtype(op.name, tensors)
     dtype = operands[0].dtype.compute
     if isinstance(value, Tensor):
         return apply(op, (*operands, to_dtype(value, dtype)), {})
     return apply(op, (*operands, number_as(as_number(op.name, value), dtype)), {})
 
 
-@_elementwise
+@elementwise
 def addcmul(
     input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: TensorOrNumber = 1
 ) -> Tensor:
@@ -426,7 +237,7 @@ def addcmul(
     return _add_scaled(derived.addcmul, (input, tensor1, tensor2), value)
 
 
-@_elementwise
+@elementwise
 def addcdiv(
     input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: TensorOrNumber = 1
 ) -> Tensor:
@@ -459,55 +270,13 @@ def isclose(
         raise DTypeError(f"isclose: got both {input.dtype.name} and {other.dtype.name}.")
     x, y = widened(to_floating(input)), widened(to_floating(other))
     distance = abs(x - y)
-    close = eq(input, other) | (isfinite(distance) & (distance <= atol + rtol * abs(y)))
+    close = (input == other) | (isfinite(distance) & (distance <= atol + rtol * abs(y)))
     return close | (isnan(x) & isnan(y)) if equal_nan else close
 
 
-# NumPy's names.
+absolute, negative = alias(abs, "absolute"), alias(neg, "negative")
+arcsin, arccos, arctan = alias(asin, "arcsin"), alias(acos, "arccos"), alias(atan, "arctan")
 
-absolute, negative, arcsin, arccos, arctan, arctan2 = abs, neg, asin, acos, atan, atan2
-subtract, multiply, divide, true_divide = sub, mul, div, div
-
-
-# Python's operators.
-
-_OPERANDS = (Tensor, float, int, np.generic)
-
-
-def _operator(function: _Binary, *, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
-    def operator(self: Tensor, other: Any) -> Tensor:
-        if not isinstance(other, _OPERANDS):
-            if not isinstance(other, np.ndarray):
-                return NotImplemented
-            other = tensor(other)
-        return function(other, self) if reflected else function(self, other)
-
-    return operator
-
-
-def _in_place_operator(name: str) -> Callable[[Tensor, Any], Any]:
-    return _operator(getattr(Tensor, f"{name}_"))
-
-
-for _symbol, _function in {
-    "add": _add,
-    "sub": _sub,
-    "mul": mul,
-    "truediv": _div,
-    "floordiv": floor_divide,
-    "mod": remainder,
-    "pow": pow,
-    "and": bitwise_and,
-    "or": bitwise_or,
-    "xor": bitwise_xor,
-    "lshift": bitwise_left_shift,
-    "rshift": bitwise_right_shift,
-}.items():
-    attach(_operator(_function), f"__{_symbol}__")
-    attach(_operator(_function, reflected=True), f"__r{_symbol}__")
-    attach(_in_place_operator(_function.__name__), f"__i{_symbol}__")
-for _comparison in (eq, ne, lt, le, gt, ge):
-    attach(_operator(_comparison), f"__{_comparison.__name__}__")
 attach(neg, "__neg__")
 attach(abs, "__abs__")
 attach(bitwise_not, "__invert__")

@@ -1,5 +1,6 @@
 """The operations that are offered as `treadle.name`. Each module says which are its own."""
 
+from treadle.ops.binary import *
 from treadle.ops.conversion import *
 from treadle.ops.creation import *
 from treadle.ops.distances import *
@@ -14,6 +15,8 @@ from treadle.ops.products import *
 from treadle.ops.random import *
 from treadle.ops.reductions import *
 from treadle.ops.scattering import *
+from treadle.ops.searching import *
 from treadle.ops.shaping import *
 from treadle.ops.sorting import *
 from treadle.ops.special import *
+from treadle.ops.triangles import *

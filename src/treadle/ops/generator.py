@@ -180,7 +180,8 @@ class Draw:
     def fill(self, generator: Generator | None, target: Tensor, operands: Sequence[Any]) -> Tensor:
         """Draw into `target`, whose `shape` and `dtype` are the constants."""
         backend = target._storage.backend
-        if mode.grad and target.requires_grad:  # its history has to end here
+        # Neither a graph nor a history may tie the draw to the values that it replaces.
+        if mode.trace is not None or (mode.grad and target.requires_grad):
             constants = {"shape": target._shape, "dtype": target.dtype}
             write(target, self.new(generator, backend, operands, constants))
             return target

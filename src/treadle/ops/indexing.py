@@ -25,7 +25,7 @@ from treadle.ir.primitives.selection import (
     Put,
     Sites,
     along,
-    extremes,
+    least,
     put,
     put_add,
     repeated_positions,
@@ -277,7 +277,7 @@ def update(op: Put, x: Tensor, source: Tensor, indices: Sequence[Tensor], sites:
     values, *positions = [
         y._array.copy() if _may_overlap(x, y) else y._values(sites.operation) for y in operands[1:]
     ]
-    op.in_place(CPU.xp, x._values(sites.operation), values, positions, sites)
+    op.in_place(CPU.xp, x._values(sites.operation), positions, sites, values)
     x._storage.version += 1
 
 
@@ -374,12 +374,12 @@ def _repeated_positions(counts: Tensor, size: int, total: int | None) -> Tensor:
     if total is None:
         advice = "Pass output_size=, the sum of the repeats."
         values = values_for_shape(counts, "repeat_interleave()", advice)
-        if size and (lowest := extremes(values)[0]) < 0:
+        if size and (lowest := least(values)) < 0:
             raise RuntimeError(_NEGATIVE_COUNT.format(lowest))
         return repeated_positions(counts, total=int(values.sum()))
     if size:
-        least = counts.amin()
-        check(least < 0, least, error=RuntimeError, message=_NEGATIVE_COUNT)
+        fewest = counts.amin()
+        check(fewest < 0, fewest, error=RuntimeError, message=_NEGATIVE_COUNT)
     (total,), found = as_shape("repeat_interleave", (total,)), counts.sum()
     check(found != total, found, error=ShapeError, message=_WRONG_TOTAL.format("{}", total))
     return repeated_positions(counts, total=total)

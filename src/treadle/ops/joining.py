@@ -7,19 +7,18 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from treadle.core.composite import composite
 from treadle.core.dispatch import apply, unary
 from treadle.core.tensor import Tensor
 from treadle.core.views import view_of
 from treadle.ir.primitives import pointwise, views
-from treadle.ir.primitives.creation import iota
 from treadle.ir.types import Shape, ShapeError
-from treadle.ops.arguments import as_axes, as_axis, as_int, as_ints, as_shape, check_tensors
+from treadle.ops.arguments import as_axes, as_axis, as_ints, as_shape, check_tensors
 from treadle.ops.promotion import promote_types, to_dtype
-from treadle.ops.registry import export, in_place, method, numpy_keywords
+from treadle.ops.registry import export, method, numpy_keywords
 
 
 def _in_one_dtype(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Unlike in `promote`, tensors without dimensions have as much say as the others."""
     if not isinstance(tensors, (tuple, list)):
         raise TypeError(f"{name}: expected a list of tensors, but got {type(tensors).__name__}.")
     if not tensors:
@@ -65,21 +64,24 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return apply(views.stack, tuple(parts), {"axis": as_axis("stack", dim, len(shape) + 1)})
 
 
-def _with_rank(x: Tensor, rank: int) -> Tensor:
-    while len(x._shape) < rank:
-        x = x.unsqueeze(0)
-    return x
+def _with_rank(tensors: Sequence[Tensor], rank: int) -> list[Tensor]:
+    parts = []
+    for x in tensors:
+        while len(x._shape) < rank:
+            x = x.unsqueeze(0)
+        parts.append(x)
+    return parts
 
 
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     """Join along dimension 1, or vectors end to end."""
-    parts = [_with_rank(x, 1) for x in _in_one_dtype("hstack", tensors)]
+    parts = _with_rank(_in_one_dtype("hstack", tensors), 1)
     return _joined(parts, 0 if len(parts[0]._shape) == 1 else 1)
 
 
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
     """Join along dimension 0, with vectors as rows."""
-    return _joined([_with_rank(x, 2) for x in _in_one_dtype("vstack", tensors)], 0)
+    return _joined(_with_rank(_in_one_dtype("vstack", tensors), 2), 0)
 
 
 @method
@@ -130,60 +132,6 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: Any = None) -> Tensor
         head, tail = input.split((size - moved, moved), axis)
         input = apply(views.concat, (tail, head), {"axis": axis})
     return input
-
-
-def _above_diagonal(x: Tensor, height: int, width: int) -> Tensor:
-    """For each place in a matrix, its column minus its row."""
-    return iota.beside(x, size=width) - iota.beside(x, size=height).unsqueeze(1)
-
-
-def _triangle_vjp(grad: Tensor, diagonal: Tensor, upper: bool) -> Tensor:
-    return _triangle(grad, diagonal, upper=upper)
-
-
-@composite(vjp=(_triangle_vjp, None))
-def _triangle(x: Tensor, diagonal: Tensor, *, upper: bool) -> Tensor:
-    distance = _above_diagonal(x, *x._shape[-2:])
-    return x.masked_fill(distance < diagonal if upper else distance > diagonal, 0)
-
-
-def _checked_triangle(name: str, x: Tensor, diagonal: int, upper: bool) -> Tensor:
-    if len(x._shape) < 2:
-        raise ShapeError(f"{name}: expected at least 2 dimensions, but got shape {list(x._shape)}.")
-    return _triangle(x, as_int(name, diagonal), upper=upper)
-
-
-@in_place
-@method
-def tril(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Zero the elements above the `diagonal`-th diagonal."""
-    return _checked_triangle("tril", input, diagonal, upper=False)
-
-
-@in_place
-@method
-def triu(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Zero the elements below the `diagonal`-th diagonal."""
-    return _checked_triangle("triu", input, diagonal, upper=True)
-
-
-@method
-def diag_embed(input: Tensor, offset: int = 0) -> Tensor:
-    """Square matrices that hold the last dimension on their `offset`-th diagonal."""
-    if not input._shape:
-        raise ShapeError("diag_embed: expected a tensor with at least one dimension.")
-    offset = as_int("diag_embed", offset)
-    return apply(views.on_diagonal, (input,), {"offset": offset})
-
-
-@method
-def diag(input: Tensor, diagonal: int = 0) -> Tensor:
-    """The matrix with a vector on its diagonal, or a copy of the diagonal of a matrix."""
-    if len(input._shape) not in (1, 2):
-        raise ShapeError(
-            f"diag: expected a vector or a matrix, but got shape {list(input._shape)}."
-        )
-    return diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone()
 
 
 export(globals())

@@ -19,7 +19,7 @@ from treadle.ir.dtypes import DType
 from treadle.ir.interpreter import QUIET
 from treadle.ir.primitives.pointwise import cast
 from treadle.ir.types import Scalar
-from treadle.ops.arguments import as_number
+from treadle.ops.arguments import as_number, check_tensors
 
 TensorOrNumber: TypeAlias = Tensor | bool | int | float
 
@@ -131,6 +131,15 @@ def promote(name: str, *operands: Any, floating: bool = False, wide: bool = Fals
     if _are_alike(operands, floating):
         return operands
     return _converted(name, operands, floating, wide)
+
+
+def in_one_dtype(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    """As `promote`, for operands that must all be tensors."""
+    for x in tensors:
+        if not isinstance(x, Tensor) or x.dtype is not tensors[0].dtype:
+            check_tensors(name, *tensors)
+            return _converted(name, tensors, floating=False, wide=False)
+    return tensors
 
 
 def _converted(name: str, operands: Sequence[Any], floating: bool, wide: bool) -> Sequence[Any]:

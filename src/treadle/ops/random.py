@@ -16,11 +16,10 @@ from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import DType, bool_, float32, float64, int64
 from treadle.ir.primitives import random
 from treadle.ir.primitives.control import check
-from treadle.ir.primitives.creation import iota, zeros
-from treadle.ir.primitives.indexing import gather
-from treadle.ir.primitives.ordering import is_short, order, sort_keys
+from treadle.ir.primitives.creation import iota
+from treadle.ir.primitives.ordering import count_before, is_short, order, sort_keys
 from treadle.ir.primitives.pointwise import where
-from treadle.ir.types import DTypeError, Shape, ShapeError, TensorType, broadcast_shapes
+from treadle.ir.types import DTypeError, Shape, ShapeError, broadcast_shapes
 from treadle.ops.arguments import (
     DeviceLike,
     DTypeLike,
@@ -337,18 +336,6 @@ def _bernoulli_(
     return _bernoulli.fill(generator, self, (_probabilities("bernoulli_", self, p),))
 
 
-def _count_up_to(ascending: Tensor, limits: Tensor) -> Tensor:
-    """By bisection, how many of each row of `ascending`, without its last, are `<= limits`."""
-    size, axis = ascending._shape[-1], len(ascending._shape) - 1
-    count: Tensor = zeros(limits, TensorType(limits._shape, int64))
-    for bit in reversed(range((size - 1).bit_length())):
-        more = count + (1 << bit)
-        count = where(
-            (more < size) & (gather(ascending, more - 1, axis=axis) <= limits), more, count
-        )
-    return count
-
-
 @Draw
 def _multinomial(state: Tensor, weights: Tensor, *, count: int, replacement: bool) -> Tensor:
     valid = (weights >= 0) & (weights < math.inf)
@@ -361,7 +348,8 @@ def _multinomial(state: Tensor, weights: Tensor, *, count: int, replacement: boo
     if replacement or count == 1:
         totals = weights.cumsum(-1)
         fractions = random.uniform(state, (*weights._shape[:-1], count), float64)
-        return _count_up_to(totals, fractions * totals.narrow(-1, -1, 1))
+        limits = fractions * totals.narrow(-1, -1, 1)
+        return count_before(totals[..., :-1], limits, with_ties=True)
     # In a race of exponential clocks with the weights for rates, they ring in the order of draws.
     speeds = weights / random.exponential(state, weights._shape, float32)
     return order(speeds, axis=len(weights._shape) - 1, descending=True, ranks=range(count))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
-from typing import Any, NamedTuple, overload
+from typing import Any, overload
 
 import numpy as np
 
@@ -34,6 +34,7 @@ from treadle.ops.arguments import (
 from treadle.ops.autocast import autocasting, cast_for
 from treadle.ops.promotion import to_dtype, to_floating, widened
 from treadle.ops.registry import export, in_place, method
+from treadle.ops.sorting import Ranked
 
 
 def _reduce(op: Primitive, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
@@ -162,14 +163,6 @@ def __contains__(self: Tensor, element: Any) -> bool:
 # Extremes and their positions.
 
 
-class _Extremes(NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-    def __repr__(self) -> str:
-        return f"(values={self.values!r}, indices={self.indices!r})"
-
-
 def _extremes_vjp(grad: Tensor, indices: Tensor, types: tuple[TensorType], axis: int) -> Tensor:
     shape = types[0].shape
     chosen = reductions.positions(grad, shape, axis) == indices.reshape(kept(shape, (axis,)))
@@ -193,7 +186,7 @@ def _search(op: Op, name: str, x: Tensor, dim: int, keepdim: bool, largest: bool
 
 
 @overload
-def max(input: Tensor, dim: int, keepdim: bool = False) -> _Extremes: ...
+def max(input: Tensor, dim: int, keepdim: bool = False) -> Ranked: ...
 @overload
 def max(input: Tensor, other: Tensor = ..., /) -> Tensor: ...
 @overload
@@ -208,11 +201,11 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = N
         return input.maximum(dim if other is None else other)
     if dim is None:
         return _reduce(reductions.largest, input, None, keepdim)
-    return _Extremes(*_search(_extremes, "max", input, dim, keepdim, largest=True))
+    return Ranked(*_search(_extremes, "max", input, dim, keepdim, largest=True))
 
 
 @overload
-def min(input: Tensor, dim: int, keepdim: bool = False) -> _Extremes: ...
+def min(input: Tensor, dim: int, keepdim: bool = False) -> Ranked: ...
 @overload
 def min(input: Tensor, other: Tensor = ..., /) -> Tensor: ...
 @overload
@@ -224,7 +217,7 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = N
         return input.minimum(dim if other is None else other)
     if dim is None:
         return _reduce(reductions.smallest, input, None, keepdim)
-    return _Extremes(*_search(_extremes, "min", input, dim, keepdim, largest=False))
+    return Ranked(*_search(_extremes, "min", input, dim, keepdim, largest=False))
 
 
 def _position(name: str, x: Tensor, dim: int | None, keepdim: bool, largest: bool) -> Tensor:

@@ -132,6 +132,22 @@ def in_place(function: Function, *aliases: str, fuse: bool = False) -> Function:
     return function
 
 
+def elementwise(function: Function, name: str | None = None) -> Function:
+    """Offer `function`, which checks its own operands, as a method and in place."""
+    if name is not None:
+        function.__name__ = function.__qualname__ = name
+    function.__doc__ = function.__doc__ or f"`{function.__name__}`, element by element."
+    attach(function, function.__name__)
+    return in_place(function, fuse=True)
+
+
+def alias(function: Function, name: str) -> Function:
+    """Offer the method `function`, and its in-place form, under another name too."""
+    attach(function, name)
+    attach(getattr(Tensor, f"{function.__name__}_"), f"{name}_")
+    return function
+
+
 def store(name: str, target: Tensor, new: Tensor) -> None:
     """Write the result of the in-place operation `name`, if `target` can hold it."""
     if new._shape != target._shape:

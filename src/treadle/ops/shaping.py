@@ -92,10 +92,14 @@ def __len__(self: Tensor) -> int:
     return self._shape[0]
 
 
-attach(property(lambda self: len(self._shape)), "ndim")
-attach(property(lambda self: self.device.type == "cuda"), "is_cuda")
-attach(property(lambda self: self.device.type == "cpu"), "is_cpu")
-attach(property(lambda self: self.numel() * self.dtype.itemsize), "nbytes")
+def _attribute(name: str, getter: Callable[[Tensor], Any], doc: str) -> None:
+    attach(property(getter, doc=doc), name)
+
+
+_attribute("ndim", lambda self: len(self._shape), "The number of dimensions.")
+_attribute("is_cuda", lambda self: self.device.type == "cuda", "Whether it lies on a GPU.")
+_attribute("is_cpu", lambda self: self.device.type == "cpu", "Whether it lies on the CPU.")
+_attribute("nbytes", lambda self: self.numel() * self.dtype.itemsize, "The size of its elements.")
 attach(False, "is_sparse")
 
 
@@ -286,8 +290,8 @@ def _transposed_matrices(x: Tensor) -> Tensor:
     return _permuted(x, _swapped(rank - 2, rank - 1, rank))
 
 
-attach(property(_reversed), "T")
-attach(property(_transposed_matrices), "mT")
+_attribute("T", _reversed, "A view with the dimensions in reverse order.")
+_attribute("mT", _transposed_matrices, "A view with the last two dimensions swapped.")
 
 
 def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -295,12 +299,12 @@ def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         become_view(self, lambda x: function(x, *args, **kwargs))
         return self
 
+    change.__doc__ = f"The in-place form of `{function.__name__}`."
     return change
 
 
-for _function in (squeeze, unsqueeze, transpose, t):
+for _function in (squeeze, unsqueeze, transpose, swapaxes, t):
     attach(_in_place(_function), f"{_function.__name__}_")
-attach(_in_place(swapaxes), "swapaxes_")
 
 
 # Stretching.

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, overload
 from treadle.core.composite import composite
 from treadle.core.dispatch import apply
 from treadle.core.tensor import Tensor, wrap
+from treadle.ir.primitives import ordering
 from treadle.ir.primitives.creation import zeros
 from treadle.ir.primitives.indexing import gather, scatter
 from treadle.ir.primitives.ordering import is_few_of_many, is_short, order, ranked
@@ -22,8 +23,13 @@ __all__ = ["argsort", "median", "sort", "topk", "unique"]
 
 
 class Ranked(NamedTuple):
+    """Elements that were chosen by their order, and where they were found."""
+
     values: Tensor
     indices: Tensor
+
+    def __repr__(self) -> str:
+        return f"Ranked(\nvalues={self.values!r},\nindices={self.indices!r})"
 
 
 def _placed(grad: Tensor, indices: Tensor, types: tuple[TensorType], axis: int) -> Tensor:
@@ -89,17 +95,6 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     return _ranked(input, axis, largest, k)
 
 
-@composite(vjp=lambda grad, x, out: grad * _shares(x, out))
-def _median_of_all(x: Tensor) -> Tensor:
-    return _median(x.flatten(), axis=0, keepdim=False)[0]
-
-
-def _shares(x: Tensor, chosen: Tensor) -> Tensor:
-    """One, shared evenly among the elements of `x` that are `chosen`."""
-    ties = to_dtype((x == chosen) | (x != x), x.dtype.compute)
-    return ties / ties.sum()
-
-
 @composite(vjp=_placed, results=("values", "indices"))
 def _median(x: Tensor, *, axis: int, keepdim: bool) -> tuple[Tensor, Tensor]:
     rank = (x._shape[axis] - 1) // 2
@@ -125,7 +120,7 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
         if 0 in input._shape:
             check_floating("median of no elements", input)
             return input.sum() * math.nan
-        return _median_of_all(input)
+        return apply(ordering.median, (input,), {})
     axis = as_axis("median", dim, len(input._shape))
     if not input._shape:
         return _alone(input)

@@ -7,7 +7,8 @@ from typing import Any
 
 from treadle.core.fused import Fused
 from treadle.core.tensor import Tensor
-from treadle.ops.elementwise import maximum, where
+from treadle.ops.binary import maximum
+from treadle.ops.elementwise import where
 from treadle.optim.groups import Number, ParamGroup
 from treadle.optim.optimizer import Params
 from treadle.optim.rule import RuleOptimizer, flushed, narrowed, operands

@@ -193,9 +193,13 @@ def _integer_power(xp: Any, x: Operand, y: Operand) -> Operand:
 
 
 def _power_of_arrays(xp: Any, x: Array, y: Array) -> Array:
-    # Of a negative exponent, which NumPy refuses, only the last bit matters.
-    exponent = xp.maximum(y, y & 1)
-    return xp.power(x, exponent) * ((exponent == y) | (xp.abs(x) == 1))
+    magnitude = xp.abs(y)
+    try:
+        powers = xp.asarray(xp.power(x, magnitude))
+    except ValueError:  # the lowest integer has no magnitude
+        return _power_of_arrays(xp, x, xp.where(magnitude < 0, -2, y))
+    xp.putmask(powers, (magnitude != y) & (xp.sign(x) != x), 0)
+    return powers
 
 
 #: Negative powers round towards zero.

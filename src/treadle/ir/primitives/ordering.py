@@ -10,7 +10,7 @@ from treadle.ir.op import ALWAYS, SMALL, Operand, Primitive
 from treadle.ir.primitives.creation import iota, zeros
 from treadle.ir.primitives.indexing import gather, scatter
 from treadle.ir.primitives.pointwise import cast, eq, ne, where
-from treadle.ir.primitives.reductions import reduce_max, reduce_min, reduce_sum
+from treadle.ir.primitives.reductions import reduce_max, reduce_min, reduce_sum, share_among_ties
 from treadle.ir.primitives.views import concat, expand, reshape, subscript
 from treadle.ir.types import Array, Shape, TensorType, type_of
 
@@ -149,3 +149,42 @@ def _by_counting(x: Operand, axis: int, descending: bool, ranks: range) -> Opera
     rank = cast(rank, dtype=int64)
     positions = scatter(zeros(x, rank), rank, expand(places, shape=shape), axis=axis)
     return subscript(positions, key=(*map(range, before), ranks))
+
+
+def count_before(ascending: Operand, values: Operand, *, with_ties: bool) -> Operand:
+    """By bisection, how many of each row of `ascending` lie below each of that row's `values`."""
+    size, axis = ascending.shape[-1], len(ascending.shape) - 1
+    count = zeros(values, TensorType(tuple(values.shape), int64))
+    for bit in reversed(range(size.bit_length())):
+        more = count + (1 << bit)
+        last = gather(ascending, more - 1, axis=axis)
+        is_beyond = last > values if with_ties else last >= values
+        count = where((more > size) | is_beyond, count, more)
+    return count
+
+
+def _median_of_array(xp: Any, x: Array) -> Array:
+    ordered = x.flatten()
+    ordered.sort()
+    return ordered[(x.size - 1) // 2 if ordered[-1] == ordered[-1] else -1]
+
+
+def _median_by_order(x: Operand) -> Operand:
+    flat = reshape(x, shape=(math.prod(x.shape),))
+    rank = (flat.shape[0] - 1) // 2
+    place = order(flat, axis=0, descending=False, ranks=range(rank, rank + 1))
+    middle = gather(flat, place, axis=0)
+    if x.dtype.is_floating_point:
+        middle = where(reduce_max(ne(flat, flat), axes=(0,)), math.nan, middle)
+    return reshape(middle, shape=())
+
+
+#: The lower of the middle elements, of at least one; or NaN if there is one. Ties share the
+#: gradient.
+median = Primitive(
+    "median",
+    reference=_median_of_array,
+    infer=lambda x: TensorType((), x.dtype),
+    vjp=lambda grad, x, out: share_among_ties(grad, x, out, tuple(range(len(x.shape)))),
+    expand=_median_by_order,
+)

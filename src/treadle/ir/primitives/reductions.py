@@ -88,7 +88,7 @@ def _min(xp: Any, x: Array, *, axes: Shape, keepdim: bool) -> Array:
     return x.min(axes, None, keepdim)
 
 
-def _share_among_ties(grad: Operand, x: Operand, out: Operand, axes: Shape) -> Operand:
+def share_among_ties(grad: Operand, x: Operand, out: Operand, axes: Shape) -> Operand:
     chosen = cast(eq(x, out) | ne(x, x), dtype=grad.dtype.compute)
     return chosen * (cast(grad, dtype=chosen.dtype) / reduce_sum(chosen, axes=axes))
 
@@ -108,8 +108,8 @@ reduce_sum: Reduction = Reduction(
     "sum", pointwise.add, _sum, lambda grad, types: expand(grad, shape=types[0].shape)
 )
 reduce_prod: Reduction = Reduction("prod", pointwise.mul, _prod, _product_of_the_others)
-reduce_max = Reduction("amax", pointwise.maximum, _max, _share_among_ties, needs_elements=True)
-reduce_min = Reduction("amin", pointwise.minimum, _min, _share_among_ties, needs_elements=True)
+reduce_max = Reduction("amax", pointwise.maximum, _max, share_among_ties, needs_elements=True)
+reduce_min = Reduction("amin", pointwise.minimum, _min, share_among_ties, needs_elements=True)
 
 
 def _whole(
@@ -148,7 +148,7 @@ def _mean(x: Operand, *, axes: Shape) -> Operand:
 
 def _extreme_vjp(grad: Operand, x: Operand, out: Operand, axes: Shape) -> Operand:
     shape = tuple(x.shape)
-    return _share_among_ties(_with_axes(grad, shape, axes), x, _with_axes(out, shape, axes), axes)
+    return share_among_ties(_with_axes(grad, shape, axes), x, _with_axes(out, shape, axes), axes)
 
 
 total = _whole("sum", reduce_sum, _sum, _spread)

@@ -63,9 +63,11 @@ def check_range(shape: Shape, indices: Sequence[Operand], sites: Sites) -> None:
     for axis, index in zip(sites.axes, indices, strict=True):
         if 0 not in index.shape:
             size, flat = shape[axis], reshape(index, shape=(math.prod(index.shape),))
-            least, most = (reshape(f(flat, axes=(0,)), shape=()) for f in (reduce_min, reduce_max))
-            worst = where(most >= size, most, least)
-            failed = (most >= size) | (least < (-size if sites.wraps else 0))
+            lowest, highest = (
+                reshape(f(flat, axes=(0,)), shape=()) for f in (reduce_min, reduce_max)
+            )
+            worst = where(highest >= size, highest, lowest)
+            failed = (highest >= size) | (lowest < (-size if sites.wraps else 0))
             check(failed, worst, error=IndexError, message=sites.complaint(axis, size))
 
 
@@ -78,21 +80,41 @@ def _array_key(indices: Sequence[Array], sites: Sites) -> tuple[Any, ...]:
     return tuple(key)
 
 
-def extremes(vector: Array) -> tuple[int, int]:
-    """The least and the greatest integer. A search takes less time to start than `min` does."""
-    return int(vector[vector.argmin()]), int(vector[vector.argmax()])
+def least(vector: Array) -> int:
+    """A search takes less time to start than `min` does."""
+    return int(vector[vector.argmin()])
 
 
 def _check_arrays(x: Array, indices: Sequence[Array], sites: Sites) -> None:
-    """Refuse positions out of range, which CuPy would not notice."""
     for axis, index in zip(sites.axes, indices, strict=True):
         if index.size:
-            size, flat = x.shape[axis], index.ravel()
-            least, most = extremes(flat)
-            if most >= size or least < (-size if sites.wraps else 0):
-                raise IndexError(
-                    sites.complaint(axis, size).format(most if most >= size else least)
-                )
+            size, lowest, highest = x.shape[axis], int(index.min()), int(index.max())
+            if highest >= size or lowest < (-size if sites.wraps else 0):
+                culprit = highest if highest >= size else lowest
+                raise IndexError(sites.complaint(axis, size).format(culprit))
+
+
+def _checked(access: Callable[..., Array]) -> Callable[..., Array]:
+    """Make `access` refuse positions out of range, before it writes anything.
+
+    NumPy does so itself, unless it has no elements to move; but it lets negative positions count
+    from the end. CuPy checks nothing.
+    """
+
+    def checked(xp: Any, x: Array, indices: Sequence[Array], sites: Sites, *rest: Array) -> Array:
+        for index in indices:
+            is_plain = xp is np and x.size and index.size
+            if not is_plain or (not sites.wraps and least(index.ravel()) < 0):
+                _check_arrays(x, indices, sites)
+                break
+        try:
+            return access(xp, x, indices, sites, *rest)
+        except IndexError as error:
+            failure = error
+        _check_arrays(x, indices, sites)  # says what is wrong in our own words
+        raise failure
+
+    return checked
 
 
 def _common_shape(indices: Sequence[Typed]) -> Shape:
@@ -143,19 +165,11 @@ class _Merged:
         return (*self._around[0], size, *self._around[1])
 
 
-def _take(xp: Any, x: Array, *indices: Array, sites: Sites) -> Array:
-    try:
-        if len(indices) == 1 and x.flags.c_contiguous:
-            result = x.take(indices[0], sites.axes[0])
-        else:
-            result = x[_array_key(indices, sites)]
-    except IndexError:
-        _check_arrays(x, indices, sites)  # says what is wrong in our own words
-        raise
-    # NumPy has checked the positions that it read, but lets negative ones count from the end.
-    if not (xp is np and sites.wraps and result.size):
-        _check_arrays(x, indices, sites)
-    return result
+@_checked
+def _read(xp: Any, x: Array, indices: Sequence[Array], sites: Sites) -> Array:
+    if len(indices) == 1 and x.flags.c_contiguous:
+        return x.take(indices[0], sites.axes[0])
+    return x[_array_key(indices, sites)]
 
 
 def _take_by_gather(x: Operand, *indices: Operand, sites: Sites) -> Operand:
@@ -183,7 +197,7 @@ def _take_vjp(
 #: `x[indices]`.
 take: Primitive = _Indexed(
     "take",
-    reference=_take,
+    reference=lambda xp, x, *indices, sites: _read(xp, x, indices, sites),
     infer=_taken_type,
     vjp=_take_vjp,
     expand=_take_by_gather,
@@ -209,13 +223,13 @@ def _put_type(x: Typed, source: Typed, *indices: Typed, sites: Sites) -> TensorT
     return type_of(x)
 
 
-def _assign(xp: Any, x: Array, source: Array, indices: Sequence[Array], sites: Sites) -> None:
-    _check_arrays(x, indices, sites)
+@_checked
+def _assign(xp: Any, x: Array, indices: Sequence[Array], sites: Sites, source: Array) -> None:
     x[_array_key(indices, sites)] = source
 
 
-def _add_at(xp: Any, x: Array, source: Array, indices: Sequence[Array], sites: Sites) -> None:
-    _check_arrays(x, indices, sites)
+@_checked
+def _add_at(xp: Any, x: Array, indices: Sequence[Array], sites: Sites, source: Array) -> None:
     xp.add.at(x, _array_key(indices, sites), source)
 
 
@@ -238,7 +252,7 @@ class Put(_Indexed):
     ) -> None:
         def reference(xp: Any, x: Array, source: Array, *indices: Array, sites: Sites) -> Array:
             result = x.copy()
-            in_place(xp, result, source, indices, sites)
+            in_place(xp, result, indices, sites, source)
             return result
 
         def by_scatter(x: Operand, source: Operand, *indices: Operand, sites: Sites) -> Operand:
@@ -279,7 +293,7 @@ put_add: Put = Put("put_add", _add_at, accumulate, lambda grad, *_, sites: grad,
 
 
 def _repeated_positions(xp: Any, counts: Array, *, total: int) -> Array:
-    if total and (not counts.size or extremes(counts)[0] < 0 or counts.sum() != total):
+    if total and (not counts.size or least(counts) < 0 or counts.sum() != total):
         return xp.zeros(total)  # a compiled program runs on after the caller's check has failed
     return xp.arange(counts.size).repeat(counts if total else 0)
 

@@ -20,7 +20,7 @@ _SHIFT = 10
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 
 
-def _polynomial(coefficients: Sequence[float], x: Operand) -> Operand:
+def polynomial(coefficients: Sequence[float], x: Operand) -> Operand:
     total = coefficients[-1]
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient
@@ -33,7 +33,7 @@ def _lgamma(xp: Any, x: Operand) -> Operand:
     rising = math.prod((positive + k for k in range(1, _SHIFT)), start=positive)
     z = xp.where(is_low, positive + _SHIFT, positive)
     terms = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)]
-    series = _polynomial(terms, 1 / (z * z)) / z + math.log(2 * math.pi) / 2
+    series = polynomial(terms, 1 / (z * z)) / z + math.log(2 * math.pi) / 2
     value = (z - 0.5) * xp.log(z) - z + series - xp.log(xp.where(is_low, rising, 1))
     reflected = xp.log(math.pi / xp.abs(xp.sin(math.pi * (x - xp.rint(x))))) - value
     value = xp.where(xp.equal(x, 1) | xp.equal(x, 2), 0, xp.where(x <= 0, reflected, value))
@@ -64,12 +64,12 @@ def _polygamma(xp: Any, x: Operand, *, order: int) -> Operand:
         for k, b in enumerate(_BERNOULLI, 1)
     ]
     leading = math.factorial(order - 1) * inverse_power(z, order) if order else -xp.log(z)
-    series = _polynomial(terms, 1 / (z * z)) * inverse_power(z, order + 2)
+    series = polynomial(terms, 1 / (z * z)) * inverse_power(z, order + 2)
     value = -sign * (
         leading + series + math.factorial(order) * (steps + inverse_power(z, order + 1) / 2)
     )
     offset = x - xp.rint(x)
-    reflected = sign * value - _polynomial(
+    reflected = sign * value - polynomial(
         _cotangent_derivative(order), 1 / xp.tan(math.pi * offset)
     )
     at_pole = math.inf if order % 2 else math.nan

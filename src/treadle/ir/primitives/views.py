@@ -123,7 +123,7 @@ def _stretcher(xp: Any, old: Shape, new: Shape, itemsize: int | None) -> Bound:
 
     def stretch(x: Array) -> Array:
         """Several times quicker than `broadcast_to`, and every gradient of a sum comes this way."""
-        view = np.ndarray(new, x.dtype, x, 0, in_bytes)
+        view: Array = np.ndarray(new, x.dtype, x, 0, in_bytes)
         view.setflags(False)
         return view
 
@@ -239,7 +239,7 @@ overwrite: Primitive = Primitive(
 def _diagonal(xp: Any, x: Array) -> Array:
     if type(x) is not np.ndarray:
         return xp.einsum("...ii->...i", x)
-    view = x.diagonal(0, -2, -1)
+    view: Array = x.diagonal(0, -2, -1)
     view.setflags(x.flags.writeable)  # NumPy's diagonals are read-only
     return view
 
