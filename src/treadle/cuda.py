@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from treadle.backends.cuda.backend import open_gpu
+from treadle.backends.cuda.backend import CudaBackend, count_gpus, opened_gpu
 from treadle.ops.arguments import DeviceLike, as_backend
 
 #: What is raised when the GPU's memory runs out. CuPy's own error is one too.
@@ -11,31 +11,49 @@ OutOfMemoryError = MemoryError
 
 def is_available() -> bool:
     """Whether the `cuda` extra is installed and a GPU answers."""
-    try:
-        open_gpu()
-    except RuntimeError:
-        return False
-    return True
+    return device_count() > 0
 
 
 def device_count() -> int:
-    """How many GPUs this process can use: one at most."""
-    return int(is_available())
+    """How many GPUs are visible. A process uses one of them."""
+    try:
+        return count_gpus()
+    except RuntimeError:
+        return 0
+
+
+def set_device(device: DeviceLike) -> None:
+    """Choose the GPU that "cuda" stands for. It cannot change once a GPU has been used."""
+    _require_gpu("set_device", device)
+
+
+def current_device() -> int:
+    """The index of the GPU that "cuda" stands for."""
+    if backend := opened_gpu():
+        return backend.gpu.index
+    count_gpus()  # says what is missing
+    return 0
 
 
 def synchronize(device: DeviceLike = None) -> None:
     """Wait until all work on the GPU has ended."""
-    if as_backend(device, open_gpu()) is not open_gpu():
-        raise ValueError(f"synchronize: expected a CUDA device, but got {device!r}.")
-    open_gpu().gpu.synchronize()
+    _require_gpu("synchronize", "cuda" if device is None else device).gpu.synchronize()
 
 
 def empty_cache() -> None:
     """Give back to the driver the memory that no tensor uses."""
-    if is_available():
-        open_gpu().xp.get_default_memory_pool().free_all_blocks()
+    if backend := opened_gpu():
+        backend.xp.get_default_memory_pool().free_all_blocks()
 
 
 def memory_allocated() -> int:
     """The bytes that tensors and programs hold on the GPU."""
-    return open_gpu().xp.get_default_memory_pool().used_bytes()
+    backend = opened_gpu()
+    return backend.xp.get_default_memory_pool().used_bytes() if backend else 0
+
+
+def _require_gpu(operation: str, device: DeviceLike) -> CudaBackend:
+    backend = as_backend(device)
+    if not isinstance(backend, CudaBackend):
+        raise ValueError(f"{operation}: expected a CUDA device, but got {device!r}.")
+    return backend

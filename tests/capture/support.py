@@ -1,8 +1,11 @@
 """Compare a captured run with the eager run of the same program. Nothing here needs PyTorch."""
 
 import contextlib
+import gc
 import inspect
 import os
+import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -73,3 +76,21 @@ def refused(words, line=None):
     if line is not None:
         shown = str(caught.value).splitlines()[1]
         assert shown.strip().startswith(f"{file}:") and line in shown, shown
+
+
+def bytes_kept_by(call, times):
+    """By how much the host's memory grows, not counting two bounded caches of Python's own.
+
+    One holds the names that C code has looked up. The other holds up to 2,000 freed tuples of each
+    length, and those of 20 items, 200 bytes each, Python 3.11 never takes out again.
+    """
+    gc.collect()
+    tracemalloc.start()
+    try:
+        for _ in range(times):
+            call()
+        sys._clear_type_cache()
+        assert not gc.collect(), "the calls left cycles behind"
+        return tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()

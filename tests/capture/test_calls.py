@@ -5,7 +5,6 @@ import copy
 import dataclasses
 import gc
 import math
-import tracemalloc
 import weakref
 
 import numpy as np
@@ -13,7 +12,7 @@ import pytest
 
 import treadle as td
 import treadle.nn.functional as F
-from tests.capture.support import assert_same, follows_eager, mlp, refused
+from tests.capture.support import assert_same, bytes_kept_by, follows_eager, mlp, refused
 from treadle import nn
 
 Pair = collections.namedtuple("Pair", "first second")
@@ -295,15 +294,7 @@ def test_replays_keep_no_memory():
     x = td.randn(2, 3)
     for _ in range(1300):  # past the third audit
         train(x)
-    gc.collect()
-    tracemalloc.start()
-    try:
-        for _ in range(2000):
-            float(train(x).loss)
-        grown, _ = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert grown < 2000
+    assert bytes_kept_by(lambda: float(train(x).loss), 2000) < 2000
 
 
 def test_a_recording_does_not_keep_the_batch():

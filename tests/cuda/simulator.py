@@ -1,28 +1,31 @@
 """A GPU made of Triton's interpreter, so that programs run as they would, on NumPy's memory."""
 
+import contextlib
+import copy
 import ctypes
+import functools
+import sys
 import threading
 from types import SimpleNamespace
 
 import numpy as np
 import scipy.special
 import triton.language as tl
+from ml_dtypes import bfloat16
 from triton.runtime import interpreter
 
-from treadle.backends.cpu.arrays import aligned_empty
-from treadle.backends.cuda.cubins import Chip, cubins, define
-from treadle.backends.cuda.gpu import Gpu, reach
+from tests.cuda import fake_cupy
+from treadle.backends.base import totals
+from treadle.backends.cpu import CPU
+from treadle.backends.cuda import backend
+from treadle.backends.cuda.cubins import cubins, define
+from treadle.backends.cuda.gpu import Gpu
+from treadle.ops import generator
 
-H100 = Chip(90, 227 * 1024)
+#: The interpreter keeps its state in globals.
+_one_at_a_time = threading.Lock()
 _FOLDS = {"add": np.add, "mul": np.multiply, "maximum": np.maximum, "minimum": np.minimum}
 _MATHS = {"pow": np.power, "erf": scipy.special.erf}
-
-
-class OnDevice(np.ndarray):
-    """What stands for a CuPy array."""
-
-    def get(self):
-        return np.array(self)
 
 
 def _tensor(data, like, is_block=False):
@@ -34,6 +37,33 @@ def _tensor(data, like, is_block=False):
 def _splat(kind, scalar):
     """The interpreter's own turns the result of a comparison back into its operands' dtype."""
     return interpreter.TensorHandle(np.full(kind.shape, scalar.data.reshape(())), kind.scalar)
+
+
+def _to_bfloat16(x, kind):
+    """The interpreter's own cuts bits off, where the GPU rounds."""
+    if kind.scalar != tl.bfloat16:
+        return interpreter.interpreter_builder.cast_impl(x, kind)
+    return interpreter.TensorHandle(x.data.astype(bfloat16).view(np.uint16), tl.bfloat16)
+
+
+def _from_bfloat16(x, kind):
+    if x.dtype.scalar != tl.bfloat16:
+        return interpreter.interpreter_builder.cast_impl(x, kind)
+    return interpreter.TensorHandle(x.data.view(bfloat16).astype(np.float32), tl.float32)
+
+
+def _bfloat16(number):
+    return interpreter.TensorHandle(np.array([number], bfloat16).view(np.uint16), tl.bfloat16)
+
+
+#: What replaces the methods of the interpreter's builder.
+_MENDED = {
+    "create_splat": _splat,
+    "create_fp_trunc": _to_bfloat16,
+    "create_si_to_fp": _to_bfloat16,
+    "create_fp_ext": _from_bfloat16,
+    "get_bf16": _bfloat16,
+}
 
 
 class _Libdevice:
@@ -51,6 +81,12 @@ class _Language:
     def reduce(self, x, axis, combine):
         return _tensor(_FOLDS[combine.__name__].reduce(x.handle.data, axis), x, axis is not None)
 
+    def max(self, x, axis):
+        return _tensor(np.fmax.reduce(x.handle.data, axis), x, True)
+
+    def sum(self, x, axis):
+        return _tensor(x.handle.data.sum(axis), x, True)
+
     def associative_scan(self, x, axis, combine):
         return _tensor(_FOLDS[combine.__name__].accumulate(x.handle.data, axis), x)
 
@@ -66,10 +102,16 @@ class _Call:
         self.function, self.blocks, self.arguments = function, blocks, [0] * (count + 2)
 
     def launch(self):
+        with native(), _one_at_a_time:
+            self._interpret()
+
+    def _interpret(self):
         builder, handle = interpreter.interpreter_builder, interpreter.TensorHandle
         arguments = [tl.tensor(handle(np.array([x]), tl.int64), tl.int64) for x in self.arguments]
         patches = interpreter._patch_lang(_tensor)
-        patches.set_attr(builder, "create_splat", _splat)
+        patches.set_attr(tl.tensor, "__index__", lambda x: x.handle.data.item())
+        for name, method in _MENDED.items():
+            patches.set_attr(builder, name, method)
         try:
             builder.set_grid_dim(self.blocks, 1, 1)
             for block in reversed(range(self.blocks)):  # no block may count on an earlier one
@@ -82,40 +124,41 @@ class _Call:
 
 class _Graph:
     def __init__(self, calls, overlapping):
-        self.calls = calls
+        self.calls = [copy.copy(call) for call in calls]
+        for call in self.calls:  # a graph keeps the arguments that its calls had when it was made
+            call.arguments = [*call.arguments]
 
     def launch(self):
-        for call in self.calls:
-            call.launch()
+        with native():
+            for call in self.calls:
+                call.launch()
+
+
+class _Context:
+    def __init__(self, index):
+        self.enter = functools.partial(setattr, fake_cupy.current, "device", index)
+
+
+@contextlib.contextmanager
+def native():
+    """Like a foreign call, this has no lines for a trace function to stop at."""
+    tracer = sys.gettrace()
+    sys.settrace(None)
+    try:
+        yield
+    finally:
+        sys.settrace(tracer)
 
 
 class Simulator(Gpu):
     """With `compiles`, each kernel is also compiled for the H100."""
 
-    Call, Graph = _Call, _Graph
-    xp, chip, overlaps = np, H100, True
+    Call, Context, Graph = _Call, _Context, _Graph
 
-    def __init__(self, *, compiles=False):
+    def __init__(self, cupy=fake_cupy, index=0, *, compiles=False):
+        super().__init__(cupy, index)
         self.compiles = compiles
-        self.lock = threading.RLock()
         self.modules = []
-
-    def enter(self):
-        pass
-
-    synchronize = enter
-
-    def empty(self, shape, dtype):
-        array = aligned_empty(shape, dtype).view(OnDevice)
-        array.reshape(-1).view(np.uint8)[...] = 0xFF  # NaN, so that what is never written shows
-        return array
-
-    def pinned(self, nbytes):
-        return aligned_empty((nbytes,), np.dtype(np.uint8))
-
-    @staticmethod
-    def addresses(arrays):
-        return [0 if type(x) is np.ndarray else x.ctypes.data for x in arrays]
 
     def load(self, modules):
         self.modules += modules
@@ -125,16 +168,20 @@ class Simulator(Gpu):
         names = {"jit": lambda f: f, "tl": _Language(), "libdevice": _Libdevice(), "cuda": nothing}
         return [define(module, names) for module in modules]
 
-    def view(self, address, layout, dtype):
-        low, high = (end * dtype.itemsize for end in reach(layout))
-        memory = (ctypes.c_char * (high - low + dtype.itemsize)).from_address(address + low)
-        strides = [stride * dtype.itemsize for stride in layout.strides]
-        first = layout.offset * dtype.itemsize - low
-        return OnDevice(layout.shape, dtype.numpy, memory, first, strides)
-
     def upload(self, address, array):
+        totals.uploads += 1
         ctypes.memmove(address, array.ctypes.data, array.nbytes)
 
     def durations(self, calls):
-        _Graph(calls, ()).launch()
+        for call in calls:
+            call.launch()
         return [1e-6] * len(calls)
+
+
+def install(monkeypatch):
+    """Make "cuda" a simulated device, on a machine with two of them that are as yet unused."""
+    monkeypatch.setitem(sys.modules, "cupy", fake_cupy)
+    monkeypatch.setattr(fake_cupy, "current", type(fake_cupy.current)())
+    monkeypatch.setattr(backend, "Gpu", Simulator)
+    monkeypatch.setattr(backend, "_opened", [])
+    monkeypatch.setattr(generator, "_defaults", {CPU: generator.default_generator})

@@ -14,28 +14,23 @@ without_gpu = pytest.mark.skipif(td.cuda.is_available(), reason="there is a GPU"
 @without_gpu
 def test_without_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(RuntimeError, match=r"needs cupy.*pip install '\.\[cuda\]'"):
+    with pytest.raises(RuntimeError, match=r"needs cupy.*pip install cupy-cuda13x"):
         td.ones(2).to("cuda")
     assert td.cuda.device_count() == 0
 
 
 @without_gpu
 def test_without_a_gpu(monkeypatch):
-    def refuse(index):
+    def refuse():
         raise RuntimeError("cudaErrorNoDevice")
 
     for name in ("cupy", "triton"):
         module = types.ModuleType(name)
         module.__spec__ = importlib.machinery.ModuleSpec(name, None)
-        module.ndarray, module.cuda = None, types.SimpleNamespace(Device=refuse)
+        module.cuda = types.SimpleNamespace(runtime=types.SimpleNamespace(getDeviceCount=refuse))
         monkeypatch.setitem(sys.modules, name, module)
     with pytest.raises(RuntimeError, match=r"needs an NVIDIA GPU.*cudaErrorNoDevice"):
         td.zeros(1, device="cuda")
-
-
-def test_a_second_gpu_is_refused():
-    with pytest.raises(RuntimeError, match="CUDA_VISIBLE_DEVICES"):
-        td.zeros(1, device="cuda:1")
 
 
 def test_an_unknown_precision_is_refused():

@@ -1,17 +1,25 @@
-"""What only a real GPU can show. The operations themselves are tested in tests/ops."""
+"""Training on "cuda", simulated and real. The operations themselves are tested in tests/ops."""
 
 import copy
+import itertools
+import signal
+import sys
 import threading
-import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import treadle as td
 import treadle.nn.functional as F
+from tests.capture.support import bytes_kept_by
 from treadle import nn
 
-pytestmark = pytest.mark.skipif(not td.cuda.is_available(), reason="there is no GPU")
+pytestmark = pytest.mark.usefixtures("cuda")
+#: What takes too long in Triton's interpreter, or says nothing there.
+only_real = pytest.mark.parametrize("cuda", ["real"], indirect=True)
+#: What needs two GPUs, of which the process has used none.
+only_simulated = pytest.mark.parametrize("cuda", ["simulated"], indirect=True)
 
 
 def host(x):
@@ -51,6 +59,7 @@ def train(device, seed, limits, *, captured):
     return np.concatenate([history, weights(model)])
 
 
+@only_real
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
     "limits",
@@ -75,6 +84,7 @@ def test_a_step_is_one_launch_one_upload_and_one_download():
     assert (counts.launches, counts.uploads, counts.downloads, counts.traces) == (5, 5, 5, 0)
 
 
+@only_real
 def test_numpy_batches_travel_in_the_same_upload():
     (model, optimizer, batches), (twin, its_optimizer, _) = tiny("cuda"), tiny("cuda")
     step, its_step = step_of(model, optimizer), step_of(twin, its_optimizer)
@@ -87,19 +97,63 @@ def test_numpy_batches_travel_in_the_same_upload():
     assert counts.launches == counts.uploads == counts.downloads == len(others)
 
 
-@pytest.mark.xfail(reason="the host's memory grows by 133 KB here, for a reason not yet found")
-def test_replays_keep_no_memory():
+def test_replays_keep_no_memory(cuda, monkeypatch):
     model, optimizer, batches = tiny("cuda")
     step = step_of(model, optimizer)
+    step(*batches[0])
+    if cuda == "simulated":  # only the host's part is wanted
+        monkeypatch.setattr("tests.cuda.simulator._Graph.launch", lambda graph: None)
+        monkeypatch.setattr("treadle.backends.cuda.runners._LOOKS", ())
     for _ in range(1300):  # past the third audit
         step(*batches[0])
-    held = td.cuda.memory_allocated()
-    tracemalloc.start()
-    for _ in range(2000):
-        step(*batches[0]).loss.item()
-    grown, _ = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert grown < 2000 and td.cuda.memory_allocated() <= held
+    held = td.cuda.memory_allocated() if cuda == "real" else None
+    assert bytes_kept_by(lambda: step(*batches[0]).loss.item(), 2000) < 4000
+    assert held is None or td.cuda.memory_allocated() <= held
+
+
+def interrupt_at(line_count):
+    """A trace function that sends Ctrl-C before one of Treadle's lines."""
+    lines, ours = iter(range(line_count, -1, -1)), td.__path__[0]
+
+    def trace(frame, event, argument):
+        if event == "line" and next(lines, None) == 0:
+            signal.raise_signal(signal.SIGINT)
+        return trace if frame.f_code.co_filename.startswith(ours) else None
+
+    return trace
+
+
+@pytest.mark.parametrize("kind", ["on the device", "with a count on the host"])
+def test_ctrl_c_at_any_line_leaves_a_whole_call_or_none(kind, monkeypatch):
+    monkeypatch.setattr("treadle.capturing.recording._FIRST_AUDIT", 10**6)
+    monkeypatch.setattr("treadle.backends.cuda.runners._LOOKS", range(2))
+    totals = [td.zeros(1, device="cuda")]
+    if kind == "with a count on the host":
+        totals.append(td.zeros(()))
+    index = td.zeros(1, dtype=td.int64, device="cuda")
+
+    @td.capture
+    def count():
+        one = totals[0][index] * 0 + 1  # the check of the index gives the call a gate
+        for total in totals:
+            total.add_(one if total.is_cuda else 1)
+
+    count()
+    outcomes, tracer = set(), sys.gettrace()
+    for line in itertools.count():
+        before = totals[0].item()
+        try:
+            sys.settrace(interrupt_at(line))
+            count()
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(tracer)
+        count()
+        (after,) = {total.item() for total in totals}
+        outcomes.add(after - before - 1)
+    assert outcomes == {0, 1}
 
 
 def test_a_loss_that_was_written_to_is_read_afresh():
@@ -130,6 +184,7 @@ def test_a_refused_step_changes_nothing(policy):
     assert np.isfinite(state()).all() and (state() != before).any()
 
 
+@only_real
 def test_accumulated_batches_train_as_on_the_cpu():
     results = []
     for device in ("cuda", "cpu"):
@@ -141,6 +196,7 @@ def test_accumulated_batches_train_as_on_the_cpu():
     np.testing.assert_allclose(*results, 1e-4, 1e-5)
 
 
+@only_real
 def test_calls_that_nobody_waits_for_keep_their_own_arguments():
     weight = td.randn(512, 512, device="cuda") / 32
 
@@ -155,6 +211,7 @@ def test_calls_that_nobody_waits_for_keep_their_own_arguments():
         np.testing.assert_allclose(host(output), host(function(x, float(i))), 1e-4, 1e-5)
 
 
+@only_real
 def test_threads_get_what_they_would_get_alone():
     runs, results = [tiny("cuda", seed) for seed in range(3)], {}
 
@@ -178,6 +235,7 @@ def test_an_index_out_of_range_is_an_error_that_the_process_survives():
     assert td.equal(lookup(td.tensor([1, 4], device="cuda"), table), table[1::3])
 
 
+@only_real
 def test_repeated_positions_add_up_in_order():
     index, source = td.randint(0, 50, (20_000,)), td.randn(20_000, 33)
     expected = np.zeros((50, 33), np.float32)
@@ -194,6 +252,7 @@ def test_the_cpu_and_the_gpu_draw_the_same_numbers():
     np.testing.assert_array_equal(*draws)
 
 
+@only_real
 def test_float32_means_float32_unless_tf32_is_asked_for():
     x, y = td.randn(512, 2048), td.randn(2048, 512)
     exact = host(x.double() @ y.double())
@@ -225,6 +284,7 @@ def test_a_model_that_has_moved_away_from_its_optimizer_is_refused(first, second
         step(*(x.to(second) for x in batches[1]))
 
 
+@only_real
 def test_running_out_of_memory_is_an_error_that_the_process_survives():
     x = td.ones(1 << 20, device="cuda")
     for greedy in (lambda: td.empty(1 << 40, device="cuda"), lambda: x[:, None] + x):
@@ -233,6 +293,7 @@ def test_running_out_of_memory_is_an_error_that_the_process_survives():
     assert x.sum().item() == 1 << 20
 
 
+@only_real
 def test_tensors_beyond_two_billion_elements():
     x = td.ones((1 << 31) + 5, dtype=td.int8, device="cuda")
     x[-1] = 3
@@ -260,3 +321,43 @@ def test_the_profile_shows_each_launch():
     with td.profiler.profile() as profile:
         step(*batches[1])
     assert "contract" in profile.table()
+
+
+@only_simulated
+def test_the_first_use_chooses_the_gpu_of_the_process():
+    assert (td.cuda.device_count(), td.cuda.current_device(), td.cuda.memory_allocated()) == (
+        2,
+        0,
+        0,
+    )
+    td.manual_seed(0)
+    with pytest.raises(RuntimeError, match="one of the 2 visible GPUs, but got 'cuda:2'"):
+        td.cuda.set_device(2)
+    with pytest.raises(ValueError, match="set_device: expected a CUDA device"):
+        td.cuda.set_device("cpu")
+    x = td.ones(3, device="cuda:1")
+    assert x.device == td.zeros(1).cuda().device == td.device("cuda", td.cuda.current_device())
+    with pytest.raises(RuntimeError, match="has used 'cuda:1', but got 'cuda:0'"):
+        x.to("cuda:0")
+
+
+@only_simulated
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda x: x + x,
+        lambda x: x.clone().add_(1),
+        lambda x: x[1:].T.contiguous(),
+        lambda x: x[x > 2],
+        lambda x: x.unique(),
+        lambda x: x @ x.T,
+        lambda x: copy.deepcopy(x),
+        lambda x: td.zeros_like(x).copy_(x),
+        lambda x: td.arange(3, device=x.device),
+    ],
+)
+def test_a_new_thread_works_on_the_gpu_of_the_process(work):
+    x = td.arange(6.0).reshape(3, 2)
+    on_gpu = x.to("cuda:1")
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(work, on_gpu).result().tolist() == work(x).tolist()

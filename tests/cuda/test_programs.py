@@ -52,6 +52,7 @@ def move(gpu, monkeypatch):
     def start():
         fused._compile.cache_clear()
         monkeypatch.setitem(vars(CPU), "compile", compile_for(gpu))
+        monkeypatch.setitem(vars(CPU), "takes_lengths", False)
 
     yield start
     fused._compile.cache_clear()
@@ -101,12 +102,10 @@ def test_products_with_ragged_edges_and_several_axes(spec, left, right, move):
 
 
 @pytest.mark.parametrize("dtype", [dtypes.bfloat16, dtypes.float16, dtypes.float64], ids=str)
-def test_products_of_other_dtypes(dtype, gpu, move):
+def test_products_of_other_dtypes(dtype, move):
     def product(x, y):
         return matmul(x, y, spec="mk,kn->mn")
 
-    if dtype is dtypes.bfloat16 and isinstance(gpu, Simulator):
-        pytest.skip("Triton's interpreter gets bfloat16 wrong")
     move()
     tolerance = 1e-13 if dtype is dtypes.float64 else 2**-7
     checked(product, (40, 70), (70, 24), dtype=dtype.numpy, tolerance=tolerance)

@@ -5,11 +5,13 @@ As a plugin, `pytest -p tests.cuda.transplant tests/capture` holds the real one 
 
 import numpy as np
 
+from tests.cuda.simulator import native
 from treadle.backends.base import totals
 from treadle.backends.cpu import CPU
 from treadle.backends.cuda.backend import open_gpu
 from treadle.backends.cuda.gpu import reach
 from treadle.backends.cuda.program import Program
+from treadle.backends.interrupts import Uninterrupted
 from treadle.ir.dtypes import BY_NUMPY
 from treadle.ir.types import Layout
 
@@ -24,6 +26,10 @@ class Transplanted:
         self.written = [i for i, value in enumerate(graph.inputs) if value in graph.writes]
 
     def run(self, inputs):
+        with Uninterrupted(), native():  # The CPU's tests take a program for one foreign call.
+            return self._run(inputs)
+
+    def _run(self, inputs):
         moved, memories = list(inputs), []
         for i, x in enumerate(inputs):
             if x.ndim and x.size:
@@ -51,4 +57,5 @@ def compile_for(gpu):
 
 
 def pytest_configure():
+    CPU.takes_lengths = False
     CPU.compile = lambda graph: Transplanted(graph, open_gpu().gpu)

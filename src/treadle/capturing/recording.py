@@ -8,11 +8,11 @@ from typing import Any, final
 
 import numpy as np
 
+from treadle.backends.interrupts import Uninterrupted
 from treadle.capturing import aliasing, graphs
 from treadle.capturing.differentiable import Call, Kept, kept
 from treadle.capturing.draft import Draft
 from treadle.capturing.facts import Fact
-from treadle.capturing.interrupts import Uninterrupted
 from treadle.capturing.writer import Code, block
 from treadle.core import epoch
 from treadle.core.mode import mode

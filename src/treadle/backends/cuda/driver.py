@@ -7,7 +7,7 @@ import functools
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
-from ctypes import byref, c_size_t, c_uint, c_uint64, c_void_p
+from ctypes import byref, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
 from treadle.backends.cuda.cubins import Cubin
@@ -56,9 +56,15 @@ def _release_with(owner: object, name: str, handle: c_void_p) -> None:
     weakref.finalize(owner, release).atexit = False
 
 
-def primary_context() -> c_void_p:
-    """The context that CuPy uses too."""
-    return _new("cuDevicePrimaryCtxRetain", 0)
+class Context:
+    """The primary context of the GPU `index`, which CuPy uses too."""
+
+    def __init__(self, index: int) -> None:
+        device = c_int()
+        api("cuDeviceGet")(byref(device), index)
+        handle = _new("cuDevicePrimaryCtxRetain", device)
+        #: Make it the current one of this thread. That also sets CuPy's current device.
+        self.enter: Callable[[], object] = functools.partial(api("cuCtxSetCurrent"), handle)
 
 
 class Function:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -24,19 +23,20 @@ class Gpu:
     """All that a program asks of the hardware. The tests put Triton's interpreter in its place."""
 
     Call = driver.Call
+    Context = driver.Context
     Graph = driver.Graph
 
-    def __init__(self, cupy: Any) -> None:
-        self.xp = cupy
+    def __init__(self, cupy: Any, index: int) -> None:
+        self.xp, self.index = cupy, index
         #: `(shape, NumPy dtype)`
         self.empty: Callable[[Shape, Any], Array] = cupy.ndarray
-        device = cupy.cuda.Device(0)
+        device = cupy.cuda.Device(index)
         shared_bytes = device.attributes["MaxSharedMemoryPerBlockOptin"]
         self.chip = Chip(int(device.compute_capability), shared_bytes)
         #: Whether a kernel can start before the one ahead of it has ended.
         self.overlaps = self.chip.capability >= 90
         #: Call it before all else, since each thread has its own current context.
-        self.enter = functools.partial(driver.api("cuCtxSetCurrent"), driver.primary_context())
+        self.enter = self.Context(index).enter
         self._functions = weakref.WeakValueDictionary[Module, driver.Function]()
         #: Held while a program runs.
         self.lock = threading.RLock()
@@ -57,6 +57,7 @@ class Gpu:
         return [0 if type(x) is np.ndarray else x.data.ptr for x in arrays]
 
     def synchronize(self) -> None:
+        self.enter()
         self.xp.cuda.runtime.deviceSynchronize()
 
     def pinned(self, nbytes: int) -> Array:
@@ -67,7 +68,7 @@ class Gpu:
         """An array on memory that somebody else keeps alive."""
         cuda, size = self.xp.cuda, dtype.itemsize
         low, high = (size * end for end in reach(layout))
-        memory = cuda.UnownedMemory(address + low, high - low + size, None, 0)
+        memory = cuda.UnownedMemory(address + low, high - low + size, None, self.index)
         first = cuda.MemoryPointer(memory, size * layout.offset - low)
         strides = [size * stride for stride in layout.strides]
         return self.xp.ndarray(layout.shape, dtype.numpy, first, strides)
@@ -80,6 +81,7 @@ class Gpu:
         driver.api("cuMemcpyHtoDAsync_v2")(c_uint64(address), source, nbytes, None)
 
     def from_host(self, array: Array) -> Array:
+        self.enter()
         copy = self.empty(array.shape, array.dtype)
         if array.size:
             self.upload(self.addresses([copy])[0], np.asarray(array, order="C"))
@@ -87,6 +89,7 @@ class Gpu:
 
     def download(self, array: Array) -> Array:
         totals.downloads += 1
+        self.enter()
         return array.get()
 
     def durations(self, calls: Sequence[driver.Call]) -> list[float]:

@@ -112,3 +112,14 @@ def operate(op: str, dtype: DType, *operands: str) -> str:
     if template is None:
         return f"libdevice.{op}({', '.join(operands)})"
     return template.format(*operands, bits=8 * dtype.itemsize)
+
+
+def dot(dtype: DType, precision: str, *, few: bool = False) -> str:
+    """The template that adds the product of two tiles to a total.
+
+    `exact_dot` keeps all 24 bits of each factor, and drops only terms below float32's rounding.
+    A `few` products of float32 do without the tensor cores.
+    """
+    if dtype is not float32 or few:
+        return "tl.dot({0}, {1}, {2}, 'ieee', out_dtype={2}.dtype)"
+    return "exact_dot({}, {}, {})" if precision == "highest" else "tl.dot({}, {}, {}, 'tf32')"

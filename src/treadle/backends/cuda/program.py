@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 
-from treadle.backends.base import Executable
+from treadle.backends.base import Executable, timelines
+from treadle.backends.cuda.attention import place_sweeps, with_sweeps
 from treadle.backends.cuda.gpu import Gpu
 from treadle.backends.cuda.launches import Launch, schedule
 from treadle.backends.cuda.linker import VECTOR
 from treadle.backends.cuda.runners import Direct, Replay, Runner
 from treadle.backends.cuda.target import CudaTarget
+from treadle.backends.interrupts import Uninterrupted
 from treadle.backends.precision import matmul
 from treadle.compiler import make_plan
 from treadle.ir.graph import Graph
@@ -24,7 +26,8 @@ class Program(Executable):
 
     def __init__(self, graph: Graph, gpu: Gpu) -> None:
         self.gpu = gpu
-        self.plan = plan = make_plan(graph, CudaTarget())
+        self.plan = plan = make_plan(with_sweeps(graph), CudaTarget())
+        place_sweeps(plan)
         self._summary = plan.summary()
         schedule(plan)
         self._outputs = [(like.shape, like.dtype.numpy) for like in plan.outputs]
@@ -50,4 +53,7 @@ class Program(Executable):
             if runner is None:
                 runner = self._runners[key] = self._kind(gpu, self.plan, inputs, matmul.precision)
             gpu.reported = []
-            return outputs, runner.run(inputs, outputs, addresses)
+            if not (runner.written_on_host or timelines):
+                return outputs, runner.run(inputs, outputs, addresses)
+            with Uninterrupted():  # its writes are not all made by one launch
+                return outputs, runner.run(inputs, outputs, addresses)

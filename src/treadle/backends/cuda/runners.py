@@ -39,7 +39,7 @@ class Runner(ABC):
         self.gpu, self.linker = gpu, linker
         self._staged = linker.staged(staging, inputs)
         written = {b.place: b for s in linker.plan.steps for b in s.writes if b.space == "input"}
-        self._written_on_host = [buffer for i, buffer in written.items() if i in linker.hosted]
+        self.written_on_host = [buffer for i, buffer in written.items() if i in linker.hosted]
 
     @abstractmethod
     def run(
@@ -54,7 +54,7 @@ class Runner(ABC):
         return self.gpu.view(addresses[entry] + offset, home.layout, home.buffer.dtype)
 
     def _write_back(self, inputs: Sequence[Array], addresses: Sequence[int]) -> None:
-        for buffer in self._written_on_host:
+        for buffer in self.written_on_host:
             x = inputs[buffer.place]
             x[...] = self.gpu.download(self._view(Home(buffer, Layout.of(x)), addresses))
 
@@ -186,7 +186,7 @@ class Replay(Runner):
                 self.gpu.reported = [(outputs[i], x.item()) for i, x in self._scalars]
                 if self._failed[0]:
                     return self._first_failure([start, *addresses, *self.linker.fixed])
-            if self._written_on_host:
+            if self.written_on_host:
                 self._write_back(inputs, [start])
             return None
         finally:
@@ -202,6 +202,7 @@ class Replay(Runner):
     def _build(self, start: int) -> None:
         addresses = [start, *[0] * self.linker.changing, *self.linker.fixed]
         graphs: list[Any] = []
+        self._start = 0  # an interrupt may leave only some of the calls aimed
         for segment in self._segments:
             if isinstance(segment, HostCall):
                 graphs.append(None)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from treadle.backends.cuda.operations import cast, constant, operate
+from treadle.backends.cuda.attention import Sweep
+from treadle.backends.cuda.operations import cast, constant, dot, operate
 from treadle.backends.cuda.source import Tile
+from treadle.backends.cuda.sweeps import write_sweep
 from treadle.backends.cuda.tiling import Tiling, on_tensor_cores
 from treadle.compiler.kernel import Instr, Store, identity
-from treadle.ir.dtypes import DType, bool_, float32, int32
+from treadle.ir.dtypes import bool_, int32
 
 #: Up to this many in a tile, float32 products are quicker without the tensor cores.
 _FEW_PRODUCTS = 32 * 32 * 16
@@ -16,7 +18,9 @@ _AS_INTEGERS = {"or": "maximum", "and": "minimum"}
 def write_tile(task: Tile, tiling: Tiling, number: str, precision: str) -> None:
     batch, owner, row, column = task.code.digits(number, tiling.counts)
     stage, tile = task.stage, task.at(tiling.batch, batch)
-    if stage.factors:
+    if isinstance(stage, Sweep):
+        write_sweep(tile, stage, tiling, row, precision)
+    elif stage.factors:
         product = _contract(tile, tiling, row, column, precision)
         _map(tile.at(tiling.rows, row, 0).at(tiling.columns, column, 1), product)
     elif stage.stores[0].mode == "scatter":
@@ -138,20 +142,10 @@ def _contract(batch: Tile, tiling: Tiling, row: str, column: str, precision: str
             for tile, across, x in zip((rows, columns), (1, 0), stage.factors, strict=True)
         )
         if on_tensor_cores(stage):
-            code(f"{total} = {_dot(tiling, given, precision).format(left, right, total)}")
+            few = tiling.rows.size * tiling.columns.size * tiling.depth.size <= _FEW_PRODUCTS
+            code(f"{total} = {dot(given, precision, few=few).format(left, right, total)}")
         else:
             times, plus = ("and", "or") if dtype is bool_ else ("mul", "add")
             term = operate(times, dtype, cast(left, given, dtype), cast(right, given, dtype))
             code(f"{total} = {operate(plus, dtype, total, code.let('v', term))}")
     return code.let("v", f"tl.reduce({total}, 0, add)") if slices else total
-
-
-def _dot(tiling: Tiling, dtype: DType, precision: str) -> str:
-    """The template that adds the product of two tiles to a total.
-
-    `exact_dot` keeps all 24 bits of each factor, and drops only terms below float32's rounding.
-    """
-    products = tiling.rows.size * tiling.columns.size * tiling.depth.size
-    if dtype is not float32 or products <= _FEW_PRODUCTS:
-        return "tl.dot({0}, {1}, {2}, 'ieee', out_dtype={2}.dtype)"
-    return "exact_dot({}, {}, {})" if precision == "highest" else "tl.dot({}, {}, {}, 'tf32')"

@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from treadle.backends.cuda.attention import Sweep
 from treadle.compiler.kernel import Stage
 
 #: About how many blocks of threads keep a large GPU busy. It is not read from the device, so that
@@ -25,6 +26,17 @@ _PRODUCT_TILES = ((128, 128), (64, 128), (64, 64), (32, 64), (32, 32), (16, 32),
 _OWNERS = (1, 7, 31, 127, 509, 2039)
 #: Up to this many results, each warp takes a slice of the sum and not a part of the tile.
 _SLICED_AREA = 16 * 32
+#: Attention, by the bytes of an element and the width of a head: the rows that a block owns, those
+#: that it takes in a turn, and its warps; first if it owns queries, then if keys. They are about
+#: the largest that ptxas fits into the registers of an H100.
+_SWEEP_TILES = {
+    (2, 64): ((128, 64, 8), (128, 64, 8)),
+    (2, 128): ((128, 64, 8), (128, 32, 8)),
+    (2, 256): ((64, 32, 8), (64, 32, 8)),
+    (4, 64): ((64, 32, 4), (64, 32, 4)),
+    (4, 128): ((64, 16, 4), (32, 16, 4)),
+    (8, 64): ((32, 16, 4), (32, 16, 4)),
+}
 
 
 @dataclass(frozen=True)
@@ -91,6 +103,8 @@ def needed_for(stage: Stage, results: Iterable[int]) -> list[int]:
 
 def tiling_of(stage: Stage, *, spread: bool) -> Tiling:
     """The tiles of one task. If they are not `spread` over the GPU, one block takes all in turn."""
+    if isinstance(stage, Sweep):
+        return _sweep(stage)
     if stage.factors:
         return _contraction(stage, spread)
     if stage.stores[0].mode == "scatter":
@@ -192,6 +206,24 @@ def _contraction(stage: Stage, spread: bool) -> Tiling:
         batch,
         outer,
         warps=8 if area >= 128 * 128 else 4,
+    )
+
+
+def head_side(stage: Sweep, letter: str) -> Side:
+    """The width of the queries or of the values, which one tile spans."""
+    axis = stage.axis(letter)
+    return _side(stage, [axis], max(SHORTEST, power_of_two(stage.extents[axis])), SHORTEST)
+
+
+def _sweep(stage: Sweep) -> Tiling:
+    width = max(64, *(head_side(stage, letter).size for letter in "ev"))
+    for_queries, for_keys = _SWEEP_TILES[stage.dtype.itemsize, width]
+    owned, swept, warps = for_keys if stage.owned == "k" else for_queries
+    return Tiling(
+        _side(stage, [stage.axis(stage.owned)], owned),
+        depth=_side(stage, [stage.axis(stage.swept)], swept),
+        batch=_side(stage, range(stage.axis("q"))),
+        warps=warps,
     )
 
 
