@@ -19,7 +19,7 @@ VALIDATE = False
 def make_plan(graph: Graph, target: Target) -> Plan:
     if graph.lengths:
         target = Stretching(target)
-    graph = simplify(graph)
+    graph = simplify(graph, thrifty=target.thrifty)
     recompute(graph)
     remove_dead_nodes(graph)
     if VALIDATE:

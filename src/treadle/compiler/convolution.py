@@ -11,34 +11,16 @@ import itertools
 import math
 from typing import Any
 
+from treadle.compiler import winograd
+from treadle.compiler.windows import channels_first, channels_last, in_order, padded, slide
 from treadle.ir.graph import Value
-from treadle.ir.op import Primitive
 from treadle.ir.primitives.convolution import Padding, Windows
 from treadle.ir.primitives.creation import zeros
 from treadle.ir.primitives.products import matmul
-from treadle.ir.primitives.views import View, overwrite, permute, reshape, subscript
-from treadle.ir.types import Layout, Shape, TensorType, type_of
+from treadle.ir.primitives.views import overwrite, permute, reshape, subscript
+from treadle.ir.types import Shape, TensorType
 
 _MANY_CHANNELS = 128
-
-#: The identity, but its operand lies in memory in the order of its dimensions.
-in_order = Primitive("in_order", reference=lambda xp, x: x.copy(), infer=lambda x: type_of(x))
-
-
-def _slid(x: Layout, *, windows: Windows) -> Layout:
-    (batch, *_, groups, channels), (first, *spatial, between, last) = x.shape, x.strides
-    steps = (a * b for a, b in zip(spatial * 2, windows.stride + windows.dilation, strict=True))
-    shape = (batch, *windows.positions, *windows.kernel, groups, channels)
-    return Layout(shape, (first, *steps, between, last), x.offset)
-
-
-def _slide(xp: Any, x: Any, *, windows: Windows) -> Any:
-    shape, strides, _ = _slid(Layout.of(x), windows=windows)
-    return xp.lib.stride_tricks.as_strided(x, shape, [step * x.itemsize for step in strides])
-
-
-#: From `[N, *padded, groups, channels]` to `[N, *positions, *kernel, groups, channels]`.
-slide = View("slide", reference=_slide, layout=_slid, write_back=NotImplemented, vjp=None)
 
 
 def _labels(rank: int) -> tuple[str, str, str]:
@@ -47,33 +29,9 @@ def _labels(rank: int) -> tuple[str, str, str]:
     return f"n{positions}{taps}gc", f"g{taps}co", f"n{positions}go"
 
 
-def _channels_last(x: Value, groups: int) -> Value:
-    batch, channels, *size = x.shape
-    moved = permute(x, axes=(0, *range(2, len(x.shape)), 1))
-    return reshape(moved, shape=(batch, *size, groups, channels // groups))
-
-
-def _channels_first(x: Value) -> Value:
-    *outer, groups, channels = x.shape
-    joined = reshape(in_order(x), shape=(*outer, groups * channels))
-    return permute(joined, axes=(0, len(outer), *range(1, len(outer))))
-
-
-def _padded(x: Value, padding: Padding) -> Value:
-    """`x` has its channels last. Negative padding cuts it short."""
-    batch, *sizes, groups, channels = x.shape
-    kept, placed, padded = [range(batch)], [range(batch)], []
-    for size, (before, after) in zip(sizes, padding, strict=True):
-        kept.append(part := range(size)[max(0, -before) : max(0, size + after)])
-        placed.append(range(max(0, before), max(0, before) + len(part)))
-        padded.append(before + size + after)
-    blank = zeros(x, TensorType((batch, *padded, groups, channels), x.dtype))
-    return in_order(overwrite(blank, subscript(x, key=tuple(kept)), key=tuple(placed)))
-
-
-def _correlate(padded: Value, filters: Value, windows: Windows) -> Value:
+def _correlate(image: Value, filters: Value, windows: Windows) -> Value:
     spec = "{},{}->{}".format(*_labels(len(windows.size)))
-    return matmul(slide(padded, windows=windows), in_order(filters), spec=spec)
+    return matmul(slide(image, windows=windows), in_order(filters), spec=spec)
 
 
 def _filters(weight: Value, groups: int, *, turned: bool = False) -> Value:
@@ -83,29 +41,41 @@ def _filters(weight: Value, groups: int, *, turned: bool = False) -> Value:
     return permute(grouped, axes=(0, *range(3, 3 + len(kernel)), *((1, 2) if turned else (2, 1))))
 
 
-def conv(x: Value, weight: Value, *, groups: int, **sliding: Any) -> Value:
+def conv(x: Value, weight: Value, *, thrifty: bool, groups: int, **sliding: Any) -> Value:
     windows = Windows(x.shape[2:], weight.shape[2:], **sliding)
-    padded = _padded(_channels_last(x, groups), windows.padding)
-    return _channels_first(_correlate(padded, _filters(weight, groups), windows))
+    x, filters = channels_last(x, groups), _filters(weight, groups)
+    if thrifty and winograd.repays(x, weight.shape[0], windows):
+        return channels_first(winograd.correlate(x, filters, windows))
+    return channels_first(in_order(_correlate(padded(x, windows.padding), filters, windows)))
 
 
-def conv_weight_grad(x: Value, y: Value, *, kernel: Shape, groups: int, **sliding: Any) -> Value:
-    padded = _padded(_channels_last(x, groups), sliding["padding"])
-    met = slide(padded, windows=Windows(x.shape[2:], kernel, **sliding))
-    windows, filters, result = _labels(len(kernel))
+def conv_weight_grad(
+    x: Value, y: Value, *, thrifty: bool, kernel: Shape, groups: int, **sliding: Any
+) -> Value:
+    windows, shape = (
+        Windows(x.shape[2:], kernel, **sliding),
+        (y.shape[1], x.shape[1] // groups, *kernel),
+    )
+    x, y = channels_last(x, groups), channels_last(y, groups)
+    met, filters, result = _labels(len(kernel))
     taps = filters[1:-2]
-    # With the taps beside the channels, the weight's own layout is one plain transpose away. But
-    # a few channels alone do not fill the rows of a tile.
-    filters = f"gc{taps}o" if met.shape[-1] >= _MANY_CHANNELS else filters
-    grads = matmul(met, _channels_last(y, groups), spec=f"{windows},{result}->{filters}")
+    if thrifty and winograd.repays(x, shape[0], windows):
+        filters, grads = f"gc{taps}o", winograd.filters_grad(x, y, windows)
+    else:
+        # With the taps beside the channels, the weight's own layout is one plain transpose away.
+        # But a few channels alone do not fill the rows of a tile.
+        filters = f"gc{taps}o" if x.shape[-1] >= _MANY_CHANNELS else filters
+        seen = slide(padded(x, windows.padding), windows=windows)
+        grads = matmul(seen, y, spec=f"{met},{result}->{filters}")
     grouped = permute(in_order(grads), axes=tuple(map(filters.index, f"goc{taps}")))
-    return reshape(grouped, shape=(y.shape[1], x.shape[1] // groups, *kernel))
+    return reshape(grouped, shape=shape)
 
 
 def conv_input_grad(
     y: Value,
     weight: Value,
     *,
+    thrifty: bool,
     size: Shape,
     stride: Shape,
     padding: Padding,
@@ -113,23 +83,28 @@ def conv_input_grad(
     groups: int,
 ) -> Value:
     """Inputs that are a stride apart meet the same taps, so each such phase is one correlation."""
-    y, filters = _channels_last(y, groups), _filters(weight, groups, turned=True)
+    y, filters = channels_last(y, groups), _filters(weight, groups, turned=True)
+    margins = tuple((2 - before, 2 - after) for before, after in padding)
+    back = Windows(y.shape[1:-2], weight.shape[2:], stride, margins, dilation)
+    if thrifty and winograd.repays(y, weight.shape[1], back):
+        flipped = subscript(filters, key=(range(1), *[range(2, -1, -1)] * len(size)))
+        return channels_first(winograd.correlate(y, flipped, back))
     result = zeros(y, TensorType((y.shape[0], *size, groups, weight.shape[1]), y.dtype))
     gaps = tuple(d // math.gcd(d, s) for d, s in zip(dilation, stride, strict=True))
     dimensions = zip(size, y.shape[1:-2], weight.shape[2:], stride, padding, dilation, strict=True)
     phases = list(itertools.starmap(_phases, dimensions))
     # One padded copy serves all phases.
     widest = tuple(_widest([margins for *_, margins in along]) for along in phases)
-    padded = _padded(y, widest)
+    image = padded(y, widest)
     for phase in itertools.product(*phases):
         inputs, taps, margins = zip(*phase, strict=True)
         windows = Windows(y.shape[1:-2], tuple(map(len, taps)), (1,) * len(size), margins, gaps)
         starts = (most - before for (most, _), (before, _) in zip(widest, margins, strict=True))
         ranges = (range(start, start + n) for start, n in zip(starts, windows.padded, strict=True))
-        met = subscript(padded, key=(range(y.shape[0]), *ranges))
+        met = subscript(image, key=(range(y.shape[0]), *ranges))
         part = _correlate(met, subscript(filters, key=(range(groups), *taps)), windows)
         result = overwrite(result, part, key=(range(y.shape[0]), *inputs))
-    return _channels_first(result)
+    return channels_first(in_order(result))
 
 
 def _widest(margins: list[tuple[int, int]]) -> tuple[int, int]:

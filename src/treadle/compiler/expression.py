@@ -105,6 +105,20 @@ class Expression(Body):
         wide = tuple(self.cast(p, self.instructions[p].dtype.compute) for p in operands)
         return self.cast(self.add(Instr(operation_name(op, dtype), dtype.compute, wide)), dtype)
 
+    def weighted_sum(self, weights: Sequence[float], values: Sequence[int]) -> int:
+        dtype, total = self.instructions[values[0]].dtype, None
+        for weight, term in sorted(zip(weights, values, strict=True), reverse=True):
+            if weight and abs(weight) != 1:
+                term = self.add(
+                    Instr("mul", dtype, (term, self.add(Instr.const(abs(weight), dtype))))
+                )
+            if weight and total is None:
+                total = term if weight > 0 else self.add(Instr("neg", dtype, (term,)))
+            elif weight and total is not None:
+                total = self.add(Instr("add" if weight > 0 else "sub", dtype, (total, term)))
+        assert total is not None
+        return total
+
     def _point_before_view(self, node: Node, point: Point) -> Point | None:
         """The point of the operand that a view shows at `point`; None if that needs a division."""
         if node.op is permute:

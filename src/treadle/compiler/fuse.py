@@ -117,6 +117,8 @@ def merge(first: Stage, second: Stage) -> Stage | None:
         split = len(ours.extents) > len(first.extents)
         if first.factors and split and _has_short_piece(first, ours):
             continue
+        if first.factors and _turns_to_a_short_axis(ours, theirs):
+            continue
         if _meet_only_in_place(ours, theirs):
             return canonical(_concatenated(ours, theirs))
     return None
@@ -130,6 +132,17 @@ def _has_short_piece(whole: Stage, split: Stage) -> bool:
         if split.extents[fastest] < _SHORTEST_PIECE and split.extents[fastest] not in whole.extents:
             return True
     return False
+
+
+def _turns_to_a_short_axis(contraction: Stage, epilogue: Stage) -> bool:
+    """Whether the epilogue stores along another axis, which is too short to make vectors of."""
+
+    def fastest(stage: Stage) -> int:
+        strides = stage.stores[0].access.at.strides
+        return min(contraction.kept, key=lambda axis: abs(strides[axis]))
+
+    axis = fastest(epilogue)
+    return axis != fastest(contraction) and epilogue.extents[axis] < _SHORTEST_PIECE
 
 
 def _alignments(first: Stage, second: Stage) -> Iterator[tuple[Stage, Stage]]:

@@ -97,6 +97,7 @@ class Store(NamedTuple):
     """What becomes of the instruction at `value`, which is cast to the dtype of the buffer.
 
     set       it is stored
+    total     it is added to what the task has stored there in its earlier turns
     reduce    `combine` folds it over the reduced axes, and the result is stored
     running   the same along the one reduced axis, and each intermediate result is stored
     scatter   it is stored `offset` elements further on, in the order of the axes, after `combine`
@@ -105,7 +106,7 @@ class Store(NamedTuple):
 
     access: Access
     value: int
-    mode: Literal["set", "reduce", "running", "scatter"] = "set"
+    mode: Literal["set", "total", "reduce", "running", "scatter"] = "set"
     combine: str | None = None
     offset: int | None = None
 
@@ -127,7 +128,7 @@ class Cut(NamedTuple):
     block: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Stage:
     """A map, a reduction or a contraction. No extent is zero."""
 
@@ -286,13 +287,18 @@ class Body:
 
 @dataclass(eq=False)
 class Kernel:
-    """Tasks that can run in any order or all at once. A grid without axes has one task."""
+    """Tasks that can run in any order or all at once. A grid without axes has one task.
+
+    The grid counts blocks. If `turns` is more than one, it has one axis, and each task takes that
+    many blocks in turn. The number of the task is then a second place that an index can step by.
+    """
 
     grid: Shape
     stages: list[Stage]
     #: The buffers of the space "task": each task has its own.
     temporaries: list[Buffer] = field(default_factory=list)
     temporary_bytes: int = 0
+    turns: int = 1
 
     @property
     def reads(self) -> list[Buffer]:

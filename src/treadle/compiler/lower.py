@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 from treadle.compiler.axes import canonical
-from treadle.compiler.convolution import in_order
-from treadle.compiler.expression import Expression, operation_name
+from treadle.compiler.expression import Expression, Point, operation_name
 from treadle.compiler.kernel import Buffer, Instr, Stage, Store
 from treadle.compiler.plan import Gate, Home, HostCall, Loop, Plan, Slice, Step
 from treadle.compiler.residence import UPDATES, Residence
+from treadle.compiler.windows import in_order
+from treadle.compiler.winograd import Matrix, mix
 from treadle.ir.dtypes import float64, uint8
 from treadle.ir.graph import Graph, Node, Value
 from treadle.ir.primitives.control import check, opaque, region
@@ -137,12 +139,12 @@ class _Lowering:
         body.sources.add(node.source if node else None)
         return body
 
-    def emit(self, body: Expression, store: Store, **fields: Any) -> None:
+    def emit(self, body: Expression, *stores: Store, **fields: Any) -> None:
         sources = frozenset(source for source in body.sources if source)
         stage = Stage(
             body.extents,
             tuple(body.instructions),
-            (store,),
+            stores,
             fences=self.fences,
             sources=sources,
             **fields,
@@ -257,6 +259,30 @@ class _Lowering:
             return Home.new(x.shape, x.dtype)
         return Home.in_order(x, user.params["axes"])
 
+    def mix(self, node: Node, x: Value, *, matrix: Matrix, axes: Shape, use: str = "") -> Home:
+        (out,) = node.outputs
+        home = Home.new(out.shape, out.dtype)
+        body = self.expression(tuple(1 if a in axes else n for a, n in enumerate(x.shape)), node)
+
+        def point(place: Shape) -> Point:
+            fixed = {
+                axis: body.origin._replace(offset=i) for axis, i in zip(axes, place, strict=True)
+            }
+            return tuple(fixed.get(axis, index) for axis, index in enumerate(body.axes))
+
+        places = itertools.product(range(len(matrix[0])), repeat=len(axes))
+        source = self.house(x)
+        values = {place: body.load(source, point(place)) for place in places}
+        for _ in axes:  # the first index is summed over, and the new one comes last
+            values = {
+                (*rest, i): body.weighted_sum(row, [values[j, *rest] for j in range(len(row))])
+                for first, *rest in values
+                for i, row in enumerate(matrix)
+                if first == 0
+            }
+        self.emit(body, *(Store(body.access(home, point(at)), v) for at, v in values.items()))
+        return home
+
     def gather(self, node: Node, x: Value, index: Value, *, axis: int) -> Home:
         (out,) = node.outputs
         home, body = Home.new(out.shape, out.dtype), self.expression(out.shape, node)
@@ -343,6 +369,7 @@ _METHODS: dict[Any, Any] = {
     Reduction: _Lowering.fold,
     Running: _Lowering.fold,
     matmul: _Lowering.matmul,
+    mix: _Lowering.mix,
     gather: _Lowering.gather,
     **dict.fromkeys(UPDATES, _Lowering.updated),
     concat: _Lowering.concat,

@@ -164,8 +164,11 @@ class Plan:
             if isinstance(step, Stage):
                 yield from describe(step)
             elif isinstance(step, Kernel):
+                parts = "tasks" if step.turns == 1 else f"blocks, {step.turns} to a task"
                 yield (
-                    f"kernel of {' x '.join(map(str, step.grid))} tasks" if step.grid else "kernel"
+                    f"kernel of {' x '.join(map(str, step.grid))} {parts}"
+                    if step.grid
+                    else "kernel"
                 )
                 yield from (f"  {line}" for stage in step.stages for line in describe(stage))
             elif isinstance(step, Loop):
@@ -187,7 +190,7 @@ def _validate_stage(stage: Stage) -> None:
             continue
         # An affine position is extreme in the first task or in the last.
         last, corner = list(stage.block), 0
-        for (axis, block), step in zip(stage.cuts, index.steps, strict=True):
+        for (axis, block), step in zip(stage.cuts, index.steps, strict=False):
             task = (stage.extents[axis] - 1) // block
             last[axis] = stage.extents[axis] - task * block
             corner += task * step

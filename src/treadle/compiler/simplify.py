@@ -35,14 +35,15 @@ from treadle.ir.primitives.views import (
     reshape,
     subscript,
 )
-from treadle.ir.types import Layout, Scalar
+from treadle.ir.types import Layout, Scalar, type_of
 
 #: Gives a simpler value for the one result of a node, or None to keep the node.
 Rewrite: TypeAlias = Callable[[Node], Value | None]
 
 
-def simplify(graph: Graph) -> Graph:
-    result = _Simplifying()
+def simplify(graph: Graph, *, thrifty: bool = False) -> Graph:
+    """`thrifty` trades multiplications for passes over memory."""
+    result = _Simplifying(thrifty)
     inputs = [result.add_input(x, graph.strides.get(x)) for x in graph.inputs]
     values = result.inline(graph, inputs)
     result.outputs = [values[x] for x in graph.outputs]
@@ -66,8 +67,9 @@ def remove_dead_nodes(graph: Graph) -> None:
 
 
 class _Simplifying(Graph):
-    def __init__(self) -> None:
+    def __init__(self, thrifty: bool) -> None:
         super().__init__()
+        self.thrifty = thrifty
         self._seen: dict[Hashable, tuple[Value, ...]] = {}
 
     def inline(
@@ -173,14 +175,12 @@ def _unchanged_operand(
 
 
 def _add_to_a_part(x: Value, padded: Value) -> Value | None:
-    """The gradient of a slice is padded with zeros; adding it need touch only the slice."""
-    node = _made_by(padded, overwrite)
-    if (
-        not node
-        or _constant(node.inputs[0]) != 0
-        or (x.shape, x.dtype) != (padded.shape, padded.dtype)
-    ):
+    """The gradient of a slice or of a lookup is mostly zeros; adding it need not touch those."""
+    node = _made_by(padded, overwrite) or _made_by(padded, scatter_add)
+    if not node or _constant(node.inputs[0]) != 0 or type_of(x) != type_of(padded):
         return None
+    if node.op is scatter_add:
+        return scatter_add(x, *node.inputs[1:], **node.params)
     return overwrite(x, subscript(x, **node.params) + node.inputs[1], **node.params)
 
 
@@ -285,7 +285,9 @@ def _as_products(expansion: Callable[..., Value]) -> Rewrite:
     def rewrite(node: Node) -> Value:
         if not all(x.size for x in node.inputs):
             return zeros(node.outputs[0], node.outputs[0])
-        return expansion(*node.inputs, **node.params)
+        graph = node.outputs[0].graph
+        assert isinstance(graph, _Simplifying)
+        return expansion(*node.inputs, thrifty=graph.thrifty, **node.params)
 
     return rewrite
 

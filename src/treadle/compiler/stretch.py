@@ -13,7 +13,7 @@ class Stretching(Target):
     """As many tasks as `target` wants at the usual lengths, in blocks that follow the actual."""
 
     def __init__(self, target: Target) -> None:
-        self.target = target
+        self.target, self.thrifty = target, target.thrifty
         self._usual: dict[int, tuple[Stage, Stage]] = {}
 
     def inside_a_loop(self) -> Target:
@@ -23,8 +23,10 @@ class Stretching(Target):
         cuts = self.target.cut_alone(self._as_usual(stage))
         return [Cut(axis, _stretched(block, stage.extents[axis])) for axis, block in cuts]
 
-    def rows_per_task(self, members: Sequence[tuple[Stage, int]], rows: int) -> int | None:
-        block = self.target.rows_per_task([(self._as_usual(s), a) for s, a in members], usual(rows))
+    def rows_per_block(self, members: Sequence[tuple[Stage, int]], rows: int) -> int | None:
+        block = self.target.rows_per_block(
+            [(self._as_usual(s), a) for s, a in members], usual(rows)
+        )
         return block and _stretched(block, rows)
 
     def _as_usual(self, stage: Stage) -> Stage:

@@ -7,10 +7,11 @@ number of threads, and so does the order of every sum.
 
 from __future__ import annotations
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from treadle.compiler.axes import canonical
@@ -27,16 +28,23 @@ _WAITING_BYTES = 2 << 20
 class Target(ABC):
     """What a back end says about the tasks that suit it."""
 
+    #: Whether multiplications are worth saving at the price of passes over memory.
+    thrifty = False
+
     @abstractmethod
     def cut_alone(self, stage: Stage) -> Sequence[Cut]:
         """The cuts of a stage that is a kernel by itself."""
 
     @abstractmethod
-    def rows_per_task(self, members: Sequence[tuple[Stage, int]], rows: int) -> int | None:
-        """How many of `rows` each task takes, or None if these stages are better apart.
+    def rows_per_block(self, members: Sequence[tuple[Stage, int]], rows: int) -> int | None:
+        """How many of `rows` make a block, or None if these stages are better apart.
 
         Each stage comes with its axis along the rows, whose extent is a multiple of `rows`.
         """
+
+    def turns(self, members: Sequence[tuple[Stage, int]], rows: int, block: int) -> int:
+        """How many blocks of those rows one task takes, so that they share partial results."""
+        return 1
 
     def inside_a_loop(self) -> Target:
         """The target for the body of a loop."""
@@ -60,27 +68,60 @@ def form_kernels(plan: Plan, target: Target) -> None:
 def _kernels(waiting: deque[Stage], target: Target, uses: Counter[Buffer]) -> Iterator[Kernel]:
     while waiting:
         first = waiting.popleft()
-        rows = _Rows(first, target)
-        put_off: list[Stage] = []
-        read, written = set[Buffer](), set[Buffer]()
-        while waiting and rows.is_open and len(put_off) < _LOOKAHEAD:
-            stage = waiting.popleft()
-            reads, writes = stage.reads, stage.writes
-            free = written.isdisjoint([*reads, *writes]) and read.isdisjoint(writes)
-            if not (free and rows.admit(stage)):
-                put_off.append(stage)
-                read.update(reads)
-                written.update(writes)
-                if sum(buffer.nbytes for buffer in read & rows.written) > _WAITING_BYTES:
-                    break
+        earlier, rows, later = _gather(_Rows(first, target), waiting)
+        yield from _kernels(deque(earlier), target, uses)
         if len(rows.members) > 1:
-            kernel, finishing = _cut(rows.cut(), rows.private(uses))
+            turns = target.turns(rows.members, rows.rows, rows.block)
+            kernel, finishing = _cut(rows.cut(), rows.private(uses), turns)
         else:
-            kernel, finishing = _cut([replace(first, cuts=tuple(target.cut_alone(first)))], {})
+            kernel, finishing = _cut([replace(first, cuts=tuple(target.cut_alone(first)))], {}, 1)
         for stage in finishing:
             uses.update({*stage.reads, *stage.writes})
-        waiting.extendleft(reversed([*finishing, *put_off]))
+        waiting.extendleft(reversed([*finishing, *later]))
         yield kernel
+
+
+def _gather(rows: _Rows, waiting: deque[Stage]) -> tuple[list[Stage], _Rows, list[Stage]]:
+    """Take stages into `rows`, and say which of the others met have to run before and after."""
+    earlier: list[Stage] = []
+    later: list[Stage] = []
+    while waiting and rows.is_open and len(later) < _LOOKAHEAD:
+        stage = waiting.popleft()
+        needed = _needed_by(stage, later)
+        if not needed and rows.admit(stage):
+            continue
+        if needed and rows.axis_of(stage) is not None and not any(map(rows.precedes, needed)):
+            # What stands in its way does not depend on the kernel: it can join too, or go first.
+            trial = rows.copy()
+            if all(map(trial.adopt, needed)) and trial.admit(stage) and trial.rows == rows.rows:
+                rows, later = trial, [other for other in later if other not in needed]
+                continue
+            if rows.admit(stage):
+                earlier, later = earlier + needed, [other for other in later if other not in needed]
+                continue
+        later.append(stage)
+        read = {buffer for other in later for buffer in other.reads}
+        if sum(buffer.nbytes for buffer in read & rows.written) > _WAITING_BYTES:
+            break
+    return earlier, rows, later
+
+
+def _needed_by(stage: Stage, before: Sequence[Stage]) -> list[Stage]:
+    """Those of the stages `before` it that have to run first."""
+    needed: list[Stage] = []
+    read, written = set(stage.reads), set(stage.writes)
+    for other in reversed(before):
+        if _conflicts(other, read, written):
+            needed.insert(0, other)
+            read.update(other.reads)
+            written.update(other.writes)
+    return needed
+
+
+def _conflicts(stage: Stage, read: Collection[Buffer], written: set[Buffer]) -> bool:
+    return any(b in read or b in written for b in stage.writes) or not written.isdisjoint(
+        stage.reads
+    )
 
 
 def _join_serial(kernels: Iterator[Kernel]) -> list[Kernel]:
@@ -114,25 +155,50 @@ class _Rows:
             first, first.kept[0] if first.factors else 0
         )
 
-    def admit(self, stage: Stage) -> bool:
+    def copy(self) -> _Rows:
+        twin = copy.copy(self)
+        twin.members, twin.written = list(self.members), set(self.written)
+        twin.spans = defaultdict(set, {buffer: set(spans) for buffer, spans in self.spans.items()})
+        return twin
+
+    def precedes(self, stage: Stage) -> bool:
+        return _conflicts(stage, self.spans, self.written)
+
+    def axis_of(self, stage: Stage) -> int | None:
+        """The axis of `stage` that runs along the rows of a buffer that it shares with these."""
         shared = [a for a in stage.accesses if self.spans.get(a.buffer, {None}) != {None}]
         if not shared or not stage.extents:
-            return False
+            return None
         strides = max(shared, key=lambda access: access.buffer in self.written).at.strides
-        axis = strides.index(max(strides))
+        return strides.index(max(strides))
+
+    def admit(self, stage: Stage) -> bool:
+        axis = self.axis_of(stage)
+        return axis is not None and self._fits(stage, axis) and self._add(stage, axis)
+
+    def adopt(self, stage: Stage) -> bool:
+        """Admit a stage that need not share any buffer with these."""
+        if not stage.kept:
+            return False
+        axis = stage.kept[0] if stage.factors else 0
+        return self._fits(stage, axis) and self._add(stage, axis)
+
+    def _fits(self, stage: Stage, axis: int) -> bool:
         written = self.written.union(stage.writes)
-        for access in stage.accesses:
+        # The epilogue of a contraction that tasks divide runs after the kernel.
+        waits = stage.factors and axis in stage.reduced
+        for access in stage.factors if waits else stage.accesses:
             if access.buffer in written and access.buffer in self.spans:
                 span = _span(stage, axis, access)
                 if span is None or self.spans[access.buffer] != {span}:
                     return False
-        return self._add(stage, axis)
+        return True
 
     def _add(self, stage: Stage, axis: int) -> bool:
         rows = gcd(self.rows, stage.extents[axis])
         if rows == 1 or not can_cut(stage, axis):
             return False
-        block = self.target.rows_per_task([*self.members, (stage, axis)], rows)
+        block = self.target.rows_per_block([*self.members, (stage, axis)], rows)
         if block is None:
             return False
         self.members.append((stage, axis))
@@ -167,15 +233,15 @@ class _Rows:
         return sizes
 
 
-def _cut(stages: list[Stage], private: dict[Buffer, int]) -> tuple[Kernel, list[Stage]]:
+def _cut(stages: list[Stage], private: dict[Buffer, int], turns: int) -> tuple[Kernel, list[Stage]]:
     """The kernel of stages that have their cuts, and the stages that finish its partial results."""
     for buffer, size in private.items():
         buffer.space, buffer.size = "task", size
     grid = tuple(-(-stages[0].extents[axis] // block) for axis, block in stages[0].cuts)
-    kernel, finishing = Kernel(grid, [], list(private)), []
+    kernel, finishing = Kernel(grid, [], list(private), turns=turns), []
     for stage in stages:
         if any(axis in stage.reduced for axis, _ in stage.cuts):
-            stage, rest = _in_two_phases(stage, grid)
+            stage, rest = _in_two_phases(stage, grid, turns if stage.factors else 1)
             finishing += rest
         kernel.stages.append(_with_steps(stage) if grid else stage)
     return kernel, finishing
@@ -190,7 +256,7 @@ def _with_steps(stage: Stage) -> Stage:
     return stage.reindexed(change)
 
 
-def _in_two_phases(stage: Stage, grid: tuple[int, ...]) -> tuple[Stage, list[Stage]]:
+def _in_two_phases(stage: Stage, grid: tuple[int, ...], turns: int) -> tuple[Stage, list[Stage]]:
     """Let each task along a reduced axis store its own partial results, and fold those later."""
     ((across, tasks),) = [
         (cut.axis, tasks)
@@ -203,6 +269,8 @@ def _in_two_phases(stage: Stage, grid: tuple[int, ...]) -> tuple[Stage, list[Sta
         strides[axis] = math.prod(stage.extents[a] for a in stage.kept if a > axis)
     dense = Index(tuple(strides))
     steps = tuple(size if axis == across else strides[axis] * block for axis, block in stage.cuts)
+    if turns > 1:
+        tasks, steps = -(-tasks // turns), (0, size)
     strides[across] = size
     extents = tuple(
         tasks if axis == across else 1 if axis in stage.reduced else extent
@@ -226,7 +294,11 @@ def _in_two_phases(stage: Stage, grid: tuple[int, ...]) -> tuple[Stage, list[Sta
     plain = len(stage.body) == 1 and len(stage.stores) == 1
     total = stage.stores[0].access if plain else Access(Buffer(product.dtype, size), dense)
     store, finish = partial(Store(total, position), total)
-    first = replace(stage, body=(product,), stores=(store._replace(value=0),))
+    first = replace(
+        stage,
+        body=(product,),
+        stores=(store._replace(value=0, mode="total" if turns > 1 else "set"),),
+    )
     if plain:
         return first, [finish]
     body = tuple(Instr("load", i.dtype, (), total) if i is product else i for i in stage.body)

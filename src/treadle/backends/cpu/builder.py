@@ -27,6 +27,9 @@ class Carried:
 
 
 class Function:
+    #: Whether the processor multiplies by a power of two in one instruction.
+    has_ldexp = False
+
     def __init__(self) -> None:
         self._numbers = itertools.count()
         self._parameters: list[Vec | Pointer] = []

@@ -15,7 +15,7 @@ from enum import IntEnum
 from treadle.backends.cpu.builder import Carried, Function
 from treadle.backends.cpu.isa import Isa
 from treadle.backends.cpu.routine import GRID_RANK, Task
-from treadle.backends.cpu.values import Int, Pointer, Vec
+from treadle.backends.cpu.values import Int, Pointer, Vec, smaller
 from treadle.ir.dtypes import bool_, int32, int64, uint8
 
 #: Words in two cache lines. Words that different threads write are this far apart.
@@ -143,6 +143,22 @@ def repeat() -> str:
         own[i] = table[i]
     with code.loop(arguments[1]):
         _run_stages(arguments.follow(2, int64), own, task)
+        task[Task.AFRESH] = 0
+    return code.finish()
+
+
+def take_turns() -> str:
+    """A routine that runs stages on each block of its task.
+
+    Its arguments are the number of all blocks, that of one task's, and the address of the stages.
+    """
+    code = Function()
+    arguments, table, task = (code.pointer_parameter(int64) for _ in range(3))
+    task[Task.PLACE + 1] = number = task[Task.PLACE]
+    first = number * arguments[1]
+    with code.loop(smaller(arguments[1], arguments[0] - first)) as turn:
+        task[Task.PLACE], task[Task.TURN] = first + turn, turn
+        _run_stages(arguments.follow(2, int64), table, task)
         task[Task.AFRESH] = 0
     return code.finish()
 

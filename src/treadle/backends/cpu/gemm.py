@@ -1,8 +1,8 @@
 """Emit a contraction: loops over cache blocks, around shared microkernels and its own epilogue.
 
 for each batch, block of columns and block of depth:
-    pack the right factor into panels
-    for each strip of rows:                pack the left factor
+    pack the right factor into panels, unless the tiles can read it where it lies
+    for each strip of rows:                pack the left factor, if it has to be converted
         for each tile of rows:
             for each panel:                sums in scratch (+)= left @ panel
             after the last block of depth: run the epilogue on the sums
@@ -52,13 +52,16 @@ class Gemm(NamedTuple):
     panel_columns: Argument
     strip_rows: Argument
     tile_rows: Argument
-    #: The first of several: the tiles that are one vector wide, two, and so on.
+    edge_rows: Argument
+    #: The first of a table: a whole tile and that of `edge_rows`, for one vector, two, and so on.
     tiles: Argument
     pack_left: Packing | None
     pack_right: Packing | None
     #: Whether the packed right factor is still there from the thread's task or turn before.
     resident: bool
     paired: bool
+    #: Whether the tiles store the result themselves, and the epilogue is not needed.
+    direct: bool
     #: What the epilogue touches outside the near caches: it is fetched while the tiles compute.
     distant: tuple[Place, ...]
 
@@ -89,13 +92,14 @@ def schedule_gemm(
         function = grain and address(microkernels.pack, dtype, lanes, grain, tiling.paired)
         return Packing(lift(function), take(elements, lasting), lift(pitch)) if function else None
 
-    def tile(vectors: int) -> Argument:
+    def tile(rows: int, vectors: int) -> Argument:
         widths = (columns, block[roles.column], columns % block[roles.column], panel)
         used = varies(columns) or any(n and (n - 1) % panel // lanes + 1 == vectors for n in widths)
-        shape = dtype.compute, lanes, tiling.tile_rows, vectors, tiling.paired
+        shape = dtype.compute, lanes, rows, vectors, tiling.paired, tiling.ragged
         return lift(address(microkernels.tile, *shape) if used else 0)
 
-    tiles = [tile(vectors + 1) for vectors in range(tiling.tile_vectors)]
+    heights = tiling.tile_rows, tiling.edge_rows
+    tiles = [tile(rows, vectors + 1) for vectors in range(tiling.tile_vectors) for rows in heights]
     depth = tuple(
         (axis, lift(size) if size < block[axis] else None)
         for axis, size in zip(roles.depth, tiling.depth_blocks, strict=True)
@@ -106,12 +110,9 @@ def schedule_gemm(
         rows_kept = others * round_up(block[roles.row], tiling.tile_rows)
     block_columns = lift(tiling.block_columns)
     strides = {roles.row: block_columns, roles.column: 1}
-    sums = Place(
-        dtype.compute,
-        None,
-        take(rows_kept * tiling.block_columns),
-        tuple(strides.get(axis, 0) for axis in range(len(block))),  # type: ignore[misc]
-    )
+    motion: Any = tuple(strides.get(axis, 0) for axis in range(len(block)))
+    kept = 0 if tiling.direct else rows_kept * tiling.block_columns
+    sums = Place(dtype.compute, None, take(kept), motion)
     body = (Instr("load", i.dtype, (), sums) if i.op == "product" else i for i in lifter.body())
     epilogue = Nest(
         lifter.extents(),
@@ -122,9 +123,11 @@ def schedule_gemm(
         roles.column,
         lanes,
         *block_ends(stage, roles.column, lanes),
+        isa.has_ldexp,
     )
     strip_pitch = round_up(tiling.strip_rows, lanes)
     packed_columns = round_up(block[roles.column], panel) if resident else tiling.block_columns
+    distant = [] if tiling.direct else [a for a in stage.accesses if _is_distant(a, stage, roles)]
     return Gemm(
         epilogue,
         lifter.access(roles.left),
@@ -137,14 +140,14 @@ def schedule_gemm(
         lift(panel),
         lift(tiling.strip_rows),
         lift(tiling.tile_rows),
+        lift(tiling.edge_rows),
         tiles[0],
         packing(tiling.pack_left, strip_pitch, strip_pitch),
         packing(tiling.pack_right, packed_columns, panel, resident),
         resident,
         tiling.paired,
-        tuple(
-            dict.fromkeys(lifter.access(a) for a in stage.accesses if _is_distant(a, stage, roles))
-        ),
+        tiling.direct,
+        tuple(dict.fromkeys(map(lifter.access, distant))),
     )
 
 
@@ -176,9 +179,10 @@ class _GemmEmitter(Blocks):
         self.gemm = gemm
         self.row, self.column = epilogue.order
         self.sums = Carried(self.cursors.pop(gemm.sums))
+        self.result, self.store = epilogue.stores[0]
         self.inner = gemm.depth[-1][0]
         self.swept = gemm.depth[-2][0] if len(gemm.depth) > 1 else None
-        self.in_passes = any(block for _, block in gemm.depth)
+        self.in_passes = not gemm.direct and any(block for _, block in gemm.depth)
 
     def emit(self) -> None:
         gemm, code = self.gemm, self.code
@@ -187,6 +191,8 @@ class _GemmEmitter(Blocks):
                 loops.enter_context(self.along(axis))
             column = loops.enter_context(self.along(self.column, code.number(gemm.block_columns)))
             first = last = code.const(1, bool_)
+            if gemm.direct and self.store.mode == "total":
+                first = code.takes_first_turn()
             for axis, block in gemm.depth:
                 if block:
                     extent = self.extents[axis]
@@ -208,8 +214,9 @@ class _GemmEmitter(Blocks):
             self._tiles(
                 left._replace(start=left.start + times(start, left.side)), right, first, last
             )
-            with code.when(last):
-                self._epilogue()
+            if not gemm.direct:
+                with code.when(last):
+                    self._epilogue()
             if self.in_passes:
                 self.sums.value += times(tile_rows, code.number(gemm.block_columns))
 
@@ -264,18 +271,21 @@ class _GemmEmitter(Blocks):
     def _tiles(self, left: _Factor, right: _Factor, first: Vec, last: Vec) -> None:
         gemm, code = self.gemm, self.code
         columns, panel = self.extents[self.column], code.number(gemm.panel_columns)
+        sums = self.cursors[self.result] if gemm.direct else self.sums.value
+        pitch = self.walker.stride(self.result if gemm.direct else gemm.sums, self.row)
+        is_edge = code.number(gemm.edge_rows) >= self.extents[self.row]
+        height = code.const(is_edge, bool_).select(gemm.tiles.slot + 1, gemm.tiles.slot)
         with code.loop(columns, panel) as start:
+            width = smaller(panel, columns - start)
             if gemm.distant:
                 with code.when(last):
-                    self._prefetch(start, smaller(panel, columns - start))
-            slot: Any = (
-                smaller(panel, columns - start) - 1
-            ) // gemm.epilogue.lanes + gemm.tiles.slot
+                    self._prefetch(start, width)
+            slot: Any = (width - 1) // gemm.epilogue.lanes * 2 + height
             code.call(
                 code.function(Argument(slot)),
-                *(left.start, right.start + times(start, right.side), self.sums.value + start),
-                *(self.extents[self.row], first.select(0, 1, int64)),
-                *(self.steps, self.sweeps, code.number(gemm.block_columns)),
+                *(left.start, right.start + times(start, right.side), sums + start),
+                *(self.extents[self.row], width, first.select(0, 1, int64)),
+                *(self.steps, self.sweeps, pitch),
                 *(left.side, left.k, left.sweep, right.k, right.sweep),
             )
 

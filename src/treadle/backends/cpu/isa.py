@@ -22,6 +22,15 @@ class Isa(NamedTuple):
         """Whether one instruction adds two products of `dtype` to each float32 lane."""
         return dtype is bfloat16 and self.vector_bytes == 64 and "+avx512bf16" in self.features
 
+    @property
+    def has_masks(self) -> bool:
+        """Whether a load or a store of some lanes costs no more than that of all."""
+        return self.vector_bytes == 64
+
+    @property
+    def has_ldexp(self) -> bool:
+        return self.vector_bytes == 64
+
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize
 

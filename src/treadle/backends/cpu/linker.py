@@ -89,7 +89,11 @@ class Linker:
         assert isinstance(step, Kernel)
         # With two tasks, two threads would each pack once anyway.
         calls = self._calls(step, entries, math.prod(step.grid) > 2)
-        return [_Record(step.grid, self._stages(calls))]
+        if step.turns == 1:
+            return [_Record(step.grid, self._stages(calls))]
+        (blocks,) = step.grid
+        in_turn = self.address(driver.take_turns), [blocks, step.turns, self._stages(calls)]
+        return [_Record((-(-blocks // step.turns),), self._stages([in_turn]))]
 
     def _stages(self, calls: Sequence[Call]) -> int:
         pairs = [word for routine, arguments in calls for word in (routine, self._words(arguments))]

@@ -6,26 +6,31 @@ from typing import Literal
 
 from treadle.backends.cpu.builder import Carried, Function, VectorLoop
 from treadle.backends.cpu.operations import cast
-from treadle.backends.cpu.values import Int, Vec, smaller, type_name
-from treadle.ir.dtypes import DType, float32, int64
+from treadle.backends.cpu.values import Int, Vec, smaller, times, type_name
+from treadle.ir.dtypes import DType, float32, int32, int64
 
 #: Along which of its axes a panel's elements are neighbours in memory.
 Grain = Literal["across", "along", "neither"]
 
 
-def tile(dtype: DType, lanes: int, rows: int, vectors: int, paired: bool) -> str:
+def tile(dtype: DType, lanes: int, rows: int, vectors: int, paired: bool, ragged: bool) -> str:
     """`c[i, j] (+)= sum over s, k of a[i, s, k] * b[s, k, j]`, with the sums held in registers.
 
-    All of `rows` by `vectors * lanes` is written, but only `valid` rows of `a` are read: the rows
-    beyond repeat the last. So one tile serves ragged edges too. If `paired`, each element of `a`
-    and `b` is two bfloat16 numbers that follow each other along `k`.
+    Rows beyond the `valid` ones repeat the last, and if it is `ragged`, the last vector ends at
+    `width`. So one tile serves edges too. If `paired`, each element of `a` and `b` is two bfloat16
+    numbers that follow each other along `k`.
     """
     code = Function()
     a, b, c = (code.pointer_parameter(dtype) for _ in range(3))
-    valid, accumulate, depth, sweeps, c_row, a_row, a_k, a_sweep, b_k, b_sweep = (
-        code.integer_parameter() for _ in range(10)
+    valid, width, accumulate, depth, sweeps, c_row, a_row, a_k, a_sweep, b_k, b_sweep = (
+        code.integer_parameter() for _ in range(11)
     )
-    starts = [a + smaller(i, valid - 1) * a_row if i else a for i in range(rows)]
+    numbers = [i and smaller(i, valid - 1) for i in range(rows)]
+    starts = [a + times(i, a_row) for i in numbers]
+    masks: list[Vec | None] = [None] * vectors
+    if ragged:
+        rest = (width - (vectors - 1) * lanes).convert("trunc", int32)
+        masks[-1] = code.vector(range(lanes), int32) < rest
     multiply_add = _add_two_products if paired else Vec.fma
     zero = code.const(0, dtype).splat(lanes)
     sums = {(i, j): Carried(zero) for i in range(rows) for j in range(vectors)}
@@ -33,7 +38,7 @@ def tile(dtype: DType, lanes: int, rows: int, vectors: int, paired: bool) -> str
     with code.loop(sweeps, 1, list(sums.values())) as sweep:
         offset, line = Carried(sweep * a_sweep), Carried(b + sweep * b_sweep)
         with code.loop(depth, 1, [offset, line, *sums.values()]):
-            right = [(line.value + j * lanes).load(lanes) for j in range(vectors)]
+            right = [(line.value + j * lanes).load(lanes, masks[j]) for j in range(vectors)]
             for i, start in enumerate(starts):
                 left = start[offset.value].splat(lanes)
                 for j in range(vectors):
@@ -41,12 +46,12 @@ def tile(dtype: DType, lanes: int, rows: int, vectors: int, paired: bool) -> str
             offset.value += a_k
             line.value += b_k
 
-    lines = [c + c_row * i for i in range(rows)]
+    lines = [c + times(i, c_row) for i in numbers]
     with code.when(accumulate.ne(0), list(sums.values())):
         for (i, j), total in sums.items():
-            total.value += (lines[i] + j * lanes).load(lanes)
+            total.value += (lines[i] + j * lanes).load(lanes, masks[j])
     for (i, j), total in sums.items():
-        (lines[i] + j * lanes).store(total.value)
+        (lines[i] + j * lanes).store(total.value, masks[j])
     return code.finish()
 
 

@@ -34,6 +34,7 @@ class Nest(NamedTuple):
     lanes: int
     has_whole_vectors: bool
     has_ragged_end: bool
+    has_ldexp: bool
     sums_in_float64: bool = False
 
     @property
@@ -95,6 +96,7 @@ def schedule_nest(stage: Stage, isa: Isa, lifter: Lifter) -> Nest:
         axis,
         lanes,
         *(block_ends(stage, axis, lanes) if stage.extents else (True, False)),
+        isa.has_ldexp,
         sums_in_float64=terms > _LONGEST_FLOAT32_SUM,
     )
 
@@ -120,6 +122,7 @@ class NestEmitter:
 
     def __init__(self, code: Routine, nest: Nest, walker: Walker, extents: dict[int, Int]) -> None:
         self.code, self.nest, self.walker, self.extents = code, nest, walker, extents
+        code.has_ldexp = nest.has_ldexp
         self.depths: list[int] = []
         for instr in nest.body:
             depths = [self.depths[arg] for arg in instr.args]
@@ -221,7 +224,9 @@ class NestEmitter:
     def _store(self, place: Place, store: Store, scope: _Scope) -> None:
         value = scope.values[store.value]
         offset = None if store.offset is None else scope.values[store.offset]
-        if store.combine and store.mode == "scatter":
+        if store.mode == "total":
+            value = self.code.takes_first_turn().select(value, self._load(place, scope) + value)
+        elif store.combine and store.mode == "scatter":
             value = operate(store.combine, self._load(place, scope, offset), value)
         elif store.combine:
             total = self.totals[place]

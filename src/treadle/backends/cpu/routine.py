@@ -26,7 +26,9 @@ class Task(IntEnum):
     SCRATCH = 0
     #: Zero if this thread has already run this launch of the kernel, for another task or turn.
     AFRESH = 1
-    PLACE = 2
+    #: How many blocks the task has run before this one.
+    TURN = 2
+    PLACE = 3
     WORDS = PLACE + GRID_RANK
 
 
@@ -149,6 +151,9 @@ class Routine(Function):
 
     def starts_afresh(self) -> Vec:
         return self._task[Task.AFRESH].ne(0)
+
+    def takes_first_turn(self) -> Vec:
+        return self._task[Task.TURN].eq(0)
 
     def function(self, argument: Argument) -> Pointer:
         return self._arguments.follow(argument.slot, uint8)

@@ -10,7 +10,13 @@ from collections.abc import Sequence
 from treadle.backends.cpu.isa import Isa
 from treadle.backends.cpu.nest import lanes_of, vector_axis_of
 from treadle.backends.cpu.routine import GRID_RANK
-from treadle.backends.cpu.tiling import even_block, panel_vectors, roles_of, round_up, stays_packed
+from treadle.backends.cpu.tiling import (
+    panel_vectors,
+    roles_of,
+    round_up,
+    stays_packed,
+    tiling_of,
+)
 from treadle.backends.cpu.turning import across_the_grain
 from treadle.compiler.kernel import Cut, Stage
 from treadle.compiler.residence import CHEAP
@@ -23,6 +29,8 @@ _ENOUGH_TASKS = 8
 _USUAL_TASK = 16000
 _MOST_TASKS = 256
 _MOST_STAGES = 96
+#: A block of a product with fewer rows spends too long on getting started.
+_FEWEST_ROWS = 48
 #: Tasks may not depend on the machine, so they are made to suit these numbers of cores, weighted.
 _CORES = {2: 1.0, 8: 0.25, 32: 0.1}
 
@@ -33,6 +41,8 @@ def _tasks_for(time: float) -> int:
 
 
 class CpuTarget(Target):
+    thrifty = True
+
     def __init__(self, isa: Isa, *, in_a_loop: bool = False) -> None:
         self.isa = isa
         self.in_a_loop = in_a_loop
@@ -65,20 +75,22 @@ class CpuTarget(Target):
         results = math.prod(extents[a] for a in stage.kept)
         if axis in stage.reduced:  # each task stores partial results, which have to be summed
             depth = math.prod(extents[a] for a in stage.reduced if a != axis)
-            least = max(64, results // 64) if stage.factors else 16 if results > 1 else 1
+            least = _FEWEST_ROWS if stage.factors else 16 if results > 1 else 1
             least = -(-least // depth)
         elif stage.factors:
             roles = roles_of(stage)
             if axis == roles.column:
                 return extents[axis]
             rows = math.prod(extents[a] for a in (roles.row, *roles.outer_rows) if a != axis)
-            enough = (8 if self.in_a_loop else 64) if stays_packed(stage, roles) else 256
+            enough = (8 if self.in_a_loop else _FEWEST_ROWS) if stays_packed(stage, roles) else 256
+            if tiling_of(stage, roles, self.isa, resident=False).pack_right is None:
+                enough = min(enough, _FEWEST_ROWS)
             least = 1 if axis in roles.batch else -(-enough // rows)
         else:
             least = 16 if axis == across_the_grain(stage, vector_axis_of(stage))[0] else 1
         return max(least, 16) if not stage.factors and axis == vector_axis_of(stage) else least
 
-    def rows_per_task(self, members: Sequence[tuple[Stage, int]], rows: int) -> int | None:
+    def rows_per_block(self, members: Sequence[tuple[Stage, int]], rows: int) -> int | None:
         time, least = 0.0, 1
         for stage, axis in members:
             if (id(stage), axis) not in self._facts:
@@ -87,13 +99,17 @@ class CpuTarget(Target):
             _, own_time, own_least = self._facts[id(stage), axis]
             time += own_time
             least = max(least, -(-own_least * rows // stage.extents[axis]))
-        wanted, possible = _tasks_for(time), max(1, rows // least)
-        enough = 2 if self.in_a_loop else _ENOUGH_TASKS
-        if possible < min(wanted, enough) or len(members) > _MOST_STAGES:
+        per_task = max(least, _rows_for_partials(members, rows))
+        wanted, enough = _tasks_for(time), 2 if self.in_a_loop else _ENOUGH_TASKS
+        if max(1, rows // per_task) < min(wanted, enough) or len(members) > _MOST_STAGES:
             return None
-        return _block(
-            rows, min(wanted, 1 << int(math.log2(possible)) if self.in_a_loop else possible)
-        )
+        return _block(rows, min(wanted, rows // (per_task if self.in_a_loop else least)))
+
+    def turns(self, members: Sequence[tuple[Stage, int]], rows: int, block: int) -> int:
+        if self.in_a_loop or not (per_task := _rows_for_partials(members, rows)):
+            return 1
+        blocks = -(-rows // block)
+        return _block(blocks, min(blocks, max(_ENOUGH_TASKS, rows // (8 * per_task))))
 
     def cut_alone(self, stage: Stage) -> Sequence[Cut]:
         wanted = _tasks_for(self.time(stage))
@@ -141,7 +157,27 @@ class CpuTarget(Target):
         )
 
 
-def _block(extent: int, tasks: int) -> int:
-    """Long blocks are made whole vectors, in case they run along the vector axis."""
-    block = even_block(extent, -(-extent // tasks))
-    return min(extent, round_up(block, 64)) if block > 1024 else block
+def _rows_for_partials(members: Sequence[tuple[Stage, int]], rows: int) -> int:
+    """The fewest rows that repay a task's partial results of the contractions that it divides."""
+    share = 0.0
+    for stage, axis in members:
+        if stage.factors and axis in stage.reduced:
+            depth = math.prod(stage.extents[a] for a in stage.reduced)
+            results = math.prod(stage.extents) / depth
+            share = max(share, max(64, results / 256) / depth)
+    return math.ceil(share * rows)
+
+
+def _block(extent: int, most: int) -> int:
+    """The block that cuts `extent` into at most that many, and keeps the cores evenly busy."""
+
+    def block_of(count: int) -> int:
+        block = -(-extent // count)
+        # In case it runs along the vector axis, a long block is made of whole vectors.
+        return min(extent, round_up(block, 64)) if block > 1024 else block
+
+    def duration(block: int) -> float:
+        return sum(w * min(extent, -(-extent // (block * n)) * block) for n, w in _CORES.items())
+
+    counts = most, most & -2, most & -4, 1 << most.bit_length() >> 1
+    return min((block_of(max(1, count)) for count in counts), key=duration)

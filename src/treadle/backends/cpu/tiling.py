@@ -21,6 +21,8 @@ _SHALLOW = 64
 _WIDEST_BLOCK = 512
 #: How many rows of the left factor are packed at a time: a few whole cache lines.
 _STRIP_ROWS = 48
+#: From this many on, a ragged last tile no longer shows, and aligning the right factor repays.
+_MANY_ROWS = 200
 
 
 class Roles(NamedTuple):
@@ -100,6 +102,8 @@ def panel_vectors(columns: int, lanes: int, isa: Isa) -> int:
 class Tiling(NamedTuple):
     lanes: int
     tile_rows: int
+    #: The height of the tile for the rows that whole ones leave over.
+    edge_rows: int
     tile_vectors: int
     #: How many of the indices of each of `Roles.depth` one pass over the rows takes.
     depth_blocks: tuple[int, ...]
@@ -110,6 +114,10 @@ class Tiling(NamedTuple):
     pack_right: Grain | None
     #: Whether the tile takes two steps of the depth at once.
     paired: bool
+    #: Whether the tiles store the result themselves, for want of an epilogue.
+    direct: bool
+    #: Whether they must not touch memory beyond the last column.
+    ragged: bool
 
 
 def tiling_of(stage: Stage, roles: Roles, isa: Isa, *, resident: bool) -> Tiling:
@@ -120,8 +128,10 @@ def tiling_of(stage: Stage, roles: Roles, isa: Isa, *, resident: bool) -> Tiling
     if not varies(stage.extents[roles.column]):
         vectors = panel_vectors(stage.extents[roles.column], lanes, isa)
     tile_rows = min(_MOST_ROWS, (isa.registers - 1) // vectors - 1)
+    edge_rows = tile_rows
     if not varies(stage.block[roles.row]):
         tile_rows = even_block(block[roles.row], tile_rows)
+        edge_rows = (block[roles.row] < _MANY_ROWS and block[roles.row] % tile_rows) or tile_rows
     panel, inner = vectors * lanes, roles.depth[-1]
     rows = math.prod(block[axis] for axis in (roles.row, *roles.outer_rows))
 
@@ -132,19 +142,18 @@ def tiling_of(stage: Stage, roles: Roles, isa: Isa, *, resident: bool) -> Tiling
     def reach(factor: Access) -> int:
         return abs(factor.at.strides[inner]) * block[inner] * size
 
-    # A left factor that is read across its grain wastes most of each cache line that it loads.
-    scattered = abs(roles.left.at.strides[inner]) > 1 and reach(roles.left) > 2 * _FIRST_LEVEL_BYTES
     paired = isa.multiplies_pairs(dtype)
     # Pairs can be read where they lie, if no row starts or ends in the middle of one.
     steps = (n for axis, n in enumerate(roles.left.at.strides) if axis != inner)
     even = all(n % 2 == 0 for n in (*steps, stage.block[inner], stage.extents[inner]))
     as_it_is = roles.left.at.strides[inner] == 1 and even if paired else dtype.compute is dtype
-    pack_left = not as_it_is or (scattered and block[roles.column] > panel)
-    readable = (
-        dtype.compute is dtype
-        and grain(roles.right, roles.column) == "across"
-        and stage.block[roles.column] % lanes == stage.extents[roles.column] % lanes == 0
-    )
+    pack_left = not as_it_is
+    ragged = bool(stage.block[roles.column] % lanes or stage.extents[roles.column] % lanes)
+    in_lines = dtype.compute is dtype and grain(roles.right, roles.column) == "across"
+    readable = in_lines and (not ragged or (isa.has_masks and not resident and rows < _MANY_ROWS))
+    result = stage.stores[0].access
+    plain = len(stage.body) == len(stage.stores) == 1 and result.buffer.dtype is dtype.compute
+    direct = plain and result.at.strides[roles.column] == 1 and (isa.has_masks or not ragged)
     repays = resident or rows > 2 * tile_rows
     pack_right = not readable or (repays and reach(roles.right) > _FIRST_LEVEL_BYTES)
 
@@ -158,6 +167,7 @@ def tiling_of(stage: Stage, roles: Roles, isa: Isa, *, resident: bool) -> Tiling
     return Tiling(
         lanes,
         tile_rows,
+        edge_rows,
         vectors,
         tuple(depth_blocks),
         even_block(block[roles.column], max(1, widest // panel) * panel, panel),
@@ -165,4 +175,6 @@ def tiling_of(stage: Stage, roles: Roles, isa: Isa, *, resident: bool) -> Tiling
         grain(roles.left, roles.row) if pack_left else None,
         grain(roles.right, roles.column) if pack_right else None,
         paired,
+        direct,
+        ragged and (direct or not pack_right),
     )

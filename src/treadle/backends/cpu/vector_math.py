@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from treadle.backends.cpu import coefficients
 from treadle.backends.cpu.builder import Carried
-from treadle.backends.cpu.values import Number, Vec
+from treadle.backends.cpu.values import Number, Vec, overload
 from treadle.ir.dtypes import DType, bool_, float32, float64, int32, int64
 
 
@@ -141,6 +141,16 @@ def _power_of_two(exponent: Vec, dtype: DType) -> Vec:
     return ((exponent + form.bias) << form.fraction).convert("bitcast", dtype)
 
 
+def _scaled(x: Vec, exponent: Vec) -> Vec:
+    """`x * 2^exponent`, which may be denormal or infinite."""
+    if not x.code.has_ldexp:
+        half = exponent >> 1
+        return x * _power_of_two(half, x.dtype) * _power_of_two(exponent - half, x.dtype)
+    exponent = exponent if exponent.dtype is int32 else exponent.convert("trunc", int32)
+    name = f"llvm.ldexp.{overload(x.dtype, x.lanes)}.{overload(int32, x.lanes)}"
+    return x.code.value(x.dtype, x.lanes, x.code.declared(name, x.type, [x, exponent]))
+
+
 def _reduce_exponent(x: Vec, low: Vec | None = None) -> tuple[Vec, Vec]:
     """An integer `n` and `e^r - 1`, where `x + low = n ln 2 + r` and `|r| <= ln 2 / 2`."""
     ln2 = _FORMATS[x.dtype].ln2
@@ -156,10 +166,7 @@ def exp(x: Vec, low: Vec | None = None) -> Vec:
     # Arithmetic that underflows is slow, and masked softmax rows are half minus infinity.
     vanishes = x < -limit
     n, rest = _reduce_exponent(vanishes.select(0, _at_most(x, limit)), low)
-    # In two factors, so that denormal and infinite results come out of the last product.
-    half = n >> 1
-    result = (rest + 1) * _power_of_two(half, x.dtype) * _power_of_two(n - half, x.dtype)
-    return vanishes.select(0, result)
+    return vanishes.select(0, _scaled(rest + 1, n))
 
 
 def expm1(x: Vec) -> Vec:

@@ -46,7 +46,7 @@ class CudaTarget(Target):
         block = power_of_two(-(-stage.extents[axis] // tasks))
         return [Cut(axis, block)] if block < stage.extents[axis] else ()
 
-    def rows_per_task(self, members: Sequence[tuple[Stage, int]], rows: int) -> int | None:
+    def rows_per_block(self, members: Sequence[tuple[Stage, int]], rows: int) -> int | None:
         stages = [stage for stage, _ in members]
         if len(members) > _MOST_STAGES or any(_is_solitary(*member) for member in members):
             return None

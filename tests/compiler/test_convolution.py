@@ -1,0 +1,53 @@
+"""Convolutions with enough channels and positions to take Winograd's form."""
+
+import numpy as np
+import pytest
+
+from tests.graphs import checked, graph_of, kernels
+from treadle.backends.cpu import CPU
+from treadle.ir.interpreter import interpret
+from treadle.ir.primitives.convolution import conv, conv_input_grad, conv_weight_grad
+
+
+def with_gradients(padding):
+    ones = (1,) * len(padding)
+    sliding = {"stride": ones, "dilation": ones, "padding": padding, "groups": 1}
+
+    def function(x, weight):
+        y = conv(x, weight, **sliding)
+        grad_x = conv_input_grad(y, weight, size=x.shape[2:], **sliding)
+        return y, grad_x, conv_weight_grad(x, y, kernel=weight.shape[2:], **sliding)
+
+    return function
+
+
+def multiplications(plan):
+    stages = (stage for kernel in kernels(plan) for stage in kernel.stages)
+    return sum(np.prod(stage.extents) for stage in stages if stage.factors)
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "padding"),
+    [
+        ((3, 17, 9, 12), 35, ((1, 1), (1, 1))),
+        ((40, 16, 7, 8), 32, ((0, 0), (3, 2))),
+        ((64, 20, 1, 2), 16, ((1, 1), (1, 1))),
+        ((5, 24, 31), 19, ((2, 0),)),
+    ],
+)
+def test_values_and_gradients_are_those_of_the_plain_sum(shape, filters, padding):
+    checked(with_gradients(padding), shape, (filters, shape[1], *[3] * len(padding)))
+
+
+def test_sixteen_products_stand_for_thirty_six():
+    plan = checked(with_gradients(((1, 1),) * 2), (4, 32, 8, 8), (16, 32, 3, 3))
+    assert multiplications(plan) == 3 * (4 * 8 * 8) * (16 * 32 * 9) * 16 // 36
+
+
+def test_whole_numbers_stay_exact_and_a_nan_stays_in_its_windows():
+    rng = np.random.default_rng(0)
+    x, weight = (rng.integers(-3, 4, s).astype(np.float32) for s in [(4, 16, 8, 8), (16, 16, 3, 3)])
+    x[1, 2, 3, 4] = np.nan
+    graph = graph_of(lambda x, w: with_gradients(((1, 1),) * 2)(x, w)[0], x, weight)
+    (result,), _ = CPU.compile(graph).run((x, weight))
+    np.testing.assert_array_equal(result, interpret(np, graph, [x, weight])[0])
