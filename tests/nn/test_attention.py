@@ -1,5 +1,8 @@
 """Attention and the Transformer."""
 
+import functools
+
+import numpy as np
 import pytest
 import torch
 
@@ -87,3 +90,32 @@ def test_masks_and_inputs_that_do_not_fit_are_named():
         attention(x, x, x, key_padding_mask=td.zeros(3, 2))
     with pytest.raises(RuntimeError, match=r"the key \[3, 1, 4\]"):
         attention(x, x[:, :1], x[:, :1])
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(130, 130), (300, 170), (270, 333)])
+@pytest.mark.parametrize("captured", [False, True])
+def test_long_causal_attention_matches_pytorch(queries, keys, captured):
+    def run(lib, q, k, v, grad):
+        q, k, v = (x.detach().requires_grad_() for x in (q, k, v))
+        out = lib.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        return out, *lib.autograd.grad(out, (q, k, v), grad)
+
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(size=(2, n, 8)) for n in (queries, keys, keys, queries)]
+    ours = functools.partial(run, td)
+    found = (td.capture(ours) if captured else ours)(*map(td.tensor, arrays))
+    for got, want in zip(found, run(torch, *map(torch.tensor, arrays)), strict=True):
+        np.testing.assert_allclose(got.detach(), want.detach(), atol=1e-12)
+
+
+def test_bands_drop_the_same_weights_as_the_whole():
+    x = td.randn(2, 140, 8, dtype=td.float64, requires_grad=True)
+
+    def run(x, **causality):
+        out = F.scaled_dot_product_attention(x, x, x, dropout_p=0.3, **causality)
+        return td.cat([out, *td.autograd.grad(out.square().sum(), x)]).detach()
+
+    td.manual_seed(1)
+    whole = run(x, attn_mask=td.ones(140, 140).tril().bool())
+    td.manual_seed(1)
+    td.testing.assert_close(td.capture(lambda: run(x, is_causal=True))(), whole)

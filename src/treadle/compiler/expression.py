@@ -11,7 +11,7 @@ from treadle.ir.dtypes import DType, bool_, int64
 from treadle.ir.graph import Node, Source, Value
 from treadle.ir.primitives.creation import full, iota
 from treadle.ir.primitives.pointwise import Elementwise, cast
-from treadle.ir.primitives.views import expand, inverse, permute, subscript
+from treadle.ir.primitives.views import expand, inverse, permute, reshape, subscript
 from treadle.ir.types import Layout, Shape
 
 #: For each dimension of a value, the position along it, in terms of the axes of the stage.
@@ -95,6 +95,10 @@ class Expression(Body):
         (operand,) = node.inputs
         if node.op is expand:
             return self.broadcast(operand, point)
+        if node.op is reshape and operand.node and operand.node.op is iota:
+            return self.add(
+                Instr("index", int64, (), self.position(Layout.contiguous(x.shape), point))
+            )
         inner = self._point_before_view(node, point)
         return self.load(self._house(x), point) if inner is None else self.value(operand, inner)
 
@@ -135,7 +139,7 @@ class Expression(Body):
                     inner.append(Index(strides, part.start + offset * part.step))
             return (*inner, *remaining)
         before, after = node.inputs[0].shape, node.outputs[0].shape
-        if node.op.name != "reshape" or [n for n in before if n > 1] != [n for n in after if n > 1]:
+        if node.op is not reshape or [n for n in before if n > 1] != [n for n in after if n > 1]:
             return None
         moving = (index for n, index in zip(after, point, strict=True) if n > 1)
         return tuple(next(moving) if n > 1 else self.origin for n in before)
