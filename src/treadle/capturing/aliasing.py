@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.capturing.facts import Probe, Stays
+from treadle.capturing.guards.facts import Probe, Stays
 from treadle.capturing.inputs import Input
 from treadle.capturing.recorder import Recorder
 from treadle.core.errors import CaptureError
@@ -75,7 +75,7 @@ def reached_twice(recorder: Recorder) -> set[Storage]:
 def _forbidden(recorder: Recorder) -> dict[Input, frozenset[Storage]]:
     """For each input, the storages of the state that it cannot share and still have a stand-in."""
     state = recorder.state()
-    tensors = [fact.tensor for fact in recorder.reach.facts.values() if isinstance(fact, Stays)]
+    tensors = [fact.tensor for fact in recorder.reach.ledger if isinstance(fact, Stays)]
     everything = frozenset([*state, *(x._storage for x in (*tensors, *recorder.grad_owners()))])
     updated = frozenset(storage for storage in state if storage in recorder.writes)
     return {
@@ -126,7 +126,7 @@ def require_no_aliasing(recorder: Recorder) -> None:
     def lent() -> tuple[Storage, ...]:
         return tuple(storage for storage in updated if storage.lent)
 
-    recorder.reach.note(lent, lambda: Probe(lent, "which tensors NumPy shares", None, False))
+    recorder.reach.ledger.note(lent, lambda: Probe(lent, "which tensors NumPy shares", None, False))
     if read and lent():
         given.require(f"{code(_none_inside)}({variables[1]}, {code(lent())})")
 

@@ -119,11 +119,11 @@ class Stage:
         with using(grad=False):
             results = [self.recorder.read(x) for x in self.results]
         # With all inputs at hand, a pass of higher order can recompute what was not kept.
-        keep = graphs.needs(results).sources
+        keep = graphs.ancestry(results).sources
         for traced in passes:
-            keep |= graphs.needs(traced.outputs, traced.effects, forward).sources - {*traced.seeds}
-        values = [*graph.inputs, *(x for node in graph.nodes for x in node.outputs)]
-        return [value for value in values if value in keep]
+            read = graphs.ancestry(traced.outputs, traced.effects, forward).sources
+            keep |= read - {*traced.seeds}
+        return [value for value in graphs.values_of(graph) if value in keep]
 
     def _possible(self, patterns: Sequence[Needs]) -> Iterator[_Pass]:
         for present in patterns:

@@ -13,9 +13,11 @@ from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
 from treadle.capturing import aliasing, graphs, side_effects
 from treadle.capturing.differentiable import Stage, sources_of
-from treadle.capturing.facts import Attribute, Fact, Holds, Place, Probe
 from treadle.capturing.floats import Number, ValueNeeded
-from treadle.capturing.observer import Observer
+from treadle.capturing.guards.facts import Fact, Holds, Probe
+from treadle.capturing.guards.observer import Observer
+from treadle.capturing.guards.places import Attribute, Place
+from treadle.capturing.guards.values import is_traced
 from treadle.capturing.outputs import Outputs
 from treadle.capturing.recorder import Recorder
 from treadle.core import epoch
@@ -50,6 +52,8 @@ class Subject:
     shapes: dict[str, Shape] | None = None
     #: Gives the back end that NumPy arguments go to.
     array_backend: Callable[[], Backend] = field(default=lambda: CPU)
+    #: See `Observer`.
+    spares_iterators: bool = False
 
     def check_shapes(self, given: Mapping[str, Shape]) -> None:
         for name, shape in (self.shapes or {}).items():
@@ -88,7 +92,7 @@ def _checkable(facts: Sequence[Fact]) -> list[Fact]:
         value = fact.value if isinstance(fact, Holds) else None
         if type(value) is Number:
             raise ValueNeeded(value.roots)
-        if fact.guards and not (isinstance(value, Tensor) and value._array is None):
+        if fact.guards and not is_traced(value):
             found.append(fact)
     return found
 
@@ -121,25 +125,26 @@ class Draft:
     def trace(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> set[Storage]:
         """Run the function. If storages come back, it has to be traced again with those pinned."""
         subject, recorder = self.subject, self.recorder
-        observer = Observer(subject.name, recorder.reach)
+        observer = Observer(subject.name, recorder.reach, subject.spares_iterators)
         with self._lifted(), using(**self.settings):
             arguments, keywords = recorder.given.arguments(subject.function, args, kwargs)
             subject.check_shapes(recorder.given.signature.shapes)
             for label, root in {subject.name: subject.function, **subject.roots}.items():
                 recorder.reach.add(root, label)
-            recorder.reach.facts.update((fact, fact) for fact in _global_settings())
+            for fact in _global_settings():
+                recorder.reach.ledger.add(fact)
             try:
                 with recorder.active():
                     observer.run(lambda: self._run(observer, arguments, keywords))
                 self._refuse_other_changes()
             except BaseException:
-                side_effects.undo(side_effects.changed(recorder))
+                side_effects.undo(side_effects.changed(recorder), recorder)
                 raise
             self.epoch = epoch.current
             broken, conflicts = side_effects.changed(recorder), aliasing.conflicts(recorder)
             error = side_effects.objection(broken, recorder)
             if error or conflicts:
-                side_effects.undo(broken)
+                side_effects.undo(broken, recorder)
             if error:
                 raise error
             self.changed = broken
@@ -164,10 +169,10 @@ class Draft:
                 if place.read() is stand_in:
                     place.write(value)
         for place, value, stand_in in swapped:
-            if place.identity not in recorder.reach.facts:
+            if place.identity not in recorder.reach.ledger:
                 del self.subject.lifted[place.identity]
             if stand_in is not value:
-                recorder.reach.forget(stand_in, value)
+                recorder.reach.ledger.forget(stand_in, value)
 
     def _run(self, observer: Observer, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         recorder = self.recorder
@@ -191,9 +196,9 @@ class Draft:
             self.stage = Stage(
                 recorder, self.subject.programs, sources_of(recorder, results), results
             )
-            start = len(recorder.reach.noted)
+            start = len(recorder.reach.ledger.noted)
             self.kept = self.stage.plan() or []
-            recorder.read_backward = _checkable(recorder.reach.noted[start:])
+            recorder.read_backward = _checkable(recorder.reach.ledger.noted[start:])
 
     def _refuse_other_changes(self) -> None:
         name = self.subject.name

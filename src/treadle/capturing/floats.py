@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import operator
 import threading
-from collections.abc import Callable, Container, Hashable
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping
 from typing import Any, final
 
 import numpy as np
@@ -23,6 +23,14 @@ class ValueNeeded(BaseException):
 
     def __init__(self, roots: frozenset[Hashable]) -> None:
         self.roots = roots
+
+
+def numbers_in(params: Mapping[str, Any]) -> Iterator[Number]:
+    """The stand-ins among the parameters of a primitive."""
+    for param in params.values():
+        for x in param if type(param) is tuple else (param,):
+            if type(x) is Number:
+                yield x
 
 
 def _literal(x: Any) -> str:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import itertools
 import os
 import sys
-import warnings
 from collections.abc import Callable, Mapping
 from types import FunctionType, MethodType
 from typing import Any
@@ -17,17 +15,18 @@ import numpy as np
 from treadle.backends.base import totals
 from treadle.capturing import trees
 from treadle.capturing.draft import Subject, draft, settings
-from treadle.capturing.facts import ABSENT, Fact, Holds, Stays, is_plain, own_attributes
+from treadle.capturing.guards.facts import Fact, Holds, Stays
+from treadle.capturing.guards.objects import own_attributes
+from treadle.capturing.guards.values import ABSENT, is_plain
+from treadle.capturing.reasons import Reasons, causes_of
 from treadle.capturing.recorder import tracing
 from treadle.capturing.recording import AUDIT, MISS, NotReplayed, Recording, Replay
 from treadle.capturing.report import Report
-from treadle.core.errors import CaptureError, user_source
+from treadle.core.errors import CaptureError
 from treadle.core.mode import mode
 from treadle.ops.exchange import from_numpy
 
 MAX_RECORDINGS = 64
-#: So many new recordings for one reason bring a warning.
-_TOO_MANY = 12
 _METHODS = "_captured_methods"
 
 
@@ -56,9 +55,9 @@ class Captured:
         self._latest: Replay = _no_recording
         #: The most recently used first. It is replaced, never changed, so threads may read it.
         self._recordings: tuple[Recording, ...] = ()
-        self._reasons: collections.deque[str] = collections.deque(maxlen=MAX_RECORDINGS)
-        self._causes: collections.Counter[str] = collections.Counter()
-        self._traces = 0
+        #: A recording that has only failed so far, and whose new state is withdrawn.
+        self._waiting: Recording | None = None
+        self._reasons = Reasons(self.__name__)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         result = self._latest(args, kwargs)
@@ -103,19 +102,11 @@ class Captured:
                 if type(result := recording.replay(args, kwargs)) is not NotReplayed:
                     self._promote(recording)
                     return result
-            broken = {r: [fact for fact in r.facts if not fact.holds()] for r in self._recordings}
-            for fact in itertools.chain(*broken.values()):
-                self._subject.learn(fact)
-            traced = draft(self._subject, args, kwargs)
-            totals.traces += 1
-            recording = Recording(traced, self._on_failure)
-            self._recordings = tuple(r for r in broken if not any(map(_is_final, broken[r])))
-            if traced.changed:
-                self._note_reason({f.label: f"{f.change()} in the call" for f in traced.changed})
-            else:
-                self._promote(recording)
-                self._note_reason(_causes(recording, broken))
-            result = recording.replay(args, kwargs)
+            if (waiting := self._waiting) is not None:
+                waiting.new_state.put_back()
+                if type(result := self._first_replay(waiting, args, kwargs)) is not NotReplayed:
+                    return result
+            result = self._first_replay(self._new_recording(args, kwargs), args, kwargs)
         if type(result) is NotReplayed:
             raise CaptureError.at(
                 f"Something that {self.__name__} reads was changed while it was being recorded.",
@@ -123,25 +114,44 @@ class Captured:
             )
         return result
 
-    def _note_reason(self, causes: dict[str, str]) -> None:
-        cause, reason = next(iter(causes.items()))
-        self._traces += 1
-        self._reasons.append(f"{self._traces}: {reason}")
-        self._causes[cause] += 1
-        if self._causes[cause] == _TOO_MANY:
-            source = user_source() or ("<unknown>", 0)
-            message = (
-                f"{self.__name__} has been recorded {_TOO_MANY} times for one reason, which is "
-                f"slow. This time, {reason}. Pad inputs to a few shapes, and pass what changes "
-                "as a tensor or a float."
-            )
-            warnings.warn_explicit(message, RuntimeWarning, *source)
+    def _new_recording(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Recording:
+        broken = {r: [fact for fact in r.facts if not fact.holds()] for r in self._recordings}
+        for fact in itertools.chain(*broken.values()):
+            self._subject.learn(fact)
+        traced = draft(self._subject, args, kwargs)
+        totals.traces += 1
+        try:
+            recording = Recording(traced, self._on_failure)
+        except BaseException:
+            traced.recorder.new_state.withdraw()
+            raise
+        self._recordings = tuple(r for r in broken if not any(map(_is_final, broken[r])))
+        changes = {fact.label: f"{fact.change()} in the call" for fact in traced.changed}
+        self._reasons.add(changes or causes_of(recording, broken))
+        return recording
+
+    def _first_replay(
+        self, recording: Recording, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Replay, and keep the state that the trace made only if that stores its writes."""
+        failures, result, self._waiting = recording.failures, None, None
+        try:
+            result = recording.replay(args, kwargs)
+        finally:
+            if type(result) is NotReplayed:
+                recording.new_state.withdraw()
+            elif recording.new_state and recording.failures > failures:
+                recording.new_state.withdraw()
+                self._waiting = recording if recording.is_reusable else None
+            elif recording.is_reusable:
+                self._promote(recording)
+        return result
 
     def _audit(self, recording: Recording, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Trace again, in case the function reads something that no guard can see."""
         with tracing:
             totals.audits += 1
-            missed = recording.missed_a_change()
+            missed = recording.announced.missed_a_change()
             if recording.agrees_with(draft(recording.subject, args, kwargs)):
                 recording.audited()
                 return
@@ -152,20 +162,15 @@ class Captured:
         raise CaptureError.at(
             f"{self.__name__} now does something else than when it was recorded, though nothing "
             "changed that a guard can see. Recent calls may have replayed a stale value.",
-            "It reads hidden state, such as that inside a C extension. Pass that in as an "
-            "argument.",
+            "It reads hidden state, such as a cache that was cleared. Pass that in as an argument.",
         )
 
     def explain(self) -> str:
         """The reason for each new recording, and the kernels and arena of those that are kept."""
-        if not self._traces:
-            return Report(f"{self.__name__} has not been recorded yet.")
-        times = "once" if self._traces == 1 else f"{self._traces} times"
-        lines = [f"{self.__name__} was recorded {times}:"]
-        lines += [f"  {reason}" for reason in self._reasons]
+        lines = [str(self._reasons)]
         for recording in self._recordings:
             arguments = ", ".join(f"{k}: {x}" for k, x in recording.signature.words.items())
-            polled = sum(fact.polled for fact in recording.facts)
+            polled = len(recording.polled)
             lines.append(f"\n{self.__name__}({arguments})")
             lines.append(f"{polled} guards polled at each call, {recording.audits} audits")
             lines.append(recording.executable.describe())
@@ -173,7 +178,7 @@ class Captured:
 
     def free(self) -> None:
         """Release the recordings. The next call records again."""
-        self._recordings, self._latest = (), _no_recording
+        self._recordings, self._latest, self._waiting = (), _no_recording, None
         self._subject.lifted.clear()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -232,23 +237,6 @@ def _is_final(fact: Fact) -> bool:
         and fact.value is not ABSENT
         and not is_plain(fact.value)
     )
-
-
-def _causes(new: Recording, broken: dict[Recording, list[Fact]]) -> dict[str, str]:
-    """Why `new` was needed, by the older recording that came closest."""
-    if not broken:
-        return {"": "there was no recording"}
-    closest = min((_differences(old, new, facts) for old, facts in broken.items()), key=len)
-    return closest or {"inputs": "the inputs are passed, laid out or shared in another way"}
-
-
-def _differences(old: Recording, new: Recording, broken: list[Fact]) -> dict[str, str]:
-    """What kept `old` from serving the call of `new`: a sentence for each cause."""
-    causes = new.signature.differences(old.signature)
-    for name, value in new.settings.items():
-        if old.settings.get(name) != value:
-            causes[name] = f"the {name} mode changed to {value}"
-    return causes | {fact.label: fact.change() for fact in broken}
 
 
 def capture(function: Callable[..., Any]) -> Captured:

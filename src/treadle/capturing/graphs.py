@@ -13,7 +13,12 @@ from treadle.ir.graph import Graph, Node, Value
 from treadle.ir.types import type_of
 
 
-class Needs(NamedTuple):
+def values_of(graph: Graph) -> list[Value]:
+    """All of them, in the order that they were made in."""
+    return [*graph.inputs, *(value for node in graph.nodes for value in node.outputs)]
+
+
+class Ancestry(NamedTuple):
     """What it takes to compute some values."""
 
     nodes: set[Node]
@@ -21,11 +26,11 @@ class Needs(NamedTuple):
     sources: set[Value]
 
 
-def needs(
+def ancestry(
     results: Iterable[Value], effects: Collection[Node] = (), given: Container[Value] = ()
-) -> Needs:
+) -> Ancestry:
     """What `results` and `effects` are computed from, back to inputs and `given` values."""
-    found = Needs(set(effects), set())
+    found = Ancestry(set(effects), set())
     pending = [*results, *(x for node in effects for x in node.inputs)]
     while pending:
         value = pending.pop()
@@ -45,7 +50,7 @@ def extract(
     given: Container[Value] = (),
 ) -> tuple[Graph, list[Value]]:
     """A graph of just what is asked for, and the value of `whole` behind each of its inputs."""
-    wanted = needs([*outputs, *writes, *writes.values()], effects, given)
+    wanted = ancestry([*outputs, *writes, *writes.values()], effects, given)
     graph, inputs = Graph(), []
     copies: dict[Value, Value] = {}
 
@@ -82,8 +87,7 @@ def fingerprint(graph: Graph, known: dict[Graph, Hashable] | None = None) -> Has
             return x.start, x.stop, x.step
         return repr(x) if isinstance(x, float) else x
 
-    values = [*graph.inputs, *(value for node in graph.nodes for value in node.outputs)]
-    number = {value: i for i, value in enumerate(values)}.__getitem__
+    number = {value: i for i, value in enumerate(values_of(graph))}.__getitem__
     return (
         tuple((type_of(x), graph.strides.get(x)) for x in graph.inputs),
         tuple(

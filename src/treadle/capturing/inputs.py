@@ -13,9 +13,9 @@ import numpy as np
 from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
 from treadle.capturing import trees
-from treadle.capturing.facts import equals, is_plain, same, shown
 from treadle.capturing.floats import Floats
-from treadle.capturing.reach import Reach
+from treadle.capturing.guards.reach import Reach
+from treadle.capturing.guards.values import equals, is_plain, is_traced, same, shown
 from treadle.capturing.writer import Code
 from treadle.core.errors import CaptureError
 from treadle.core.mode import using
@@ -150,7 +150,7 @@ class Inputs:
             self.require(f"type({variable}) is {self.code(type(value))}")
             self.signature.words.pop(label, None)
             return self.floats.root(variable, value, key)
-        if isinstance(value, Tensor) and value._array is None:
+        if is_traced(value):
             raise leaked()
         if type(value) is Tensor and value._storage not in self.pinned and not vars(value):
             return self._array(value, value, variable, label)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, final
 
 from treadle.capturing import trees
-from treadle.capturing.facts import is_plain
 from treadle.capturing.floats import Number
+from treadle.capturing.guards.values import is_plain, is_traced
 from treadle.capturing.recorder import Recorder
 from treadle.capturing.result import StepResult
 from treadle.core.errors import CaptureError
@@ -57,7 +57,7 @@ class Outputs:
             self.constants.append(repr(value))
             return code(value)
         parts = trees.split(value)
-        if parts is not None and not any(map(_is_traced, parts[0].keys)):
+        if parts is not None and not any(map(is_traced, parts[0].keys)):
             return parts[0].expression(code, [self._expression(child) for child in parts[1]])
         if value in recorder.reach:
             return code(value)
@@ -76,7 +76,3 @@ class Outputs:
             value = "None" if grad is None else recorder.variable_of(grad) or self._tensor(grad)
             lines.append(f"{variable}._grad = {value}")
         return [*lines, *(f"{recorder.code(action)}()" for action in recorder.afterwards)]
-
-
-def _is_traced(x: object) -> bool:
-    return isinstance(x, Tensor) and x._array is None

@@ -9,10 +9,12 @@ from typing import Any, final
 
 from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
-from treadle.capturing.facts import Fact
-from treadle.capturing.floats import Floats, Number, ValueNeeded
+from treadle.capturing.first_use import NewState
+from treadle.capturing.floats import Floats, Number, ValueNeeded, numbers_in
+from treadle.capturing.guards.facts import Fact, Holds
+from treadle.capturing.guards.places import Place
+from treadle.capturing.guards.reach import Reach
 from treadle.capturing.inputs import Inputs
-from treadle.capturing.reach import Reach
 from treadle.capturing.writer import Code
 from treadle.core.errors import CaptureError, user_source
 from treadle.core.mode import mode, using
@@ -47,10 +49,8 @@ class _Graph(Graph):
                 self.floats[number.variable] = self.add_input(TensorType((), float64))
             value = cast(self.floats[number.variable], dtype=params["dtype"])
             return (expand(value, shape=params["shape"]) if params["shape"] else value,)
-        for param in params.values():
-            for x in param if type(param) is tuple else (param,):
-                if type(x) is Number:
-                    raise ValueNeeded(x.roots)
+        for number in numbers_in(params):
+            raise ValueNeeded(number.roots)
         return super().add(op, operands, params)
 
 
@@ -73,6 +73,7 @@ class Recorder(Trace):
         self.reach = Reach()
         self.floats = Floats(self.code, fixed)
         self.given = Inputs(self.code, self.reach, self.floats, pinned)
+        self.new_state = NewState()
         #: What a replay calls once its program has succeeded.
         self.afterwards: list[Callable[[], None]] = []
         #: The line that changed each attribute or item of a watched object.
@@ -96,6 +97,7 @@ class Recorder(Trace):
     def seal(self) -> None:
         """End the recording. Backward passes may still be traced, but can add no guards."""
         self.floats.sealed = True
+        self.new_state = NewState()
         self.given.let_go()
         self.reach = self.given.reach = Reach()
         self.code = self.given.code = self.floats.code = Code()
@@ -188,3 +190,17 @@ class Recorder(Trace):
             "Pass the array as an argument, where it arrives as a tensor, or make the tensor "
             "once, outside.",
         )
+
+
+def guard(place: Place, label: str) -> None:
+    """Make the recording depend on `place`, which Treadle's own code reads."""
+    if isinstance(mode.trace, Recorder):
+        mode.trace.reach.ledger.note(place.identity, lambda: Holds(place, label, None, True))
+
+
+def afterwards(action: Callable[[], None]) -> None:
+    """Call `action` now or, in a recording, after each replay that succeeds."""
+    if isinstance(mode.trace, Recorder):
+        mode.trace.afterwards.append(action)
+    else:
+        action()

@@ -12,9 +12,8 @@ from treadle.backends.interrupts import Uninterrupted
 from treadle.capturing import aliasing, graphs
 from treadle.capturing.differentiable import Call, Kept, kept
 from treadle.capturing.draft import Draft
-from treadle.capturing.facts import Fact
-from treadle.capturing.writer import Code, block
-from treadle.core import epoch
+from treadle.capturing.guards.announced import Announced, needs_own_check
+from treadle.capturing.writer import block
 from treadle.core.mode import mode
 from treadle.core.storage import Storage
 from treadle.core.tape import edge_of
@@ -38,7 +37,7 @@ Replay = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
 
 @final
-class Program:
+class _Extract:
     """The graph that a draft comes to, and where a replay finds its inputs."""
 
     def __init__(self, draft: Draft) -> None:
@@ -80,95 +79,78 @@ class Program:
 
 
 @final
-class _Revalidation:
-    """Checks the facts that change only with the epoch, once it has moved."""
-
-    def __init__(self, facts: list[Fact], seen: list[int]) -> None:
-        self.facts = facts
-        self.seen = seen
-        self.check: Callable[[], bool] | None = None
-
-    def __call__(self) -> bool:
-        now = epoch.current
-        if self.check is None:
-            code = Code()
-            lines = [f"if not ({fact.test(code)}): return False" for fact in self.facts]
-            self.check = code.function("revalidate", "", [*lines, "return True"])
-        if not self.check():
-            return False
-        self.seen[0] = now
-        return True
-
-
-@final
 class Recording:
     """`replay(args, kwargs)` gives what the function would, or MISS or AUDIT."""
 
     def __init__(self, draft: Draft, on_failure: Callable[[Exception], None] | None) -> None:
         recorder = draft.recorder
         aliasing.require_no_aliasing(recorder)
-        program = Program(draft)
-        self._identity = program.identity(draft)
+        extract = _Extract(draft)
+        self._identity = extract.identity(draft)
         #: The subject as it was for this trace, so that an audit makes the same stand-ins.
         self.subject = replace(draft.subject, lifted=dict(draft.subject.lifted))
         self.signature = recorder.given.signature
         self.settings = draft.settings
-        self.facts = [f for f in recorder.reach.facts.values() if f.guards and not draft.changed]
-        self.executable = draft.subject.programs.compile(program.graph, recorder.backend)
+        #: If not, it serves only the call that was traced, and needs no guards.
+        self.is_reusable = not draft.changed
+        self.facts = [f for f in recorder.reach.ledger if f.guards and self.is_reusable]
+        self.executable = draft.subject.programs.compile(extract.graph, recorder.backend)
         self.audits = 0
+        self.new_state = recorder.new_state
+        #: The facts that each call checks one by one, and the guard for all others.
+        self.polled = list(filter(needs_own_check, self.facts))
+        self.announced = Announced([f for f in self.facts if not f.polled], draft.epoch)
 
         code = recorder.code
-        seen = [draft.epoch]
         self._names = code.namespace
-        self._names.update(MISS=MISS, AUDIT=AUDIT, mode=mode, epoch=epoch, seen=seen)
+        self._names.update(MISS=MISS, AUDIT=AUDIT, mode=mode, failures=0)
         self._names.update(run=self.executable.run, backend=recorder.backend, left=_FIRST_AUDIT)
-        self._names["revalidate"] = _Revalidation([f for f in self.facts if not f.polled], seen)
         guards = [
             *recorder.given.lines,
-            "if epoch.current != seen[0] and not revalidate(): return MISS",
-            *(f"if not ({fact.test(code)}): return MISS" for fact in self.facts if fact.polled),
+            *self.announced.lines(code),
+            *(f"if not ({fact.test(code)}): return MISS" for fact in self.polled),
         ]
         body = [
             *block("try", guards),
             *block("except Exception", ["return MISS"]),
             "if left <= 0: return AUDIT",
             "left -= 1",
-            *_launch(draft, program, on_failure),
+            *_launch(draft, extract, on_failure),
         ]
         written = [s for s in recorder.state() if s in recorder.writes]
         if locks := aliasing.locks_for([*written, *(x._storage for x in recorder.grad_owners())]):
             body = block(f"with {', '.join(map(code, locks))}", body)
-        head = ["global left", f"if mode.__dict__ != {code(self.settings)}: return MISS"]
+        head = ["global left, failures", f"if mode.__dict__ != {code(self.settings)}: return MISS"]
         self.replay: Replay = code.function("replay", "args, kwargs", [*head, *body])
         recorder.seal()
 
-    def agrees_with(self, draft: Draft) -> bool:
-        return Program(draft).identity(draft) == self._identity
+    @property
+    def failures(self) -> int:
+        """How many replays have stored nothing, because a check in the program failed."""
+        return self._names["failures"]
 
-    def missed_a_change(self) -> bool:
-        """Whether something changed that should have started a new epoch, and did not."""
-        broken = any(not fact.polled and not fact.holds() for fact in self.facts)
-        return broken and epoch.current == self._names["seen"][0]
+    def agrees_with(self, draft: Draft) -> bool:
+        return _Extract(draft).identity(draft) == self._identity
 
     def audited(self) -> None:
         self.audits += 1
         self._names["left"] = _FIRST_AUDIT * _AUDIT_SPACING**self.audits
 
 
-def _launch(draft: Draft, program: Program, on_failure: Callable[..., None] | None) -> list[str]:
+def _launch(draft: Draft, extract: _Extract, on_failure: Callable[..., None] | None) -> list[str]:
     recorder, outputs, code = draft.recorder, draft.outputs, draft.recorder.code
     fail = "raise failure" if on_failure is None else f"{code(on_failure)}(failure)"
     lines = [
         # Before the launch, so that no interrupt can leave a write that no version shows.
         *(f"{x}.version += 1" for storage in recorder.writes if (x := _storage(draft, storage))),
-        f"arrays, failure = run({code.tuple(map(program.array, program.inputs))})",
-        f"if failure is not None: {fail}",
+        f"arrays, failure = run({code.tuple(map(extract.array, extract.inputs))})",
+        f"if failure is not None: failures += 1; {fail}",
         *outputs.lines,
     ]
     if outputs.effects:
         lines += block("if failure is None", outputs.effects)
     if stage := draft.stage:
-        values = ", ".join(f"{code(value)}: {x}" for value, x in program.kept.items())
+        values = ", ".join(f"{code(value)}: {x}" for value, x in extract.kept.items())
         edges = code.tuple(f"{code(edge_of)}({recorder.variable_of(x)})" for x in stage.sources)
         results = code.tuple(outputs.tensors[x] for x in stage.results)
         lines.append(f"{code(Call)}({code(stage)}, backend, {{{values}}}, {edges}, {results})")

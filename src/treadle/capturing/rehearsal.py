@@ -1,16 +1,25 @@
-"""Run a function eagerly, and see whether it does something that a trace could not take back."""
+"""For a caller that runs a function eagerly if it cannot be captured, and wants no effect twice."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from types import FrameType
 from typing import Any, final
 
-from treadle.capturing.facts import Probe
-from treadle.capturing.observer import ITERATOR, RANDOM, Observer, refusal
-from treadle.capturing.reach import HOST_RANDOM, Reach
+from treadle.capturing.function import Captured
+from treadle.capturing.guards.effects import Effect
+from treadle.capturing.guards.facts import Untouched
+from treadle.capturing.guards.observer import Observer
+from treadle.capturing.guards.reach import Reach
 from treadle.core.errors import CaptureError
+from treadle.ir.graph import Source
+
+
+def capture_harmlessly(function: Callable[..., Any]) -> Captured:
+    """Like `capture`, but a refused call has taken nothing from an iterator."""
+    captured = Captured(function)
+    captured._subject.spares_iterators = True
+    return captured
 
 
 @final
@@ -22,11 +31,9 @@ class _Spectator(Observer):
     def _is_watching(self) -> bool:
         return True
 
-    def _refuse(self, frame: FrameType | None, effect: tuple[str, str]) -> None:
-        try:
-            super()._refuse(frame, effect)
-        except CaptureError as error:
-            self.objection = self.objection or error
+    def _refuse(self, effect: Effect, source: Source | None) -> None:
+        if source and not self.objection:
+            self.objection = effect.refusal(self.name, source)
 
 
 def is_observed() -> bool:
@@ -47,8 +54,7 @@ def rehearse(
         if not results:
             raise
         return results[0], error
-    for fact in reach.facts.values():
-        if isinstance(fact, Probe) and not fact.guards and not fact.holds():
-            effect = RANDOM if fact.label == HOST_RANDOM else ITERATOR
-            return results[0], refusal(name, effect, fact.source)
+    for fact in reach.ledger:
+        if isinstance(fact, Untouched) and not fact.holds():
+            return results[0], fact.effect.refusal(name, fact.source)
     return results[0], spectator.objection

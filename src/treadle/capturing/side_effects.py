@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from treadle.capturing import trees
-from treadle.capturing.facts import Fact, Holds, Members, Probe, Stays
 from treadle.capturing.floats import Number
-from treadle.capturing.observer import ITERATOR, RANDOM, refusal
-from treadle.capturing.origin import Origin, origin_of
-from treadle.capturing.reach import HOST_RANDOM
+from treadle.capturing.guards.facts import Fact, Holds, Members, Stays, Untouched
+from treadle.capturing.guards.origin import Origin, origin_of
+from treadle.capturing.guards.values import is_traced
 from treadle.capturing.recorder import Recorder
 from treadle.core import epoch
 from treadle.core.errors import CaptureError
-from treadle.core.tensor import Tensor
 from treadle.core.watched import WatchedDict
 from treadle.ir.graph import Source
 
@@ -29,23 +25,25 @@ _LAZY_ADVICE = (
 
 def changed(recorder: Recorder) -> list[Fact]:
     """The facts that no longer hold, apart from state that Treadle has made on first use."""
-    broken = [fact for fact in recorder.reach.facts.values() if not fact.holds()]
-    grown = [fact for fact in broken if _made_lazily(fact, recorder)]
+    broken = [fact for fact in recorder.reach.ledger if not fact.holds()]
+    grown = [fact for fact in broken if isinstance(fact, Members) and _made_lazily(fact, recorder)]
     for fact in grown:
-        recorder.reach.renew(fact)  # type: ignore[arg-type]
+        recorder.new_state.add(fact)
+        recorder.reach.renew(fact)
     return [fact for fact in broken if fact not in grown]
 
 
-def _made_lazily(fact: Fact, recorder: Recorder) -> bool:
+def _made_lazily(fact: Members, recorder: Recorder) -> bool:
     """Whether a watched dict gained items outside of the trace, as optimizer state does."""
-    if not (isinstance(fact, Members) and isinstance(fact.container, WatchedDict)):
+    if not isinstance(fact.container, WatchedDict):
         return False
     return fact.only_grew() and not any(
         (id(fact.container), key) in recorder.changes for key in fact.container
     )
 
 
-def undo(broken: list[Fact]) -> None:
+def undo(broken: list[Fact], recorder: Recorder) -> None:
+    recorder.new_state.withdraw()
     # A container first gets its members back, and then each of those its older value.
     for fact in sorted(broken, key=lambda fact: isinstance(fact, Holds)):
         fact.undo()
@@ -56,7 +54,7 @@ def undo(broken: list[Fact]) -> None:
 def _source(fact: Fact, recorder: Recorder) -> Source | None:
     if isinstance(fact, Holds):
         exact = recorder.changes.get((id(fact.place.owner), fact.place.key))
-        return exact or recorder.reach.stores.get(fact) or fact.source
+        return exact or recorder.reach.ledger.stores.get(fact) or fact.source
     if isinstance(fact, Members):
         lines = (
             line for (owner, _), line in recorder.changes.items() if owner == id(fact.container)
@@ -66,17 +64,12 @@ def _source(fact: Fact, recorder: Recorder) -> Source | None:
 
 
 def _keeps_a_stand_in(fact: Fact) -> bool:
-    found = False
-
-    def look(x: Any) -> None:
-        nonlocal found
-        found |= type(x) is Number or (isinstance(x, Tensor) and x._array is None)
-
+    held = None
     if isinstance(fact, Holds):
-        trees.mapped(look, fact.place.read())
+        held = fact.place.read()
     elif isinstance(fact, Members):
-        trees.mapped(look, list(fact.container.values() if fact.is_dict else fact.container))
-    return found
+        held = list(fact.container.values() if fact.is_dict else fact.container)
+    return any(type(x) is Number or is_traced(x) for x in trees.leaves(held))
 
 
 def objection(broken: list[Fact], recorder: Recorder) -> CaptureError | None:
@@ -84,8 +77,8 @@ def objection(broken: list[Fact], recorder: Recorder) -> CaptureError | None:
     name = recorder.name
     for fact in sorted(broken, key=lambda fact: _source(fact, recorder) is None):
         source = _source(fact, recorder)
-        if isinstance(fact, Probe) and not fact.guards:
-            return refusal(name, RANDOM if fact.label == HOST_RANDOM else ITERATOR, source)
+        if isinstance(fact, Untouched):
+            return fact.effect.refusal(name, source)
         if _keeps_a_stand_in(fact):
             problem = f"{name} keeps a value in {fact.label}, which a replay would not update."
             return CaptureError.at(problem, _LAZY_ADVICE, source)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, final
@@ -12,10 +11,11 @@ import numpy as np
 from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
 from treadle.capturing import trees
+from treadle.capturing.accumulation import Accumulator
 from treadle.capturing.clipping import as_limit, clipped
-from treadle.capturing.facts import Attribute, Holds, Item, Place
 from treadle.capturing.function import Captured
-from treadle.capturing.recorder import Recorder
+from treadle.capturing.guards.places import Attribute
+from treadle.capturing.recorder import Recorder, guard
 from treadle.capturing.report import Report
 from treadle.capturing.result import StepResult
 from treadle.capturing.rules import StepRules
@@ -25,7 +25,6 @@ from treadle.core.tensor import Tensor, wrap
 from treadle.ir.primitives.control import check
 from treadle.ir.types import Shape, ShapeError
 from treadle.ops.clipping import total_norm
-from treadle.ops.creation import zeros
 
 _NON_FINITE = "The gradient norm is {}, so the update was not applied. The loss was {}."
 
@@ -34,66 +33,6 @@ class Optimizer(Protocol):
     @property
     def param_groups(self) -> Sequence[Mapping[str, Any]]: ...
     def step(self, *, grads: Mapping[Tensor, Tensor]) -> Any: ...
-
-
-@final
-class _Accumulator:
-    """The sums of the gradients that `accumulate` has gathered since the last update."""
-
-    def __init__(self) -> None:
-        #: The parameters that have a sum.
-        self.pending: tuple[Tensor, ...] = ()
-        self.count = wrap(np.zeros(()), CPU)
-        self._sums: dict[Tensor, Tensor] = {}
-
-    def _sum(self, p: Tensor) -> Tensor:
-        total, like = self._sums.get(p), (p._shape, p.dtype.compute, p.device)
-        if total is None or (total._shape, total.dtype, total.device) != like:
-            with using(trace=None):
-                total = self._sums[p] = zeros(p._shape, dtype=p.dtype.compute, device=p.device)
-        _guard(Item(self._sums, p), "the accumulated gradient")
-        return total
-
-    def add(self, grads: Mapping[Tensor, Tensor]) -> None:
-        for p, grad in grads.items():
-            self._sum(p).add_(grad)
-        self.count.add_(1)
-        _afterwards(functools.partial(self._extend, tuple(grads)))
-
-    def _extend(self, parameters: tuple[Tensor, ...]) -> None:
-        self.pending = tuple(dict.fromkeys(self.pending + parameters))
-
-    def average(self, grads: Mapping[Tensor, Tensor]) -> Mapping[Tensor, Tensor]:
-        """The mean of `grads` and all that was gathered, which is then forgotten."""
-        _guard(Attribute(self, "pending"), "whether gradients were accumulated")
-        if not self.pending:
-            return grads
-        sums = {p: self._sum(p) + grads.get(p, 0) for p in self.pending}
-        count = self.count + 1
-        means = {p: (x / count.to(x.dtype)).to(p.dtype) for p, x in {**grads, **sums}.items()}
-        self.clear()
-        return means
-
-    def clear(self) -> None:
-        for p in self.pending:
-            self._sums[p].zero_()
-        self.count.zero_()
-        _afterwards(functools.partial(setattr, self, "pending", ()))
-
-    def free(self) -> None:
-        self._sums = {p: self._sums[p] for p in self.pending}
-
-
-def _guard(place: Place, label: str) -> None:
-    if isinstance(mode.trace, Recorder):
-        mode.trace.reach.note(place.identity, lambda: Holds(place, label, None, polled=True))
-
-
-def _afterwards(action: Callable[[], None]) -> None:
-    if isinstance(mode.trace, Recorder):
-        mode.trace.afterwards.append(action)
-    else:
-        action()
 
 
 @final
@@ -137,7 +76,7 @@ class CapturedStep(Captured):
             subject.shapes, subject.array_backend = shapes, self._backend
         self._on_failure = self._failed
         self._skips = on_nonfinite == "skip"
-        self._accumulator = _Accumulator()
+        self._accumulator = Accumulator()
         self._max_grad_norm = limit = None if max_grad_norm is None else as_limit(max_grad_norm)
         #: The same number, where a replay reads it.
         self._limit = None if limit is None else wrap(np.array(limit), CPU)
@@ -152,7 +91,7 @@ class CapturedStep(Captured):
 
     @property
     def max_grad_norm(self) -> float | None:
-        _guard(Attribute(self, "_max_grad_norm"), "max_grad_norm")
+        guard(Attribute(self, "_max_grad_norm"), "max_grad_norm")
         return self._max_grad_norm
 
     @max_grad_norm.setter
@@ -235,7 +174,7 @@ class CapturedStep(Captured):
 
     def explain(self) -> str:
         parts = [super().explain()]
-        if self.accumulate._traces:
+        if self.accumulate._reasons.count:
             parts.append(f"To accumulate, {self.accumulate.explain()}")
         return Report("\n\n".join(parts))
 

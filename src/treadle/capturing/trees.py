@@ -5,10 +5,12 @@ from __future__ import annotations
 import collections
 import dataclasses
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from treadle.capturing.facts import ABSENT, PLAIN, Attribute, is_plain, own_attributes, same
+from treadle.capturing.guards.objects import own_attributes
+from treadle.capturing.guards.places import Attribute
+from treadle.capturing.guards.values import ABSENT, PLAIN, is_plain, same
 from treadle.capturing.writer import Code
 from treadle.core.watched import Watched
 
@@ -78,15 +80,22 @@ def split(value: Any) -> tuple[Branch, list[Any]] | None:
     if kind in (tuple, list) or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
         return Branch(kind, tuple(range(len(value)))), list(value)
     if kind in _MAPPINGS:
-        return Branch(kind, tuple(value), getattr(value, "default_factory", None)), [
-            *value.values()
-        ]
+        factory = getattr(value, "default_factory", None)
+        return Branch(kind, tuple(value), factory), list(value.values())
     if dataclasses.is_dataclass(kind) and not issubclass(kind, (Watched, dict, *PLAIN)):
         fields = [field.name for field in dataclasses.fields(kind)]
         names = dict.fromkeys([*fields, *(own_attributes(value) or ())])
         found = {name: x for name in names if (x := Attribute(value, name).read()) is not ABSENT}
         return Branch(kind, tuple(found)), [*found.values()]
     return None
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if (parts := split(value)) is None:
+        yield value
+    else:
+        for child in parts[1]:
+            yield from leaves(child)
 
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:

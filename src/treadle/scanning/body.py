@@ -8,7 +8,7 @@ from typing import Any, final
 
 from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
-from treadle.capturing.floats import Number
+from treadle.capturing.floats import numbers_in
 from treadle.core.engine import backpropagate
 from treadle.core.errors import CaptureError
 from treadle.core.mode import mode, using
@@ -39,10 +39,8 @@ class _Flat(Graph):
             values = body.evaluate(operands, lambda node, xs: self.add(node.op, xs, node.params))
             return tuple(values[x] for x in body.outputs)
         # A float that a captured call may change reaches that call's trace only as a `full`.
-        for param in () if op is full else params.values():
-            for x in param if type(param) is tuple else (param,):
-                if type(x) is Number:
-                    x.needed()
+        for number in () if op is full else numbers_in(params):
+            number.needed()
         return super().add(op, operands, params)
 
 

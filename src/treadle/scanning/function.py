@@ -79,13 +79,13 @@ def scan(
 
 
 def _tensors(name: str, tree: Any) -> list[Tensor]:
-    if parts := trees.split(tree):
-        return [x for child in parts[1] for x in _tensors(name, child)]
-    if tree is not None and not isinstance(tree, Tensor):
-        raise TypeError(
-            f"scan: expected {name} to hold only tensors and None, but got {_describe(tree)}."
-        )
-    return [] if tree is None else [tree]
+    leaves = [x for x in trees.leaves(tree) if x is not None]
+    for x in leaves:
+        if not isinstance(x, Tensor):
+            raise TypeError(
+                f"scan: expected {name} to hold only tensors and None, but got {_describe(x)}."
+            )
+    return leaves
 
 
 def _nested(like: Any, tensors: Iterator[Tensor]) -> Any:

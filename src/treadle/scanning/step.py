@@ -143,9 +143,8 @@ class Step:
         )
         keepable = {*filter(is_worth_keeping, computed), *self.loop.carries} - {*self.loop.slices}
         results = [*step.loop.updated, *step.loop.outputs, *step.loop.sums]
-        read = graphs.needs(results, effects, keepable).sources & keepable
-        values = [*trace.graph.inputs, *(x for node in trace.graph.nodes for x in node.outputs)]
-        reads = [x for x in values if x in read]
+        read = graphs.ancestry(results, effects, keepable).sources & keepable
+        reads = [x for x in graphs.values_of(trace.graph) if x in read]
         return _Pass(
             {i: seeds[i] for i in seeded},
             [*(self.carries[i] for i in carried), *slices, *shared],

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, final
 
 from treadle.backends.base import Backend
+from treadle.capturing.graphs import ancestry
 from treadle.core.mode import mode, using
 from treadle.core.storage import Storage
 from treadle.core.tensor import Tensor
@@ -154,18 +155,9 @@ class PhasedTrace(Trace):
         write = self._made_by.get(value)
         return write is not None and write.storage not in self.state and value.dtype is int64
 
-    def _ancestors(self, values: Iterable[Value]) -> set[Value]:
-        """`values` and all that they are computed from, back to feeds and to real memory."""
-        found, stack = set(), list(values)
-        while stack:
-            if (value := stack.pop()) not in found:
-                found.add(value)
-                if value.node is not None and value not in self._made_by:
-                    stack.extend(value.node.inputs)
-        return found
-
     def _sources(self, value: Value) -> set[Value]:
-        return {x for x in self._ancestors([value]) if x.node is None or x in self._made_by}
+        """The feeds and the values of real memory that `value` is computed from."""
+        return ancestry([value], given=self._made_by).sources
 
     def _effects(self, startup: bool) -> Iterator[Node]:
         for position, node in enumerate(self.graph.nodes):
@@ -178,8 +170,7 @@ class PhasedTrace(Trace):
         """The nodes that a phase needs for its writes, its effects and `outputs`, in order."""
         roots = [w.after.node for w in self.log if w.at_startup == startup and w.after.node]
         roots += self._effects(startup)
-        values = self._ancestors([*outputs, *(x for node in roots for x in node.inputs)])
-        needed = {*roots, *(x.node for x in values if x not in self._made_by)}
+        needed = ancestry(outputs, roots, self._made_by).nodes
         return [node for node in self.graph.nodes if node in needed]
 
     def phase(self, startup: bool, outputs: Sequence[Value] = ()) -> Phase:

@@ -50,15 +50,15 @@ class Program:
     def __contains__(self, tensor: Tensor) -> bool:
         return tensor._storage in self.trace.values
 
-    def __str__(self) -> str:
-        names = {x: self.name_of(x) for x in self.trace.state.values()} | self.names
-        lines = [line for main in self.initialises for line in main._startup_lines()]
-        lines += listing(self.trace, names, startup=False)
+    def __repr__(self) -> str:
+        lines = []
+        for main in self.initialises:
+            lines += listing(main.trace, main._state_names(), startup=True)
+        lines += listing(self.trace, self._state_names() | self.names, startup=False)
         return "\n  ".join(["program:", *lines])
 
-    def _startup_lines(self) -> list[str]:
-        names = {x: self.name_of(x) for x in self.trace.state.values()}
-        return listing(self.trace, names, startup=True)
+    def _state_names(self) -> dict[Tensor, str]:
+        return {x: self.name_of(x) for x in self.trace.state.values()}
 
     def all_parameters(self) -> list[Tensor]:
         """The lasting tensors that need gradients, in the order that they were made or met."""
@@ -67,8 +67,7 @@ class Program:
     def var(self, name: str) -> Tensor:
         """The tensor that is called `name`."""
         if name not in self.tensors:
-            for x in self.trace.state.values():
-                self.name_of(x)
+            self._state_names()  # which makes up those that are missing
         if name not in self.tensors:
             raise ValueError(f"The program has no tensor {name!r}. It has {list(self.tensors)}.")
         return self.tensors[name]
@@ -115,6 +114,16 @@ def active_program() -> Program | None:
 def program_of(tensor: Tensor) -> Program | None:
     candidates = [active_program(), *reversed(list(_programs.values()))]
     return next((p for p in candidates if p is not None and tensor in p), None)
+
+
+def program_of_all(caller: str, targets: Sequence[Tensor]) -> Program:
+    """The one program that computes all of `targets`."""
+    if not targets or not all(isinstance(x, Tensor) for x in targets):
+        raise TypeError(f"{caller}: expected tensors to differentiate, but got {targets!r}.")
+    program = program_of(targets[0])
+    if program is None or not all(x in program for x in targets):
+        raise ValueError(f"{caller}: expected tensors that were computed under one program_guard.")
+    return program
 
 
 def _name(self: Tensor) -> str | None:

@@ -2,69 +2,37 @@
 
 from __future__ import annotations
 
-import datetime
 import gc
-import io
 import os
-import random
 import sys
-import time
 from collections.abc import Callable
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any
 
-from treadle.capturing.origin import Origin, origin_of, origin_of_code
-from treadle.capturing.reach import Reach
+from treadle.capturing.guards.effects import ITERATOR, THREAD, Effect, effect_of
+from treadle.capturing.guards.origin import Origin, origin_of, origin_of_code, responsible
+from treadle.capturing.guards.reach import Reach
 from treadle.core.engine import backpropagate
 from treadle.core.errors import CaptureError
 from treadle.core.mode import mode
 from treadle.ir.graph import Source
 
-RANDOM = (
-    "draws random numbers on the host",
-    "Draw them with td.rand, td.randn or td.randint, or pass them in as an argument.",
-)
-_CLOCK = ("reads the clock", "Read it outside, and pass the time in as a float.")
-_OUTPUT = (
-    "prints or writes",
-    "Use td.print, which prints on every replay, or write after the call.",
-)
-_INPUT = ("opens a file or reads input", "Do that outside, and pass the data in as an argument.")
-ITERATOR = ("advances an iterator", "Fetch the item outside, and pass it in as an argument.")
-_THREAD = ("hands work to another thread", "Do that outside: only the calling thread is recorded.")
-
 _HANDING_OVER = ("Thread.start", "ThreadPoolExecutor.submit", "ProcessPoolExecutor.submit")
-_CLOCKS = ("time", "monotonic", "perf_counter", "process_time")
-_FUNCTIONS: dict[Any, tuple[str, str]] = {
-    **{getattr(time, name + unit): _CLOCK for name in _CLOCKS for unit in ("", "_ns")},
-    print: _OUTPUT,
-    os.write: _OUTPUT,
-    open: _INPUT,
-    input: _INPUT,
-    os.urandom: RANDOM,
-}
 _BACKWARD = backpropagate.__code__
 _GETENV = os.getenv.__code__
 
 
-def _effect_of(function: Any) -> tuple[str, str] | None:
-    """What a function that is written in C does to the world."""
-    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
-    if isinstance(owner, random.Random):
-        return RANDOM
-    if isinstance(owner, io.IOBase) and name.startswith(("read", "write")):
-        return _INPUT if name.startswith("read") else _OUTPUT
-    if owner is datetime.datetime or owner is datetime.date:
-        return _CLOCK if name in ("now", "utcnow", "today") else None
-    return _FUNCTIONS.get(function) if isinstance(owner, ModuleType) else None
-
-
 class Observer:
-    """A profile function that shows each of the user's frames to `reach` before it runs."""
+    """A profile function that shows each of the user's frames to `reach` before it runs.
 
-    def __init__(self, name: str, reach: Reach) -> None:
+    A loop takes items from an iterator unseen, and none can be put back. With `spares_iterators`
+    the trace therefore stops as soon as an iterator is in reach.
+    """
+
+    def __init__(self, name: str, reach: Reach, spares_iterators: bool = False) -> None:
         self.name = name
         self.reach = reach
+        self.spares_iterators = spares_iterators
         #: Whether a backward pass ran.
         self.differentiated = False
         self._aside: FrameType | None = None
@@ -91,8 +59,7 @@ class Observer:
                 f"{self.name} starts a profiler, which hides what it reads. Start it outside."
             )
         self.reach.follow_imports()
-        if source := self.reach.iterator_named:
-            raise refusal(self.name, ITERATOR, source)
+        self._refuse_what_is_in_reach(None)
         return result
 
     def _event(self, frame: FrameType, event: str, argument: Any) -> None:
@@ -121,38 +88,32 @@ class Observer:
         if origin is Origin.ASIDE:
             self._aside = frame
         elif frame.f_code.co_qualname in _HANDING_OVER and not origin.is_read:
-            self._refuse(frame, _THREAD)
+            self._refuse(THREAD, responsible(frame))
         elif origin.is_read:
             self.reach.enter(frame)
+            self._refuse_what_is_in_reach(responsible(frame))
         elif frame.f_code is _GETENV:
             self.reach.add(os.environ, "os.environ")
-        elif origin is Origin.REFLECTIVE and _responsible(frame):
+        elif origin is Origin.REFLECTIVE and responsible(frame):
             self.reach.reflect()
 
     def _c_call(self, frame: FrameType, function: Any) -> None:
-        if function is next or getattr(function, "__name__", "") == "__next__":
+        owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+        if function is next or name == "__next__":
             if self.reach.has_iterator and origin_of(frame.f_code.co_filename).is_read:
-                self._refuse(frame, ITERATOR)
-        elif effect := _effect_of(function):
-            self._refuse(frame, effect)
+                self._refuse(ITERATOR, responsible(frame))
+        elif isinstance(owner, str) and name in ("format", "format_map"):
+            if responsible(frame):
+                self.reach.follow_format(owner)
+        elif effect := effect_of(function):
+            self._refuse(effect, responsible(frame))
 
-    def _refuse(self, frame: FrameType | None, effect: tuple[str, str]) -> None:
-        if source := _responsible(frame):
-            raise refusal(self.name, effect, source)
+    def _refuse_what_is_in_reach(self, source: Source | None) -> None:
+        if self.reach.objection:
+            self._refuse(*self.reach.objection)
+        elif self.reach.has_iterator and self.spares_iterators:
+            self._refuse(ITERATOR, source)
 
-
-def refusal(name: str, effect: tuple[str, str], source: Source | None) -> CaptureError:
-    does, advice = effect
-    return CaptureError.at(f"{name} {does}, which a replay would not do again.", advice, source)
-
-
-def _responsible(frame: FrameType | None) -> Source | None:
-    """The user's line on whose behalf `frame` runs, or None if it runs on Treadle's."""
-    while frame is not None:
-        origin = origin_of(frame.f_code.co_filename)
-        if origin is Origin.TREADLE:
-            return None
-        if origin.is_read:
-            return Source(frame.f_code.co_filename, frame.f_lineno)
-        frame = frame.f_back
-    return None
+    def _refuse(self, effect: Effect, source: Source | None) -> None:
+        if source:
+            raise effect.refusal(self.name, source)

@@ -30,8 +30,6 @@ class Use:
     escapes: bool = False
     #: Whether its length is taken.
     measured: bool = False
-    #: Whether it is turned into text, which may show all of its attributes.
-    formatted: bool = False
     #: Whether it is loaded other than to be called as a method or replaced.
     read: bool = False
     called: bool = False
@@ -54,6 +52,8 @@ class Reads:
         self.imports: set[str] = set()
         #: Whether it gets or sets attributes by names that it computes.
         self.reflects = False
+        #: Whether it may turn objects into text, other than for an exception.
+        self.formats = False
         #: The code of the functions that are defined in it, at any depth.
         self.nested: list[CodeType] = []
 
@@ -92,10 +92,14 @@ _KINDS = {
     "FORMAT_VALUE": "format",
     "FORMAT_SIMPLE": "format",
     "CONVERT_VALUE": "format",
+    "RAISE_VARARGS": "raise",
+    "RETURN_VALUE": "leave",
+    "RETURN_CONST": "leave",
+    "POP_TOP": "leave",
 }
 _SILENT = {"EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL", "PUSH_NULL"}
 _STEPS = ("attribute", "method", "set attribute")
-_AS_TEXT = ("str", "repr")
+_AS_TEXT = ("str", "repr", "ascii", "format")
 _BY_NAME = ("getattr", "hasattr")
 _REFLECTIVE = {
     *(*_BY_NAME, "setattr", "delattr", "vars", "dir", "attrgetter", "methodcaller"),
@@ -117,8 +121,12 @@ def _meanings(instruction: dis.Instruction, cells: set[str]) -> Iterator[tuple[s
         yield "method", value
     elif name == "BINARY_OP" and instruction.argrepr == "[]":
         yield "subscript", None
+    elif name == "BINARY_OP" and instruction.argrepr.startswith("%"):
+        yield "percent", None
     elif name.endswith(("IF_NONE", "IF_NOT_NONE")):
         yield "is none", None
+    elif "JUMP" in name:
+        yield "leave", None
     else:
         yield _KINDS.get(name, "other"), value
 
@@ -188,7 +196,8 @@ class _Parser:
     def _statement(self) -> None:
         token, reads = self.tokens[self.position], self.reads
         self.position += 1
-        if token.kind == "global" and token.value in ("len", *_AS_TEXT, *_BY_NAME):
+        reads.formats |= self._makes_text(token) and not self._is_raising()
+        if token.kind == "global" and token.value in ("len", *_BY_NAME):
             self._root(token).read = True
             if not self._builtin(token.value):
                 reads.reflects |= token.value in _BY_NAME
@@ -207,6 +216,18 @@ class _Parser:
         elif token.kind == "reflect":
             reads.reflects = True
 
+    def _makes_text(self, token: _Token) -> bool:
+        if token.kind == "percent":
+            return self.tokens[self.position - 2].kind != "constant"
+        return token.kind == "format" or (token.kind == "global" and token.value in _AS_TEXT)
+
+    def _is_raising(self) -> bool:
+        """Whether the statement that is being parsed ends in a `raise`."""
+        for token in self.tokens[self.position :]:
+            if token.joins or token.kind.startswith(("set ", "leave", "raise")):
+                return token.kind == "raise"
+        return False
+
     def _all_strings_are_globals(self, source: Source) -> None:
         for name in self.code.co_consts:
             if isinstance(name, str):
@@ -214,7 +235,7 @@ class _Parser:
                 use.read = use.escapes = True
 
     def _builtin(self, name: str) -> bool:
-        """Parse the rest of `len(path)`, `str(path)` or `getattr(path, "name")`, if it is that."""
+        """Parse the rest of `len(path)` or `getattr(path, "name")`, if it is that."""
         root = self._take(("global", "variable"))
         if root is None:
             return False
@@ -225,7 +246,6 @@ class _Parser:
         if name == "len" and (call := self._take("call", peek=True)) and call.value == 1:
             use.measured = True
             return True
-        use.formatted |= name in _AS_TEXT
         simple = ("constant", "global", "variable")
         for shape in (("constant", "call"), ("constant", simple, "call")):
             key = self._take(*shape, peek=True)
@@ -238,7 +258,9 @@ class _Parser:
 
     def _step(self, use: Use, token: _Token) -> Use | None:
         """The use of the attribute that `token` names, or None if that is stored to."""
-        self.reads.reflects |= token.value in _REFLECTIVE
+        # The observer sees a call of `text.format`, unless C code makes it, as `map` would.
+        hands_on_format = token.kind == "attribute" and token.value in ("format", "format_map")
+        self.reads.reflects |= token.value in _REFLECTIVE or hands_on_format
         found = _entry(use.attributes, token.value, token.source)
         if token.kind == "set attribute":
             found.stored = token.source
@@ -266,7 +288,6 @@ class _Parser:
     def _end(self, use: Use | None) -> None:
         if use is not None and not self._take("is none"):
             use.escapes = True
-            use.formatted |= self._take("format", peek=True) is not None
 
 
 def reads_of(code: CodeType) -> Reads:

@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import array
+import contextlib
 import contextvars
 import ctypes
 import functools
 import gc
 import io
+import mmap
 import operator
+import pickle
 import sys
 import types
 import weakref
 from collections.abc import Callable, Hashable
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, WrapperDescriptorType
 from typing import Any
 
 import numpy as np
 
-from treadle.capturing.facts import ABSENT, PLAIN, has_ordinary_lookup, own_attributes
-from treadle.capturing.origin import origin_of_code, package_of
+from treadle.capturing.guards.origin import origin_of_code, package_of
+from treadle.capturing.guards.values import ABSENT
 from treadle.core.tensor import Tensor
+from treadle.core.watched import Watched
 
-IMMUTABLE_TYPE = 1 << 8
+_IMMUTABLE_TYPE = 1 << 8
 #: The libraries whose instances keep state in attributes that their own methods name.
 _TRANSPARENT = (
     "treadle",
@@ -34,9 +38,13 @@ _TRANSPARENT = (
     "threading",
     "weakref",
 )
+REGISTRIES = ("_parameters", "_buffers", "_modules")
 _PROXIES = (*weakref.ProxyTypes, types.MethodType, super)
 #: Objects whose whole state is their bytes.
-BUFFERS = (np.ndarray, bytearray, memoryview, array.array, ctypes.Array, ctypes._SimpleCData)
+BUFFERS = (
+    *(np.ndarray, bytearray, memoryview, array.array, mmap.mmap),
+    *(ctypes.Array, ctypes.Structure, ctypes.Union, ctypes._SimpleCData),
+)
 #: The parts of objects written in C, which no bytecode names.
 PARTS: dict[type, Callable[[Any], Any]] = {
     functools.partial: operator.attrgetter("func", "args", "keywords"),
@@ -53,6 +61,41 @@ PARTS: dict[type, Callable[[Any], Any]] = {
     # A bound method is the one way from a proxy to its object.
     **dict.fromkeys(weakref.ProxyTypes, lambda proxy: proxy.__repr__.__self__),
 }
+
+
+def own_attributes(owner: object) -> dict[str, Any] | None:
+    """The `__dict__` of an instance, if it has one."""
+    with contextlib.suppress(AttributeError, TypeError):
+        attributes = type(owner).__getattribute__(owner, "__dict__")
+        return attributes if isinstance(attributes, dict) else None
+    return None
+
+
+def on_class(cls: type, name: str) -> Any:
+    """What `cls` defines or inherits under `name`, without binding it."""
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), ABSENT)
+
+
+def has_ordinary_lookup(cls: type) -> bool:
+    """Whether the attributes of its instances are found without a `__getattribute__` in Python."""
+    return isinstance(on_class(cls, "__getattribute__"), WrapperDescriptorType)
+
+
+def is_sealed(cls: type) -> bool:
+    """Whether the attributes of the class itself cannot be set."""
+    return bool(cls.__flags__ & _IMMUTABLE_TYPE)
+
+
+def is_namespace(cls: type) -> bool:
+    """Whether its instances are bags of attributes, all of which a library's code may show."""
+    return any(package_of(base) in ("types", "argparse") for base in cls.__mro__)
+
+
+def reads_by_name(function: Any) -> bool:
+    """Whether it is written in C, and gets attributes by names that it was given as text."""
+    if type(function) is types.BuiltinMethodType:
+        return isinstance(function.__self__, str) and function.__name__.startswith("format")
+    return type(function) in (operator.attrgetter, operator.methodcaller)
 
 
 def is_read(function: object) -> bool:
@@ -86,12 +129,21 @@ def progress(iterator: Any) -> Hashable:
 def host_generators() -> tuple[type, ...]:
     # NumPy loads `random` on first use, and nothing can be one of its generators before that.
     numpy = sys.modules.get("numpy.random")
-    return (numpy.RandomState, numpy.Generator) if numpy else ()
+    return (numpy.RandomState, numpy.Generator, numpy.BitGenerator) if numpy else ()
 
 
-def is_immutable(value: object) -> bool:
-    """Whether nothing can change about it, nor about anything in it."""
-    return issubclass(type(value), PLAIN) and type(value) is not frozenset
+def generator_state(generator: Any) -> bytes:
+    return pickle.dumps(generator)
+
+
+def restore_generator(generator: Any, before: bytes) -> None:
+    old = pickle.loads(before)
+    if isinstance(generator, np.random.RandomState):
+        generator.set_state(old.get_state(legacy=False))
+    elif isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = old.bit_generator.state
+    else:
+        generator.state = old.state
 
 
 def context_value(variable: contextvars.ContextVar[Any]) -> Any:
@@ -105,15 +157,23 @@ def array_type(array: Any) -> Hashable:
     return array.shape, array.dtype
 
 
+def _as_array(buffer: Any) -> Any:
+    """A structure may have fields that NumPy has no dtype for."""
+    if isinstance(buffer, ctypes.Structure | ctypes.Union):
+        return np.asarray(memoryview(buffer).cast("B"))
+    return np.asarray(buffer)
+
+
 def array_values(array: Any) -> Hashable:
-    array = np.asarray(array)
+    array = _as_array(array)
     return array_type(array), array.tobytes()
 
 
 def restore_array(array: Any, before: Any) -> None:
     (shape, dtype), data = before
-    if np.shape(array) == shape and not dtype.hasobject:
-        np.asarray(array)[...] = np.frombuffer(data, dtype).reshape(shape)
+    array = _as_array(array)
+    if array.shape == shape and not dtype.hasobject:
+        array[...] = np.frombuffer(data, dtype).reshape(shape)
 
 
 def own_names(owner: object) -> list[str]:
@@ -127,12 +187,18 @@ def own_names(owner: object) -> list[str]:
     return [*(name for name in own_attributes(owner) or () if isinstance(name, str)), *slots]
 
 
+def registered_names(owner: object) -> list[str]:
+    """Those of the parameters, buffers and children of a module."""
+    attributes = vars(owner) if isinstance(owner, Watched) else {}
+    return [name for registry in REGISTRIES for name in attributes.get(registry, ())]
+
+
 def attribute_names(owner: object) -> set[str]:
     """The attributes of `owner` that can change."""
     if isinstance(owner, Tensor):
         return set(vars(owner))
     cls = owner if isinstance(owner, type) else type(owner)
-    bases = [base for base in cls.__mro__ if not base.__flags__ & IMMUTABLE_TYPE]
+    bases = [base for base in cls.__mro__ if not is_sealed(base)]
     own = () if owner is cls else own_names(owner)
     return {*own, *(name for base in bases for name in vars(base))}
 

@@ -7,13 +7,14 @@ import functools
 import os
 import sys
 import sysconfig
-from types import CodeType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from treadle.core.errors import PACKAGE
+from treadle.ir.graph import Source
 
 _STANDARD = (
     sysconfig.get_path("stdlib") + os.sep,
@@ -22,7 +23,9 @@ _STANDARD = (
 )
 _NUMPY = tuple(os.path.dirname(str(module.__file__)) + os.sep for module in (np, ml_dtypes))
 _ASIDE = ("warnings.py", "_py_warnings.py", "pdb.py", "bdb.py")
-_REFLECTIVE = ("dataclasses.py", "copy.py", "pickle.py")
+_REFLECTIVE = ("dataclasses.py", "copy.py", "pickle.py", "string.py", "pprint.py")
+#: The packages that Treadle itself calls, at times in the middle of a trace.
+_DEPENDENCIES = ("llvmlite", "scipy", "cupy", "cupyx", "cupy_backends", "triton", "platformdirs")
 
 
 class Origin(enum.Enum):
@@ -68,14 +71,32 @@ def origin_of_code(code: CodeType, namespace: dict[str, Any]) -> Origin:
     return origin_of(code.co_filename)
 
 
-def package_of(cls: type) -> str:
-    return str(cls.__module__).partition(".")[0]
+def responsible(frame: FrameType | None) -> Source | None:
+    """The user's line on whose behalf `frame` runs, or None if it runs on Treadle's."""
+    while frame is not None:
+        origin = origin_of(frame.f_code.co_filename)
+        if origin is Origin.TREADLE:
+            return None
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if origin.is_read and package not in _DEPENDENCIES:
+            return Source(frame.f_code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return None
+
+
+def package_of(x: type | ModuleType) -> str:
+    return str(x.__module__ if isinstance(x, type) else x.__name__).partition(".")[0]
+
+
+def is_library_class(cls: type) -> bool:
+    return is_library(package_of(cls))
 
 
 def is_library(package: str) -> bool:
     """Whether `package` names Treadle, NumPy or a part of the standard library."""
     if package in ("treadle", "numpy", "ml_dtypes"):
         return True
+    if package not in sys.stdlib_module_names:
+        return False
     file = getattr(sys.modules.get(package), "__file__", None)
-    shadowed = isinstance(file, str) and origin_of(file) is Origin.USER
-    return package in sys.stdlib_module_names and not shadowed
+    return not (isinstance(file, str) and file.endswith(".py") and origin_of(file) is Origin.USER)
