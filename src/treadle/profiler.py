@@ -56,6 +56,7 @@ class Counts:
 
 @contextlib.contextmanager
 def counters() -> Iterator[Counts]:
+    """Count the launches, traces, compiles and transfers of a block."""
     counts = Counts()
     try:
         yield counts
@@ -87,6 +88,7 @@ class Profile:
         return sorted(rows, key=lambda row: -row.seconds)
 
     def table(self, row_limit: int | None = 30) -> str:
+        """The time of each kernel with its source lines, the slowest first."""
         rows = self.totals()
         whole = sum(row.seconds for row in rows) or 1.0
         lines = [f" share   total ms   calls    each us  {'kernel':{_NAME_WIDTH}}  lines"]

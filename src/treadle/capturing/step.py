@@ -87,10 +87,12 @@ class CapturedStep(Captured):
 
     @property
     def optimizer(self) -> Optimizer:
+        """The optimizer that it steps."""
         return self._optimizer
 
     @property
     def max_grad_norm(self) -> float | None:
+        """The clip limit. Setting it needs no new recording."""
         guard(Attribute(self, "_max_grad_norm"), "max_grad_norm")
         return self._max_grad_norm
 

@@ -49,6 +49,7 @@ class FabricModule(Module):
 
     @property
     def module(self) -> Module:
+        """The module that was set up."""
         return self._original
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
