@@ -26,7 +26,8 @@ SIZES = {"small": (10, 3.0), "large": (2000, 1.5)}
 DECOMPOSITIONS = ("linalg.qr", "linalg.eigh", "linalg.svd")
 LONGEST_DECOMPOSED_SIDE = 500
 SECONDS_A_ROUND = 0.0003
-ROUNDS_A_TURN = 2
+#: Large operands take several calls to settle in the caches, so their turns are longer.
+SECONDS_A_TURN = {"small": 0.0006, "large": 0.008}
 #: A call that takes this long may have woken threads. They spin for a while after their work, on
 #: the cores that the other library needs, so it waits for them to settle.
 THREADED, SETTLE = 20e-6, 0.02
@@ -85,10 +86,13 @@ class Stopwatch:
             function()
         return (time.perf_counter() - start) / calls
 
-    def take_turn(self):
+    def take_turn(self, seconds):
         # The first call wakes threads and fills caches.
         calls = max(1, int(SECONDS_A_ROUND / min([self.time(1), *self.rounds])))
-        self.rounds += [self.time(calls) for _ in range(ROUNDS_A_TURN)]
+        end = time.perf_counter() + seconds
+        self.rounds += [self.time(calls), self.time(calls)]
+        while time.perf_counter() < end:
+            self.rounds.append(self.time(calls))
 
     @property
     def seconds(self):
@@ -129,7 +133,7 @@ def race(case, size):
     for _ in range(3 if size == "large" else 10):
         for watches in (ours, theirs):
             for watch in watches.values():
-                watch.take_turn()
+                watch.take_turn(SECONDS_A_TURN[size])
             if size == "large" and any(watch.seconds > THREADED for watch in watches.values()):
                 time.sleep(SETTLE)
     return {name: (ours[name].seconds, theirs[name].seconds) for name in ours if name in theirs}

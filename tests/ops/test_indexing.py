@@ -8,6 +8,7 @@ import torch
 
 import treadle as td
 from tests.ops.harness import assert_same, run_compiled
+from treadle.backends.base import totals
 
 
 def random_key(rng, shape, masks):
@@ -205,3 +206,15 @@ def test_a_trace_refuses_what_only_a_view_would_get_right():
         run_compiled(lambda: program(rereads=True))
     run_compiled(lambda: program(rereads=False))
     assert x.tolist() == [[0, 0], [1, 1]]
+
+
+def test_many_long_rows_are_taken_by_one_plan_that_checks_their_positions():
+    x = td.arange(50 * 2000.0).view(50, 2000)
+    x[td.zeros(300, dtype=int)]
+    compiles = totals.compiles
+    for count in (301, 470):
+        positions = td.arange(count) % 100 - 50
+        assert np.array_equal(x[positions].numpy(), x.numpy()[positions.numpy()])
+    with pytest.raises(IndexError, match="index 50 is out of bounds"):
+        x[positions + 1]
+    assert totals.compiles == compiles

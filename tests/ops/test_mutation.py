@@ -149,3 +149,16 @@ def test_assigning_data_changes_the_memory_and_keeps_the_leaf():
     assert (x.tolist(), x.dtype, x.requires_grad) == ([2, 2, 2], td.float64, True)
     with pytest.raises(RuntimeError, match="int64"):
         x.data = td.arange(2)
+
+
+def test_a_large_write_is_on_the_tape_and_may_overlap_its_source():
+    leaf = td.arange(800 * 800.0).view(800, 800).clone().requires_grad_()
+    x = leaf * 1
+    saving = x * x
+    x[1:] = x[:-1]
+    x[:, 1:].fill_(2)
+    assert x[:, 0].tolist() == [0, *leaf[:-1, 0].tolist()] and (x[:, 1:] == 2).all()
+    x.sum().backward()
+    assert leaf.grad.sum() == leaf.grad[:, 0].sum() == 800
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        saving.sum().backward()

@@ -10,7 +10,6 @@ is why `unary` and `binary` stand beside `apply`, and why loops here are written
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -203,9 +202,9 @@ def _plan(
     types = types if op.returns_tuple else (types,)
     tensors = [x for x in operands if isinstance(x, Tensor)]
     sizes = [x._array.size for x in tensors]
-    if isinstance(op, Elementwise):
-        sizes.append(math.prod(types[0].shape))
-    direct = backend.interprets(op, max(sizes, default=0))
+    # Without operands, a program would not know its device.
+    work = op.work(sizes, types) if tensors or backend is CPU else 0
+    direct = backend.interprets(op, work)
     widens = not op.moves_only and any(x.dtype.compute is not x.dtype for x in tensors)
     plain = direct and backend is CPU and not widens
     has_numbers = isinstance(op, Elementwise) and len(tensors) < len(operands)

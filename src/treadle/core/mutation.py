@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import final
 
+from treadle.backends.cpu import CPU
 from treadle.core import epoch
 from treadle.core.errors import CaptureError
-from treadle.core.mode import mode
+from treadle.core.fused import Fused
+from treadle.core.mode import mode, using
 from treadle.core.tape import Node, edge_of
 from treadle.core.tensor import Chain, Tensor, leaked, require_writable
 from treadle.core.trace import through, write_through
 from treadle.core.views import root
-from treadle.ir.op import Needs
+from treadle.ir.op import THREADED_COPY, Needs
 from treadle.ir.primitives.creation import zeros
+from treadle.ir.primitives.views import expand
 
 
 @final
@@ -35,6 +38,29 @@ class _Write(Node):
         part = through(self.chain, grads[0])
         rest = write_through(self.chain, grads[0], zeros(part, part)) if needs[0] else None
         return rest, part
+
+
+def may_overlap(x: Tensor, y: Tensor) -> bool:
+    """Only the memory that NumPy lends can overlap that of another storage."""
+    return x._storage is y._storage or (x._storage.lent and y._storage.lent)
+
+
+@Fused
+def _copy(target: Tensor, new: Tensor) -> None:
+    write(target, expand(new, shape=target._shape))
+
+
+def _store(target: Tensor, new: Tensor) -> None:
+    storage, array = target._storage, target._array
+    if array is None or new._array is None:
+        raise leaked()
+    if array.size > THREADED_COPY and storage.backend is CPU and not may_overlap(target, new):
+        with using(keeper=None):  # it has been told
+            _copy(target._alias(), new._alias())
+        return
+    storage.version += 1
+    if array.size:  # an empty broadcast is read-only
+        storage.backend.assign(array, new._array)
 
 
 def write(target: Tensor, new: Tensor, *, derived: bool = False) -> None:
@@ -67,12 +93,8 @@ def write(target: Tensor, new: Tensor, *, derived: bool = False) -> None:
                 "Write value.detach(), or write under treadle.no_grad().",
             )
         trace.write(target, new)
-    elif target._array is None or new._array is None:
-        raise leaked()
     else:
-        storage.version += 1
-        if target._array.size:  # an empty broadcast is read-only
-            storage.backend.assign(target._array, new._array)
+        _store(target, new)
     if tracked:
         _Write(base, target._chain[len(base._chain) :], new, derived)
         if storage.watched:

@@ -20,6 +20,7 @@ return a gradient that is still broadcast, or of a wider dtype: the caller sums 
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -162,7 +163,7 @@ class Primitive(Op):
         infer: `(*operands, **params)`, which gives the result types or refuses the operands.
         expand: `(*operands, **params)`, the same operation in simpler primitives. The compiler
             uses it in place of a kernel of its own; with neither, it calls `reference` on the host.
-        direct: eager calls use `reference` while no operand has more elements than this.
+        direct: eager calls use `reference` while their `work` is no more than this.
         moves_only: whether it does no arithmetic, so that 16-bit floats need no widening.
         effect: whether it must run, in order, even though nothing uses its results.
     """
@@ -193,3 +194,7 @@ class Primitive(Op):
         self.direct = direct
         self.moves_only = moves_only
         self.effect = effect
+
+    def work(self, sizes: Sequence[int], results: Sequence[TensorType]) -> int:
+        """The size of a call on operands of `sizes`: that of the largest, or else of its result."""
+        return max(sizes or [math.prod(result.shape) for result in results], default=0)

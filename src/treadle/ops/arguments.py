@@ -112,6 +112,15 @@ def as_shape(name: str, sizes: Sequence[Any]) -> Shape:
     return shape
 
 
+def one_shape(name: str, sizes: Sequence[Any], size: Sequence[int] | None) -> Shape:
+    """The shape of a new tensor, from either `*sizes` or the keyword `size`."""
+    if size is None and sizes:
+        return as_shape(name, sizes)
+    if size is None or sizes:
+        raise TypeError(f"{name}: expected one size, such as (2, 3), or () for a number.")
+    return as_shape(name, (size,))
+
+
 def as_dtype(name: str, dtype: Any, default: DType) -> DType:
     """`dtype`, which may be Python's `bool`, `int` or `float`; `default` for None."""
     if dtype is None:

@@ -29,6 +29,7 @@ from treadle.ops.arguments import (
     as_number,
     as_shape,
     check_tensors,
+    one_shape,
 )
 from treadle.ops.conversion import checked_number, converted
 from treadle.ops.exchange import dtype_of_array, from_numpy, refuse_arrays_in_a_trace
@@ -248,9 +249,7 @@ class _Constant:
         requires_grad: bool = False,
         pin_memory: bool = False,
     ) -> Tensor:
-        if bool(sizes) == (size is not None):
-            raise TypeError(f"{self.name}: expected one size, such as (2, 3), or () for a number.")
-        shape, wanted = as_shape(self.name, sizes or (size,)), as_dtype(self.name, dtype, usual)
+        shape, wanted = one_shape(self.name, sizes, size), as_dtype(self.name, dtype, usual)
         return _leaf(_filled(shape, self.value, wanted, as_backend(device, backend)), requires_grad)
 
 

@@ -13,7 +13,7 @@ from treadle.core.dispatch import apply
 from treadle.core.errors import CaptureError
 from treadle.core.fused import number, shared_backend
 from treadle.core.mode import mode
-from treadle.core.mutation import write
+from treadle.core.mutation import may_overlap, write
 from treadle.core.tensor import Tensor, require_writable, wrap
 from treadle.core.trace import Trace
 from treadle.core.views import can_reshape, memoised, view_of
@@ -275,14 +275,10 @@ def update(op: Put, x: Tensor, source: Tensor, indices: Sequence[Tensor], sites:
         mode.keeper.before_write(x)
     # What is read must not change while the write goes on.
     values, *positions = [
-        y._array.copy() if _may_overlap(x, y) else y._values(sites.operation) for y in operands[1:]
+        y._array.copy() if may_overlap(x, y) else y._values(sites.operation) for y in operands[1:]
     ]
     op.in_place(CPU.xp, x._values(sites.operation), positions, sites, values)
     x._storage.version += 1
-
-
-def _may_overlap(x: Tensor, y: Tensor) -> bool:
-    return x._storage is y._storage or (x._storage.lent and y._storage.lent)
 
 
 attach(_get, "__getitem__")

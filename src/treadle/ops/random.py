@@ -30,9 +30,10 @@ from treadle.ops.arguments import (
     as_shape,
     check_floating,
     check_tensors,
+    one_shape,
 )
 from treadle.ops.generator import Draw, Generator
-from treadle.ops.limits import finfo
+from treadle.ops.limits import LARGEST
 from treadle.ops.promotion import get_default_dtype, number_as, result_type, to_dtype
 from treadle.ops.registry import export, method
 
@@ -70,9 +71,7 @@ def _floats(
     requires_grad: bool = False,
     pin_memory: bool = False,
 ) -> Tensor:
-    if bool(sizes) == (size is not None):
-        raise TypeError(f"{name}: expected one size, such as (2, 3), or () for a number.")
-    shape, wanted = as_shape(name, sizes or (size,)), as_dtype(name, dtype, usual)
+    shape, wanted = one_shape(name, sizes, size), as_dtype(name, dtype, usual)
     if not wanted.is_floating_point:
         raise DTypeError(f"{name}: expected a floating dtype, but got {wanted.name}.")
     result = draw.new(generator, as_backend(device, backend), (), {"shape": shape, "dtype": wanted})
@@ -118,18 +117,13 @@ def _uniform_(
     """Fill with values that are uniform on [a, to)."""
     check_floating("uniform_", self)
     low, high = float(as_number("uniform_", a)), float(as_number("uniform_", to))
-    limit = _largest(self.dtype)
+    limit = LARGEST[self.dtype]
     if not (-limit <= low <= high <= limit and high - low <= limit):
         raise RuntimeError(
             f"uniform_: expected an ascending range that fits {self.dtype.name}, but got "
             f"[{low}, {high})."
         )
     return _uniform.fill(generator, self, (low, high))
-
-
-@functools.cache
-def _largest(dtype: DType) -> float:
-    return finfo(dtype).max
 
 
 @Draw

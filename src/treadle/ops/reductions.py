@@ -38,6 +38,8 @@ from treadle.ops.sorting import Ranked
 
 
 def _reduce(op: Primitive, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    if type(keepdim) is not bool:
+        keepdim = bool(as_number(op.name, keepdim))
     return unary(op, x, {"axes": as_axes(op.name, dim, len(x._shape)), "keepdim": keepdim})
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from treadle.ir.dtypes import BY_NUMPY, DType, int64
-from treadle.ir.op import ALWAYS, Operand, Primitive
+from treadle.ir.op import ALWAYS, THREADED_COPY, Operand, Primitive
 from treadle.ir.types import Array, Scalar, Shape, TensorType, Typed
 
 
@@ -19,7 +19,7 @@ full = Primitive(
     "full",
     reference=_full,
     infer=lambda *, shape, dtype, value: TensorType(shape, dtype),
-    direct=ALWAYS,
+    direct=THREADED_COPY,
 )
 
 iota = Primitive(

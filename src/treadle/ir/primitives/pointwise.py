@@ -49,6 +49,9 @@ class Elementwise(Primitive):
         self.conditions = conditions
         self.native = frozenset(dtype for dtype in NATIVE if dtype.kind in kinds)
 
+    def work(self, sizes: Sequence[int], results: Sequence[TensorType]) -> int:
+        return max(math.prod(results[0].shape), *sizes)
+
     def scalar_dtype(self, operands: Sequence[Operand]) -> DType:
         """The dtype of a Python number among `operands`: float32 beside 16-bit floats."""
         typed: Typed = next(x for x in operands[self.conditions :] if hasattr(x, "shape"))

@@ -2,7 +2,7 @@
 
 They mean what NumPy's indexing means: one int64 index stands for each of `sites.axes`, and the
 indices broadcast to one shape. That shape takes the place of the axes if they are neighbours, and
-otherwise comes first. Eagerly they need no program, so shapes that change from call to call cost
+otherwise comes first. Eagerly most need no program, so shapes that change from call to call cost
 nothing; compiled, they become checks and a `gather` or a `scatter`.
 """
 
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle.ir.op import ALWAYS, SMALL, Needs, Operand, Primitive, Saves
+from treadle.ir.op import ALL, ALWAYS, FIXED, SMALL, THREADED_COPY, Needs, Operand, Primitive, Saves
 from treadle.ir.primitives.control import check
 from treadle.ir.primitives.creation import zeros
 from treadle.ir.primitives.indexing import accumulate, gather, scatter
@@ -188,6 +188,19 @@ class _Indexed(Primitive):
         return Saves(tuple(range(len(self.operands), len(needs))), (), True)
 
 
+#: The shortest slices that a kernel takes.
+_LONG = 64
+
+
+class _Take(_Indexed):
+    lengths = (FIXED, ALL)
+
+    def work(self, sizes: Sequence[int], results: Sequence[TensorType]) -> int:
+        """Threads copy long slices sooner. For single elements, NumPy does as well."""
+        moved = math.prod(results[0].shape)
+        return moved if moved >= _LONG * max(sizes[1:]) else 0
+
+
 def _take_vjp(
     grad: Operand, operands: Sequence[Operand], types: Sequence[TensorType], sites: Sites
 ) -> Operand:
@@ -195,13 +208,13 @@ def _take_vjp(
 
 
 #: `x[indices]`.
-take: Primitive = _Indexed(
+take: Primitive = _Take(
     "take",
     reference=lambda xp, x, *indices, sites: _read(xp, x, indices, sites),
     infer=_taken_type,
     vjp=_take_vjp,
     expand=_take_by_gather,
-    direct=ALWAYS,
+    direct=THREADED_COPY,
     effect=True,
     moves_only=True,
 )
