@@ -7,7 +7,7 @@ scalar, and each thread has a current device.
 import ctypes
 import operator
 import threading
-from types import ModuleType, SimpleNamespace
+from types import MappingProxyType, ModuleType, SimpleNamespace
 
 import numpy as np
 
@@ -123,9 +123,10 @@ def memory_at(address, nbytes):
 
 class Device:
     compute_capability = "90"
+    attributes = MappingProxyType({"MaxSharedMemoryPerBlockOptin": 227 * 1024})
 
     def __init__(self, device):
-        self.id, self.attributes = device, {"MaxSharedMemoryPerBlockOptin": 227 * 1024}
+        self.id, self.pci_bus_id = device, f"0000:{device:02x}:00.0"
 
 
 cuda = SimpleNamespace(

@@ -224,7 +224,6 @@ def test_one_process_loads_no_mpi():
         ({"accelerator": "tpu"}, ValueError, "accelerator"),
         ({"strategy": "fsdp"}, ValueError, "'sharded'"),
         ({"devices": 0}, ValueError, "devices"),
-        ({"accelerator": "gpu", "devices": 2}, NotImplementedError, "one GPU"),
         ({"num_nodes": 2}, RuntimeError, "mpiexec or srun"),
         ({"devices": 2, "strategy": Strategy()}, ValueError, "drift apart"),
     ],

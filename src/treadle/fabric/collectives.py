@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from treadle.backends.cpu import CPU
+from treadle.backends.cuda.references import run_on_device
 from treadle.core.errors import NonFiniteError
 from treadle.core.fused import Fused
 from treadle.core.mode import mode
@@ -40,6 +41,8 @@ all_gather = Primitive(
     direct=ALWAYS,
     effect=True,
 )
+
+run_on_device(all_reduce, all_gather)
 
 #: What a rank raises when a check has failed on another: the first entry for errors of other types.
 _ECHOES: Mapping[type[Exception], str] = {

@@ -39,7 +39,8 @@ class Fabric(Watched):
     """Devices, precision, many processes and checkpoints for a loop of your own.
 
     Args:
-        accelerator: "cpu", "gpu" (or "cuda"), or "auto": the GPU, if one process has one.
+        accelerator: "cpu"; "gpu" (or "cuda"): one for each process, by its local rank; or "auto":
+            the GPU, if there is one and a single process.
         devices: the processes on each machine; "auto" for as many as a launcher has started.
         strategy: "ddp", "sharded", a `Strategy`, or "auto": "ddp" if there are several processes.
         num_nodes: the machines; by default as many as the launcher has used.
@@ -64,7 +65,7 @@ class Fabric(Watched):
         self.world_size = options.world_size(devices, num_nodes, self._joined)
         self.global_rank, self.local_rank = self._joined.rank, self._joined.local_rank
         self.node_rank, self.is_global_zero = self._joined.node_rank, self._joined.rank == 0
-        self.device = options.device(accelerator, self.world_size)
+        self.device = options.device(accelerator, self.world_size, self._joined)
         self.strategy = options.strategy(strategy, self.world_size)
         self.strategy.world = self._joined
         self._precision = Precision("32-true" if precision is None else precision, self.device)

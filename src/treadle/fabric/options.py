@@ -6,8 +6,8 @@ from collections.abc import Collection
 from typing import Any
 
 from treadle import cuda
-from treadle.backends import backend_for
 from treadle.backends.base import Device
+from treadle.fabric.gpus import gpu_of
 from treadle.fabric.sharding import ShardedStrategy
 from treadle.fabric.strategies import DDPStrategy, Strategy
 from treadle.fabric.world import World
@@ -50,16 +50,12 @@ def world_size(devices: Any, num_nodes: int | None, world: World) -> int:
     return world.size
 
 
-def device(accelerator: str, processes: int) -> Device:
+def device(accelerator: str, processes: int, world: World) -> Device:
     kind = choice("accelerator", accelerator, ("auto", "cpu", "cuda"), gpu="cuda")
-    if kind == "auto":
-        kind = "cuda" if processes == 1 and cuda.is_available() else "cpu"
-    if kind == "cuda" and processes > 1:
-        raise NotImplementedError(
-            f"Fabric: Treadle trains on one GPU at most, but {processes} were asked for. Use "
-            "devices=1, or accelerator='cpu'."
-        )
-    return backend_for(Device(kind)).device
+    if kind == "cpu" or (kind == "auto" and (processes > 1 or not cuda.is_available())):
+        return Device("cpu")
+    launched = world.size > 1
+    return gpu_of(world.local_rank, world.local_size if launched else processes, launched=launched)
 
 
 def strategy(wanted: str | Strategy, processes: int) -> Strategy:

@@ -1,7 +1,8 @@
 """The processes of a job, and how they talk: through MPI, unless there is only one.
 
 MPI hangs when ranks disagree on what comes next. So each exchange starts with a roll call, in which
-every rank names what it is about to do. If the answers differ, all of them raise.
+every rank names what it is about to do. If the answers differ, all of them raise. Arrays on
+GPUs then travel through NCCL, which would hang likewise.
 """
 
 from __future__ import annotations
@@ -18,9 +19,12 @@ from typing import Any, NoReturn, final
 import numpy as np
 
 from treadle.backends.cpu import threads
+from treadle.backends.cuda.backend import open_gpu
+from treadle.backends.cuda.nccl import Communicator
 from treadle.core.errors import CaptureError, user_source
 from treadle.core.mode import mode
 from treadle.fabric import launcher
+from treadle.fabric.gpus import portable
 from treadle.ir.graph import Source
 from treadle.ir.types import Array
 
@@ -79,6 +83,7 @@ class MpiWorld(World):
                 "Use the mpiexec of the MPI that mpi4py loads, or srun --mpi=pmi2."
             )
         self._answers = np.empty(self.size, np.int64)
+        self._nccl: Communicator | None = None
         self._pid = os.getpid()
         #: The status that this rank is about to end with, and the line that asked for it.
         self._status = 0
@@ -137,26 +142,37 @@ class MpiWorld(World):
         return RuntimeError("\n".join(["Fabric: the ranks are out of step.", *lines, advice]))
 
     def reduce(self, purpose: str, array: Array, operation: str = "sum") -> Array:
-        self.meet(f"{purpose} ({operation} of {array.dtype.char}{list(array.shape)})")
+        self.meet(f"{purpose} ({operation} of {_described(array)})")
+        if _is_on_gpu(array):
+            return self._between_gpus().reduce(array, operation)
         result = np.empty(array.shape, array.dtype)
         how = getattr(self._mpi, operation.upper())
         self._all.Allreduce(np.asarray(array, order="C"), result, how)
         return result
 
     def stack(self, purpose: str, array: Array) -> Array:
-        self.meet(f"{purpose} ({array.dtype.char}{list(array.shape)})")
+        self.meet(f"{purpose} ({_described(array)})")
+        if _is_on_gpu(array):
+            return self._between_gpus().stack(array)
         result = np.empty((self.size, *array.shape), array.dtype)
         self._all.Allgather(np.asarray(array, order="C"), result)
         return result
 
     def gather(self, purpose: str, value: Any) -> list[Any]:
         self.meet(purpose)
-        return self._all.allgather(value)
+        return self._all.allgather(portable(value))
 
     def broadcast(self, purpose: str, value: Any, source: int = 0) -> Any:
         self.meet(f"{purpose} from rank {source}")
-        received = self._all.bcast(value if self.rank == source else None, source)
+        received = self._all.bcast(portable(value) if self.rank == source else None, source)
         return value if self.rank == source else received
+
+    def _between_gpus(self) -> Communicator:
+        """It is made by the first exchange, for which all ranks have just met."""
+        if self._nccl is None:
+            gpu = open_gpu().gpu
+            self._nccl = Communicator(gpu, self.rank, self.node_rank, self._all.allgather)
+        return self._nccl
 
     # The end of the job.
 
@@ -197,7 +213,9 @@ class MpiWorld(World):
                 if self._status:
                     self._abort()
             else:
-                return
+                break
+        if self._nccl:
+            self._nccl.close()
 
     def _abort(self) -> None:
         place = _spelled(self._exit_source)
@@ -213,6 +231,14 @@ def _answer(purpose: str, optional: bool) -> Array:
     """A number for `purpose`, negative if it is optional."""
     code = zlib.crc32(purpose.encode(errors="replace"))
     return np.array([~code if optional else code], np.int64)
+
+
+def _is_on_gpu(array: Array) -> bool:
+    return not isinstance(array, np.ndarray | np.generic)
+
+
+def _described(array: Array) -> str:
+    return f"{array.dtype.char}{list(array.shape)}{' on a GPU' if _is_on_gpu(array) else ''}"
 
 
 def _spelled(source: Source | None) -> str:

@@ -35,6 +35,11 @@ _IN_CUPY = {
 }
 
 
+def run_on_device(*ops: Primitive) -> None:
+    """Declare that the references of these primitives of a higher layer take CuPy's arrays."""
+    _IN_CUPY.update(ops)
+
+
 def is_in_cupy(op: Primitive) -> bool:
     kinds = pointwise.Elementwise | Reduction | Running | views.View
     return op not in _NEVER_IN_CUPY and (op in _IN_CUPY or isinstance(op, kinds))
