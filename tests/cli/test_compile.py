@@ -129,6 +129,29 @@ def test_an_effect_that_begins_later_happens_once(capsys):
     assert capsys.readouterr().out == "now\n"
 
 
+@pytest.mark.parametrize("source", [np.random.default_rng, np.random.RandomState, iter])
+def test_a_draw_or_an_item_that_is_first_taken_later_is_taken_once(source):
+    def outputs(wrap):
+        sources, calls = [source(range(1, 9))], []
+
+        def take(x):
+            for chosen in sources:
+                if hasattr(chosen, "normal"):
+                    return x * chosen.normal()
+                for n in chosen:
+                    return x * n
+            return None
+
+        function = wrap(lambda x: helpers[len(calls) > 1](x))
+        helpers = [abs, take]
+        for _ in range(5):
+            yield function(td.ones(())).item()
+            calls.append(None)
+
+    with pytest.warns(RuntimeWarning, match="runs eagerly"):
+        assert list(outputs(compile)) == list(outputs(lambda function: function))
+
+
 def test_caches_are_filled_with_real_tensors():
     ramp = functools.cache(td.arange)
     function = compile(lambda x: x + ramp(2))

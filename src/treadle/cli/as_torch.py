@@ -64,7 +64,6 @@ _SEEDING = ("get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_sta
 
 def _additions() -> dict[str, dict[str, Any]]:
     """The names that exist only here, by module."""
-    seeding = {"manual_seed": stand_ins.seed_gpu, "manual_seed_all": stand_ins.seed_gpu}
     tensor_core_flags = {"allow_tf32": False, "fp32_precision": "ieee"}
     return {
         "": {
@@ -79,7 +78,7 @@ def _additions() -> dict[str, dict[str, Any]]:
             "current_accelerator": stand_ins.current_accelerator,
             "device_count": cuda.device_count,
             "is_available": cuda.is_available,
-            "set_device_index": stand_ins.set_device,
+            "set_device_index": cuda.set_device,
             "synchronize": cuda.synchronize,
         },
         "autograd": {"Variable": stand_ins.Variable},
@@ -95,10 +94,9 @@ def _additions() -> dict[str, dict[str, Any]]:
         },
         "backends.mps": {"is_available": answering(False), "is_built": answering(False)},
         "cuda": {
-            "current_device": answering(0),
             "is_bf16_supported": stand_ins.is_bf16_supported,
-            "set_device": stand_ins.set_device,
-            **seeding,
+            "manual_seed": stand_ins.seed_gpu,
+            "manual_seed_all": stand_ins.seed_gpu,
         },
         "cuda.amp": {
             "GradScaler": functools.partial(amp.GradScaler, "cuda"),

@@ -47,11 +47,6 @@ def seed_gpu(seed: int) -> None:
         default_for(as_backend("cuda")).manual_seed(seed)
 
 
-def set_device(device: int | str | Device) -> None:
-    """A process has one GPU at most, so this only checks that `device` is that one."""
-    as_backend(device)
-
-
 def cuda_autocast(
     enabled: bool = True, dtype: DType = float16, cache_enabled: bool = True
 ) -> amp.autocast:
@@ -78,15 +73,15 @@ class Variable(metaclass=_AnyTensor):
 
 @final
 class DataParallel(Module):
-    """On one device this only calls `module`, and puts "module." before its state-dict keys."""
+    """Runs `module` on the first device alone, and puts "module." before its state-dict keys."""
 
     def __init__(
         self, module: Module, device_ids: Sequence[int | str | Device] | None = None
     ) -> None:
         super().__init__()
         if cuda.is_available():
-            for device in device_ids or ():
-                set_device(device)
+            if device_ids:
+                cuda.set_device(device_ids[0])
             module.cuda()
         self.module = module
 
