@@ -235,18 +235,20 @@ class _Team:
         code, pool = self.code, self.pool
         with code.loop(self.size) as turn:
             word = self.seat((thread + turn) % self.size) + Seat.RANGE
-            seen = Carried(_read(word))
-            with _while(code, lambda: (seen.value & 0xFFFFFFFF) < (seen.value >> 32), [seen]):
+            seen, done = Carried(_read(word)), Carried(code.const(0, int64))
+            with _while(code, lambda: (seen.value & 0xFFFFFFFF) < (seen.value >> 32), [seen, done]):
                 # The owner takes from the front and others from the back, so each keeps its data.
                 first, last, own = seen.value & 0xFFFFFFFF, (seen.value >> 32) - 1, turn.eq(0)
                 rest = seen.value + own.select(1, -1 << 32)
-                with code.when(_replace(word, seen.value, rest)):
+                with code.when(_replace(word, seen.value, rest), [done]):
                     record, table = (pool.follow(w, int64) for w in (Shared.RECORD, Shared.TABLE))
                     launch = pool[Shared.LAUNCH]
                     afresh, self.last_launch[0] = launch.ne(self.last_launch[0]), launch
                     self.run_task(record, table, own.select(first, last), thread, afresh)
-                    _add(pool + Shared.FINISHED, 1)
+                    done.value += 1
                 seen.value = _read(word)
+            with code.when(done.value > 0):
+                _add(pool + Shared.FINISHED, done.value)
 
     def wait_for_news(self, thread: Vec, seen: Vec) -> None:
         code, pool, seat = self.code, self.pool, self.seat(thread)
@@ -295,8 +297,9 @@ def _swap(word: Pointer, value: int) -> Vec:
     return word.code.value(int64, 1, f"atomicrmw xchg {word}, i64 {value} seq_cst")
 
 
-def _add(word: Pointer, value: int) -> Vec:
-    return word.code.value(int64, 1, f"atomicrmw add {word}, i64 {value} seq_cst")
+def _add(word: Pointer, value: Int) -> Vec:
+    amount = word.code.const(value, int64)
+    return word.code.value(int64, 1, f"atomicrmw add {word}, {amount} seq_cst")
 
 
 def _replace(word: Pointer, old: Vec, new: Vec) -> Vec:

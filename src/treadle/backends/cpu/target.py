@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-import operator
 from collections.abc import Sequence
 
+from treadle.backends.cpu.grids import CORES, cut_contraction
 from treadle.backends.cpu.isa import Isa
 from treadle.backends.cpu.nest import lanes_of, vector_axis_of
-from treadle.backends.cpu.routine import GRID_RANK
 from treadle.backends.cpu.tiling import (
-    panel_vectors,
     roles_of,
     round_up,
     stays_packed,
@@ -23,7 +20,7 @@ from treadle.compiler.residence import CHEAP
 from treadle.compiler.tasks import Target, can_cut
 
 #: Handing out a task costs a few hundred nanoseconds, so none is shorter than this.
-_SHORTEST_TASK = 2500
+_SHORTEST_TASK = 1600
 #: Work is spread over this many tasks before tasks are made longer.
 _ENOUGH_TASKS = 8
 _USUAL_TASK = 16000
@@ -31,8 +28,6 @@ _MOST_TASKS = 256
 _MOST_STAGES = 96
 #: A block of a product with fewer rows spends too long on getting started.
 _FEWEST_ROWS = 48
-#: Tasks may not depend on the machine, so they are made to suit these numbers of cores, weighted.
-_CORES = {2: 1.0, 8: 0.25, 32: 0.1}
 
 
 def _tasks_for(time: float) -> int:
@@ -116,7 +111,7 @@ class CpuTarget(Target):
         if wanted == 1:
             return ()
         if stage.factors:
-            return self._cut_contraction(stage, wanted)
+            return cut_contraction(stage, wanted, self.isa)
         possible = {
             axis: min(wanted, extent // self._fewest_rows(stage, axis))
             for axis, extent in enumerate(stage.extents)
@@ -125,36 +120,6 @@ class CpuTarget(Target):
         axis = max(possible, key=lambda a: min(possible[a], _ENOUGH_TASKS), default=0)
         tasks = possible.get(axis, 0)
         return [Cut(axis, _block(stage.extents[axis], tasks))] if tasks > 1 else ()
-
-    def _cut_contraction(self, stage: Stage, most: int) -> list[Cut]:
-        """More tasks keep more cores busy, but each packs its factors anew: try some grids."""
-        roles, extents = roles_of(stage), stage.extents
-        lanes = self.isa.lanes(roles.left.buffer.dtype.compute)
-        panel = panel_vectors(extents[roles.column], lanes, self.isa) * lanes
-        sides = ((*roles.outer_rows, roles.row), (roles.column,), roles.depth, roles.batch)
-        axes = [max(side, key=extents.__getitem__) for side in sides if side]
-        wholes = [math.prod(extents[axis] for axis in side) for side in sides]
-
-        def choices(axis: int) -> list[int]:
-            multiple = panel if axis == roles.column else 1
-            blocks = (round_up(-(-extents[axis] >> halvings), multiple) for halvings in range(7))
-            return list(dict.fromkeys(min(block, extents[axis]) for block in blocks))
-
-        def duration(blocks: tuple[int, ...]) -> float:
-            counts = [-(-extents[axis] // block) for axis, block in zip(axes, blocks, strict=True)]
-            tasks = math.prod(counts)
-            if tasks > most or sum(count > 1 for count in counts) > GRID_RANK:
-                return math.inf
-            shares = [block / extents[axis] for axis, block in zip(axes, blocks, strict=True)]
-            rows, columns, depth, batch = map(operator.mul, wholes, [*shares, 1])
-            # In units of one multiply-add: packing either factor, and summing partial results.
-            task = (rows + 12) * (columns + 8) * depth + 64 * rows * columns * (counts[2] > 1)
-            return (batch * task + 32768) * sum(w * -(-tasks // n) for n, w in _CORES.items())
-
-        best = min(itertools.product(*map(choices, axes)), key=duration)
-        return sorted(
-            Cut(a, block) for a, block in zip(axes, best, strict=True) if block < extents[a]
-        )
 
 
 def _rows_for_partials(members: Sequence[tuple[Stage, int]], rows: int) -> int:
@@ -177,7 +142,7 @@ def _block(extent: int, most: int) -> int:
         return min(extent, round_up(block, 64)) if block > 1024 else block
 
     def duration(block: int) -> float:
-        return sum(w * min(extent, -(-extent // (block * n)) * block) for n, w in _CORES.items())
+        return sum(w * min(extent, -(-extent // (block * n)) * block) for n, w in CORES.items())
 
     counts = most, most & -2, most & -4, 1 << most.bit_length() >> 1
     return min((block_of(max(1, count)) for count in counts), key=duration)

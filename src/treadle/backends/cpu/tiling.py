@@ -96,7 +96,9 @@ def round_up(count: int, multiple: int) -> int:
 
 
 def panel_vectors(columns: int, lanes: int, isa: Isa) -> int:
-    return even_block(-(-columns // lanes), isa.registers // 8)
+    vectors, usual = -(-columns // lanes), isa.registers // 8
+    # With a fifth vector, the tile still has enough rows.
+    return 5 if usual == 4 and vectors in (5, 9, 10) else even_block(vectors, usual)
 
 
 class Tiling(NamedTuple):
@@ -126,7 +128,7 @@ def tiling_of(stage: Stage, roles: Roles, isa: Isa, *, resident: bool) -> Tiling
     size, lanes = dtype.compute.itemsize, isa.lanes(dtype.compute)
     vectors = isa.registers // 8
     if not varies(stage.extents[roles.column]):
-        vectors = panel_vectors(stage.extents[roles.column], lanes, isa)
+        vectors = panel_vectors(block[roles.column], lanes, isa)
     tile_rows = min(_MOST_ROWS, (isa.registers - 1) // vectors - 1)
     edge_rows = tile_rows
     if not varies(stage.block[roles.row]):
