@@ -55,6 +55,10 @@ CASES = {
         lambda lib, index, table: lib.nn.functional.embedding(index, table),
         lambda b, n: [ints(b, n), (11, 20)],
     ),
+    "cross_entropy of sequences": (
+        lambda lib, x, y: lib.nn.functional.cross_entropy(x.transpose(1, 2), y, reduction="none"),
+        lambda b, n: [(b, n, 11), ints(b, n)],
+    ),
     "cross_entropy": (
         lambda lib, x, y: lib.nn.functional.cross_entropy(x, y),
         lambda b, n: [(b * n, 11), ints(b * n)],

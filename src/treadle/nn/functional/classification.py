@@ -25,7 +25,8 @@ from treadle.ops.autocast import autocasting
 from treadle.ops.elementwise import where
 from treadle.ops.promotion import promote_types, widened
 
-_SAMPLES = (slice(1), slice(1), FIXED, slice(1))
+#: The lengths are N and L: of scores (N, C, L, ...), and of targets and losses (N, L, ...).
+_SAMPLES = (slice(0, 3, 2), slice(2), FIXED, slice(2))
 
 
 class _Targets:
