@@ -73,6 +73,7 @@ class Program:
         return self.tensors[name]
 
     def find(self, caller: str, variables: Variables) -> list[Tensor]:
+        """The tensors that these tensors or names stand for. Errors name `caller`."""
         items = [variables] if isinstance(variables, Tensor | str) else list(variables or ())
         tensors = [self.var(x) if isinstance(x, str) else x for x in items]
         for x in tensors:
@@ -100,6 +101,7 @@ class Program:
         self.give_name(tensor, next(x for x in variants if x not in self.tensors))
 
     def give_name(self, tensor: Tensor, name: str) -> None:
+        """What setting `tensor.name` does."""
         if not isinstance(name, str) or not name:
             raise TypeError(f"Expected the name of a tensor to be a string, but got {name!r}.")
         if self.tensors.setdefault(name, tensor) is not tensor:
