@@ -24,6 +24,8 @@ LINE = 16
 _SPINS = 4000
 _SPINS_WITHIN_A_PROGRAM = 40000
 _SPINS_BEFORE_YIELDING = 2000
+#: A worker with nothing to do offers its core this often, in case another process is waiting.
+_SPINS_BETWEEN_YIELDS = 512
 
 
 class Record(IntEnum):
@@ -219,7 +221,7 @@ class _Team:
             self._pause()
             spins.value += 1
             with code.when(spins.value > _SPINS_BEFORE_YIELDING):  # its worker may want this core
-                code.value(int32, 1, code.declared("sched_yield", "i32", []))
+                self._yield()
 
     def announce(self) -> None:
         code, pool = self.code, self.pool
@@ -256,6 +258,8 @@ class _Team:
         with _while(code, lambda: _read(pool + Shared.GENERATION).eq(seen), [spins]):
             self._pause()
             spins.value += 1
+            with code.when((spins.value % _SPINS_BETWEEN_YIELDS).eq(0)):
+                self._yield()
             with code.when(spins.value > _SPINS):
                 idle = _read(pool + Shared.IN_USE).eq(0) | (spins.value > _SPINS_WITHIN_A_PROGRAM)
                 with code.when(idle):
@@ -270,6 +274,9 @@ class _Team:
             must_wait.value = _swap(seat + Seat.ASLEEP, 0).eq(0)
         with code.when(must_wait.value):
             code.call(pool.follow(Shared.ACQUIRE, uint8), seat[Seat.LOCK], 1)
+
+    def _yield(self) -> None:
+        self.code.value(int32, 1, self.code.declared("sched_yield", "i32", []))
 
     def _pause(self) -> None:
         code = self.code
