@@ -30,8 +30,15 @@ def _labels(rank: int) -> tuple[str, str, str]:
 
 
 def _correlate(image: Value, filters: Value, windows: Windows) -> Value:
-    spec = "{},{}->{}".format(*_labels(len(windows.size)))
-    return matmul(slide(image, windows=windows), in_order(filters), spec=spec)
+    met, labels, result = _labels(len(windows.size))
+    order = _groups_last(labels) if filters.shape[-2:] == (1, 1) else labels
+    filters = in_order(permute(filters, axes=tuple(map(labels.index, order))))
+    return matmul(slide(image, windows=windows), filters, spec=f"{met},{order}->{result}")
+
+
+def _groups_last(labels: str) -> str:
+    """With one channel in each group, the groups form the vectors."""
+    return labels.replace("g", "") + "g"
 
 
 def _filters(weight: Value, groups: int, *, turned: bool = False) -> Value:
@@ -65,6 +72,8 @@ def conv_weight_grad(
         # With the taps beside the channels, the weight's own layout is one plain transpose away.
         # But a few channels alone do not fill the rows of a tile.
         filters = f"gc{taps}o" if x.shape[-1] >= _MANY_CHANNELS else filters
+        if x.shape[-1] == y.shape[-1] == 1:
+            filters, y = _groups_last(filters), in_order(y)
         seen = slide(padded(x, windows.padding), windows=windows)
         grads = matmul(seen, y, spec=f"{met},{result}->{filters}")
     grouped = permute(in_order(grads), axes=tuple(map(filters.index, f"goc{taps}")))
