@@ -23,6 +23,8 @@ from treadle.ir.primitives.control import region
 from treadle.ir.types import Scalar, TensorType
 
 _CACHED_PROGRAMS = 4096
+#: Of regions, which are quick to trace again, and of plans that each serve many lengths.
+_CACHED_RECORDINGS = 1024
 _NUMBER_DTYPES: dict[type, dtypes.DType] = {
     **dict.fromkeys((bool, np.bool_), dtypes.bool_),
     **dict.fromkeys((int, np.int32, np.int64), dtypes.int64),
@@ -210,7 +212,7 @@ def _record(fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...]) -
     )
 
 
-@functools.lru_cache(_CACHED_PROGRAMS)
+@functools.lru_cache(_CACHED_RECORDINGS)
 def _region(fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...]) -> _Recording:
     """The recording as a region's body, which returns what it would write after its results."""
     recording = _record(fused, signature, params)
@@ -235,7 +237,7 @@ def _compile(
     return recording, backend.compile(recording.graph), backend
 
 
-@functools.lru_cache(_CACHED_PROGRAMS)
+@functools.lru_cache(_CACHED_RECORDINGS)
 def _compile_for_a_range(
     fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...], lengths: int
 ) -> tuple[_Recording, Executable] | None:

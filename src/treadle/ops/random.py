@@ -19,7 +19,7 @@ from treadle.ir.primitives.control import check
 from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.ordering import count_before, is_short, order, sort_keys
 from treadle.ir.primitives.pointwise import where
-from treadle.ir.types import DTypeError, Shape, ShapeError, broadcast_shapes
+from treadle.ir.types import DTypeError, Scalar, Shape, ShapeError, broadcast_shapes
 from treadle.ops.arguments import (
     DeviceLike,
     DTypeLike,
@@ -199,7 +199,6 @@ def _exponential_(self: Tensor, lambd: float = 1, *, generator: Generator | None
 # Integers.
 
 
-@functools.cache
 def _whole_numbers(dtype: DType) -> range:
     """The run of consecutive integers that `dtype` holds exactly."""
     if dtype is bool_:
@@ -210,10 +209,13 @@ def _whole_numbers(dtype: DType) -> range:
     return range(np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max + 1)
 
 
-def _check_fits(name: str, low: int, high: int, dtype: DType) -> None:
+@functools.lru_cache(256)
+def _span(name: str, low: int, high: int, dtype: DType) -> Scalar:
+    """`high - low` as an int64, if `dtype` holds all of the integers between them."""
     exact = _whole_numbers(dtype)
     if low < exact.start or high > exact.stop or high - low >= 1 << 64:
         raise RuntimeError(f"{name}: the integers [{low}, {high}) do not fit into {dtype.name}.")
+    return number_as(high - low, int64)
 
 
 @Draw
@@ -243,9 +245,7 @@ def randint(
     if low >= high:
         raise RuntimeError(f"randint: expected low < high, but got {low} and {high}.")
     shape, wanted = as_shape("randint", (size,)), as_dtype("randint", dtype, int64)
-    _check_fits("randint", low, high, wanted)
-    span = high - low if high - low < 1 << 63 else number_as(high - low, int64)
-    constants = {"shape": shape, "dtype": wanted}
+    span, constants = _span("randint", low, high, wanted), {"shape": shape, "dtype": wanted}
     result = _randint.new(generator, as_backend(device), (low, span), constants)
     return result.requires_grad_() if requires_grad else result
 
@@ -286,7 +286,7 @@ def randperm(
 ) -> Tensor:
     """The integers [0, n) in a random order."""
     (n,), wanted = as_shape("randperm", (n,)), as_dtype("randperm", dtype, int64)
-    _check_fits("randperm", 0, n, wanted)
+    _span("randperm", 0, n, wanted)
     result = _randperm.new(generator, as_backend(device), (), {"n": n, "dtype": wanted})
     return result.requires_grad_() if requires_grad else result
 
