@@ -14,7 +14,7 @@ class Stretching(Target):
 
     def __init__(self, target: Target) -> None:
         self.target, self.thrifty = target, target.thrifty
-        self._usual: dict[int, tuple[Stage, Stage]] = {}
+        self._usual: dict[Stage, Stage] = {}
 
     def inside_a_loop(self) -> Target:
         return Stretching(self.target.inside_a_loop())
@@ -30,9 +30,9 @@ class Stretching(Target):
         return block and _stretched(block, rows)
 
     def _as_usual(self, stage: Stage) -> Stage:
-        if id(stage) not in self._usual:
-            self._usual[id(stage)] = stage, stage.sized(usual)
-        return self._usual[id(stage)][1]
+        if stage not in self._usual:
+            self._usual[stage] = stage.sized(usual)
+        return self._usual[stage]
 
 
 def _stretched(block: int, extent: int) -> int:

@@ -8,12 +8,7 @@ from collections.abc import Sequence
 from treadle.backends.cpu.grids import CORES, cut_contraction
 from treadle.backends.cpu.isa import Isa
 from treadle.backends.cpu.nest import lanes_of, vector_axis_of
-from treadle.backends.cpu.tiling import (
-    roles_of,
-    round_up,
-    stays_packed,
-    tiling_of,
-)
+from treadle.backends.cpu.tiling import roles_of, round_up, stays_packed, tiling_of
 from treadle.backends.cpu.turning import across_the_grain
 from treadle.compiler.kernel import Cut, Stage
 from treadle.compiler.residence import CHEAP
@@ -28,6 +23,7 @@ _MOST_TASKS = 256
 _MOST_STAGES = 96
 #: A block of a product with fewer rows spends too long on getting started.
 _FEWEST_ROWS = 48
+_CACHED_BYTES = 768 << 10
 
 
 def _tasks_for(time: float) -> int:
@@ -41,7 +37,7 @@ class CpuTarget(Target):
     def __init__(self, isa: Isa, *, in_a_loop: bool = False) -> None:
         self.isa = isa
         self.in_a_loop = in_a_loop
-        self._facts: dict[tuple[int, int], tuple[Stage, float, int]] = {}
+        self._facts: dict[tuple[Stage, int], tuple[float, int, int]] = {}
 
     def inside_a_loop(self) -> Target:
         """A body that is one kernel needs no barrier: each task runs all of the turns."""
@@ -86,18 +82,20 @@ class CpuTarget(Target):
         return max(least, 16) if not stage.factors and axis == vector_axis_of(stage) else least
 
     def rows_per_block(self, members: Sequence[tuple[Stage, int]], rows: int) -> int | None:
-        time, least = 0.0, 1
+        time, least, shared = 0.0, 1, 0
         for stage, axis in members:
-            if (id(stage), axis) not in self._facts:
-                facts = stage, self.time(stage), self._fewest_rows(stage, axis)
-                self._facts[id(stage), axis] = facts
-            _, own_time, own_least = self._facts[id(stage), axis]
-            time += own_time
+            if (stage, axis) not in self._facts:
+                facts = self.time(stage), self._fewest_rows(stage, axis), _shared_bytes(stage, axis)
+                self._facts[stage, axis] = facts
+            own_time, own_least, own_shared = self._facts[stage, axis]
+            time, shared = time + own_time, shared + own_shared
             least = max(least, -(-own_least * rows // stage.extents[axis]))
         per_task = max(least, _rows_for_partials(members, rows))
         wanted, enough = _tasks_for(time), 2 if self.in_a_loop else _ENOUGH_TASKS
         if max(1, rows // per_task) < min(wanted, enough) or len(members) > _MOST_STAGES:
             return None
+        if shared > _CACHED_BYTES:  # each block fetches all of that again, so let there be fewer
+            wanted = min(wanted, max(2 * _ENOUGH_TASKS, rows // (4 * least)))
         return _block(rows, min(wanted, rows // (per_task if self.in_a_loop else least)))
 
     def turns(self, members: Sequence[tuple[Stage, int]], rows: int, block: int) -> int:
@@ -120,6 +118,11 @@ class CpuTarget(Target):
         axis = max(possible, key=lambda a: min(possible[a], _ENOUGH_TASKS), default=0)
         tasks = possible.get(axis, 0)
         return [Cut(axis, _block(stage.extents[axis], tasks))] if tasks > 1 else ()
+
+
+def _shared_bytes(stage: Stage, axis: int) -> int:
+    """Of the weights, or of their gradients, that every block of `axis` touches."""
+    return sum(access.buffer.nbytes for access in stage.accesses if not access.at.strides[axis])
 
 
 def _rows_for_partials(members: Sequence[tuple[Stage, int]], rows: int) -> int:
