@@ -34,6 +34,8 @@ class Buffer:
     space: Space = "arena"
     #: Which input, output or constant it is; or else its offset in bytes, once memory is planned.
     place: int = 0
+    #: For an input: whether the plan stores new values into it.
+    is_updated: bool = False
 
     @property
     def nbytes(self) -> int:

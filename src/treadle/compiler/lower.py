@@ -84,7 +84,7 @@ class _Lowering:
         self.owners: dict[Buffer, Value] = {}
         for place, x in enumerate(graph.inputs):
             layout = Layout(x.shape, graph.strides.get(x) or contiguous_strides(x.shape))
-            self.homes[x] = Home(Buffer(x.dtype, x.size, "input", place), layout)
+            self.homes[x] = Home(Buffer(x.dtype, x.size, "input", place, x in graph.writes), layout)
 
     # Where values lie
 

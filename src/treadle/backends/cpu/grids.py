@@ -36,7 +36,7 @@ def cut_contraction(stage: Stage, most: int, isa: Isa) -> tuple[Cut, ...]:
     """The best grid of at most that many tasks."""
     roles = roles_of(stage)
     sides = ((*roles.outer_rows, roles.row), (roles.column,), roles.depth, roles.batch)
-    operands = [_Operand(x.at.strides, x.buffer.space == "input") for x in stage.factors]
+    operands = [_Operand(x.at.strides, x.buffer.is_updated) for x in stage.factors]
     operands.append(_Operand(stage.stores[0].access.at.strides, True))
     lanes = isa.lanes(roles.left.buffer.dtype.compute)
     return _best(stage.extents, sides, tuple(operands), most, lanes, isa.registers // 8 * lanes)
@@ -73,12 +73,13 @@ def _best(
         rows, columns, depth, batch = map(operator.mul, wholes, [*shares, 1])
         work = depth * (rows * (round_up(blocks[1], lanes) + _READING) + columns * _PACKING)
         task = batch * (work + _SUMMING * rows * columns * (counts[2] > 1)) + _TASK
-        # Each core takes a range of tasks, so the first cut is the one that runs between cores.
-        fixed = _FETCHING * fetching[min(cut)] if cut else 0
+        fixed = _FETCHING * min(fetching[axis] for axis in cut or axes)
         return sum(weight * (task * -(-tasks // n) + fixed) for n, weight in CORES.items())
 
     best = min(itertools.product(*map(choices, axes)), key=duration)
-    return tuple(sorted(Cut(a, n) for a, n in zip(axes, best, strict=True) if n < extents[a]))
+    cuts = [Cut(axis, n) for axis, n in zip(axes, best, strict=True) if n < extents[axis]]
+    # Each core takes a range of tasks, so the first cut is the one that runs between cores.
+    return tuple(sorted(cuts, key=lambda cut: (fetching[cut.axis], cut.axis)))
 
 
 def _foreign(operand: _Operand, axis: int, extents: Shape) -> float:

@@ -87,8 +87,7 @@ class Linker:
         if isinstance(step, Gate):
             return [_Record((), self._stages([]), step.failed.buffer.place)]
         assert isinstance(step, Kernel)
-        # With two tasks, two threads would each pack once anyway.
-        calls = self._calls(step, entries, math.prod(step.grid) > 2)
+        calls = self._calls(step, entries)
         if step.turns == 1:
             return [_Record(step.grid, self._stages(calls))]
         (blocks,) = step.grid
@@ -119,7 +118,7 @@ class Linker:
         # No task of one kernel reads what another writes, so each can run all of the turns.
         moving = {i for i, part in enumerate(loop.inputs) if part.step}
         varying = {b for b in kernel.reads if b.space == "input" and b.place in moving}
-        turn_stages = self._stages([*self._calls(kernel, inner, True, varying), advance])
+        turn_stages = self._stages([*self._calls(kernel, inner, varying), advance])
         arguments = [self.entries.constant + len(self.tail), loop.turns, turn_stages]
         return [
             begin,
@@ -127,10 +126,13 @@ class Linker:
         ]
 
     def _calls(
-        self, kernel: Kernel, entries: Entries, recurs: bool, varying: Collection[Buffer] = ()
+        self, kernel: Kernel, entries: Entries, varying: Collection[Buffer] | None = None
     ) -> list[Call]:
-        """`recurs` says that a thread runs the kernel several times, in which `varying` changes."""
-        scratch, changing = Scratch(kernel.temporary_bytes), {*varying, *kernel.writes}
+        """If each task runs the kernel in a loop, `varying` is what changes between turns."""
+        scratch, changing = Scratch(kernel.temporary_bytes), {*(varying or ()), *kernel.writes}
+        in_a_loop = varying is not None
+        # With two tasks, two threads would each pack once anyway.
+        recurs = in_a_loop or math.prod(kernel.grid) > 2
 
         def call(stage: Stage) -> Call:
             scratch.next_stage()
@@ -143,7 +145,9 @@ class Linker:
                 return self.address(nest_routine, nest), lifter.arguments
             roles = roles_of(stage)
             same = roles.right.buffer not in changing and not any(roles.right.at.steps)
-            fits = scratch.end < _MOST_RESIDENT_BYTES and stays_packed(stage, roles)
+            fits = scratch.end < _MOST_RESIDENT_BYTES and stays_packed(
+                stage, roles, in_a_loop=in_a_loop
+            )
             whole = all(axis not in (roles.column, *roles.depth) for axis, _ in stage.cuts)
             resident = recurs and same and fits and whole
             lifter = Lifter(stage, roles.column, entries.locate)

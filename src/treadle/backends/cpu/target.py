@@ -73,7 +73,8 @@ class CpuTarget(Target):
             if axis == roles.column:
                 return extents[axis]
             rows = math.prod(extents[a] for a in (roles.row, *roles.outer_rows) if a != axis)
-            enough = (8 if self.in_a_loop else _FEWEST_ROWS) if stays_packed(stage, roles) else 256
+            enough = 8 if self.in_a_loop else _FEWEST_ROWS
+            enough = enough if stays_packed(stage, roles, in_a_loop=self.in_a_loop) else 256
             if tiling_of(stage, roles, self.isa, resident=False).pack_right is None:
                 enough = min(enough, _FEWEST_ROWS)
             least = 1 if axis in roles.batch else -(-enough // rows)
@@ -95,7 +96,8 @@ class CpuTarget(Target):
         if max(1, rows // per_task) < min(wanted, enough) or len(members) > _MOST_STAGES:
             return None
         if shared > _CACHED_BYTES:  # each block fetches all of that again, so let there be fewer
-            wanted = min(wanted, max(2 * _ENOUGH_TASKS, rows // (4 * least)))
+            few, longer = (2, 2) if self.in_a_loop else (2 * _ENOUGH_TASKS, 4)
+            wanted = min(wanted, max(few, rows // (longer * least)))
         return _block(rows, min(wanted, rows // (per_task if self.in_a_loop else least)))
 
     def turns(self, members: Sequence[tuple[Stage, int]], rows: int, block: int) -> int:

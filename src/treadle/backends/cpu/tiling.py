@@ -77,12 +77,14 @@ def roles_of(stage: Stage) -> Roles:
     )
 
 
-def stays_packed(stage: Stage, roles: Roles) -> bool:
+def stays_packed(stage: Stage, roles: Roles, *, in_a_loop: bool) -> bool:
     """Whether a thread can pack all of the right factor once, for all of its tasks and turns."""
     depth = math.prod(stage.extents[axis] for axis in roles.depth)
     size = roles.right.buffer.dtype.compute.itemsize
-    one_pass = len(roles.depth) <= 2 and depth * size <= 4 * _DEEPEST_BLOCK
-    small = depth * stage.extents[roles.column] * size <= 2 * _BLOCK_BYTES
+    # A loop would pack it again at every turn, which is worse than reading it from a far cache.
+    deepest, largest = (4, 16) if in_a_loop else (1, 2)
+    one_pass = len(roles.depth) <= 2 and depth * size <= deepest * 4 * _DEEPEST_BLOCK
+    small = depth * stage.extents[roles.column] * size <= largest * _BLOCK_BYTES
     return one_pass and small and not roles.batch
 
 
@@ -160,7 +162,7 @@ def tiling_of(stage: Stage, roles: Roles, isa: Isa, *, resident: bool) -> Tiling
     pack_right = not readable or (repays and reach(roles.right) > _FIRST_LEVEL_BYTES)
 
     size >>= paired
-    deepest = _DEEPEST_BLOCK * 4 // size // (4 if pack_left and not resident else 1)
+    deepest = _DEEPEST_BLOCK * (16 if resident else 1 if pack_left else 4) // size
     depth_blocks = [1] * len(roles.depth)
     depth_blocks[-1] = min(block[inner], even_block(block[inner], deepest, lanes))
     if len(roles.depth) > 1:
