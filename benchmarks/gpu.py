@@ -20,10 +20,10 @@ from benchmarks.runners import LEARNING_RATE, MAX_GRAD_NORM, WEIGHT_DECAY, Train
 from benchmarks.timing import duration
 from benchmarks.workloads import WORKLOADS, Gpt, initial_weight
 
+GPT2 = Gpt(8, layers=12, width=768, heads=12, context=1024, vocabulary=50304, tied=True)
 #: Each with its dtype. bfloat16 is autocast over float32 weights.
-RACES = {name: (workload, "float32") for name, workload in WORKLOADS.items()} | {
-    "gpt2": (Gpt(8, layers=12, width=768, heads=12, context=1024, vocabulary=50304), "bfloat16")
-}
+RACES = {name: (workload, "float32") for name, workload in WORKLOADS.items()}
+RACES["gpt2"] = GPT2, "bfloat16"
 COMPARED_STEPS = 3
 _READY = "ready"
 
@@ -112,10 +112,22 @@ def jax_jitted(workload, dtype):
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     import jax
 
+    from benchmarks import jax_models
+
     assert jax.default_backend() == "gpu"
     if dtype == "float32":
         jax.config.update("jax_default_matmul_precision", "highest")
+    else:  # PyTorch and Treadle store no scores either. cuDNN takes only 16-bit floats.
+        jax_models._attention = functools.partial(jax_attention, implementation="cudnn")
     return runners.jax_jitted(workload, dtype)
+
+
+def jax_attention(sizes, qkv, implementation):
+    import jax
+
+    parts = qkv.reshape(sizes.batch, sizes.context, 3, sizes.heads, -1).transpose(2, 0, 1, 3, 4)
+    out = jax.nn.dot_product_attention(*parts, is_causal=True, implementation=implementation)
+    return out.reshape(-1, sizes.width)
 
 
 PEERS = {
@@ -191,8 +203,10 @@ def main():
         parser.error(f"expected workloads out of {', '.join(RACES)}, but got {sorted(unknown)}")
     if options.work:
         return work(options.work, *options.races, options.seconds)
-    races = options.races or list(WORKLOADS)
-    results = measure(options.runners, races, options.seconds)
+    races, results = options.races or list(RACES), {}
+    # The five runners of GPT-2 need the GPU's memory for themselves.
+    for _, together in itertools.groupby(races, WORKLOADS.__contains__):
+        results |= measure(options.runners, list(together), options.seconds)
     report(results, options.runners, races)
     return not all(results.values())
 

@@ -46,9 +46,9 @@ def empty_cache() -> None:
         backend.xp.get_default_memory_pool().free_all_blocks()
 
 
-def memory_allocated() -> int:
+def memory_allocated(device: DeviceLike = None) -> int:
     """The bytes that tensors and programs hold on the GPU."""
-    backend = opened_gpu()
+    backend = opened_gpu() if device is None else _require_gpu("memory_allocated", device)
     return backend.xp.get_default_memory_pool().used_bytes() if backend else 0
 
 

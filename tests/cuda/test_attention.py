@@ -81,7 +81,7 @@ def assert_as_on_the_cpu(tensors, **options):
 )
 def test_causal_attention_with_odd_lengths_and_widths(dtype, queries, keys, programs):
     assert_as_on_the_cpu(operands((), queries, keys, 20, 7, dtype), is_causal=True)
-    assert sweeps(programs) == ["forward", "forward", "query_grad", "key_grads"]
+    assert sweeps(programs) == ["forward", "query_grad", "key_grads"]
 
 
 def test_a_boolean_mask_may_hide_whole_tiles_and_whole_rows():
@@ -99,6 +99,12 @@ def test_a_float_mask_for_each_sequence_with_shared_heads():
 
 def test_dropout_drops_the_weights_that_the_cpu_drops():
     assert_as_on_the_cpu(operands((2,), dtype=td.float16), dropout_p=0.3, is_causal=True)
+
+
+@pytest.mark.usefixtures("_early")
+def test_float64_with_a_narrow_mask_takes_stored_scores(programs):
+    assert_as_on_the_cpu(operands((), 17, 17, dtype=td.float64), mask=td.arange(17) > 2)
+    assert not sweeps(programs)
 
 
 def test_nan_reaches_only_the_queries_that_see_it():
@@ -123,7 +129,7 @@ def test_a_learned_mask_and_a_second_derivative_take_stored_scores(programs):
 
 
 @pytest.mark.usefixtures("_early")
-def test_a_captured_step_sweeps_forward_once_and_is_one_launch(programs):
+def test_a_captured_step_with_sweeps_is_one_launch(programs):
     def losses(device):
         td.manual_seed(0)
         layer, x = nn.MultiheadAttention(8, 2, batch_first=True), td.randn(1, 18, 8).to(device)

@@ -71,18 +71,23 @@ def test_each_workload_trains_as_on_the_cpu(name, move):
     np.testing.assert_allclose([step(*batch) for batch in batches[:2]], expected, 1e-5)
 
 
+def sampled_cases():
+    """Every third case and the windowed ones, each with whether it is compiled for the H100 too."""
+    windowed = ("conv_transpose2d", "max_pool2d", "avg_pool2d", "adaptive_avg_pool2d")
+    for number, case in enumerate(case for case in all_cases() if case.compiles):
+        is_windowed = case.name.endswith(windowed)
+        if is_windowed or number % 3 == 0:
+            yield pytest.param(case, is_windowed or number % 24 == 0, id=case.name)
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize(
-    ("number", "case"),
-    list(enumerate([case for case in all_cases() if case.compiles][::3])),
-    ids=lambda x: getattr(x, "name", ""),
-)
-def test_a_sample_of_the_op_table(number, case, gpu, move):
+@pytest.mark.parametrize(("case", "compiles"), list(sampled_cases()))
+def test_a_sample_of_the_op_table(case, compiles, gpu, move):
     order, sample = min(case.order, 1), case.samples[0]
     eager, traced = (Call(case, sample, td, case.dtypes[0], grad=order > 0) for _ in "ab")
     expected = eager.derivatives(order)
     if isinstance(gpu, Simulator):
-        gpu.compiles = number % 8 == 0
+        gpu.compiles = compiles
     move()
     assert_same(traced.compiled(order), expected, sample)
 

@@ -20,7 +20,7 @@ from treadle.compiler.expression import Expression
 from treadle.compiler.kernel import Access, Index, Kernel, Stage, Store
 from treadle.compiler.plan import Home, HostCall, Plan
 from treadle.compiler.simplify import simplify
-from treadle.ir.dtypes import DType, float32
+from treadle.ir.dtypes import DType, float32, float64
 from treadle.ir.graph import Call, Graph, Node, Value
 from treadle.ir.op import Primitive
 from treadle.ir.primitives.control import region
@@ -163,6 +163,9 @@ def _is_for_sweeps(call: Call, operands: Sequence[Value]) -> bool:
     if call.name == "attention_backward" and (any(call.params["needs"][3:]) or not first_order):
         return False
     query, value = given["query"], given["value"]
+    # Triton 3.6 cannot compile a product of float64 whose factor comes from a narrower load.
+    if query.dtype is float64 and given.get("mask", query).dtype is not float64:
+        return False
     fits = max(query.shape[-1], value.shape[-1]) * query.dtype.itemsize <= _MOST_ROW_BYTES
     return fits and min(query.shape[-2], value.shape[-2]) > SHORT and query.size * value.size > 0
 
@@ -173,11 +176,9 @@ def _swept(call: Call, operands: Sequence[Value]) -> list[Value]:
     if call.name == "attention":
         return _run("forward", inputs, call.params)
     params, dtype = dict(call.params["params"]), given["query"].dtype.compute
-    # In a captured step this merges with the sweep of the forward pass.
-    out, peak, log_sum_exp = _run("forward", inputs, params)
-    products = cast(given["grad"], dtype=dtype) * cast(out, dtype=dtype)
-    level = reduce_sum(products, axes=(len(out.shape) - 1,))
-    inputs |= {"grad": given["grad"], "peak": peak, "log_sum_exp": log_sum_exp, "level": level}
+    products = cast(given["grad"], dtype=dtype) * cast(given["out"], dtype=dtype)
+    inputs["level"] = reduce_sum(products, axes=(len(products.shape) - 1,))
+    inputs |= {name: given[name] for name in ("grad", "peak", "log_sum_exp")}
     grads = [*_run("query_grad", inputs, params), *_run("key_grads", inputs, params)]
     return [grad for grad, need in zip(grads, call.params["needs"], strict=False) if need]
 

@@ -51,7 +51,7 @@ def emit(launch: Launch, setting: Setting) -> tuple[Module, list[Buffer]]:
     if setting.signal:
         writer.signal(*setting.signal)
     body = "\n".join(code.lines)
-    helpers = [text for name, text in HELPERS.items() if re.search(rf"\b{name}\b", body)]
+    helpers = [text for name, text in HELPERS.items() if re.search(rf"(?<![\w.]){name}\b", body)]
     arguments = ", ".join(name for names in writer.arguments.values() for name in names)
     functions = [*helpers, f"def {ENTRY}({arguments}):\n{body}"]
     text = "\n".join(f"@jit\n{function}\n" for function in functions)

@@ -40,6 +40,8 @@ class Gpu:
         self._functions = weakref.WeakValueDictionary[Module, driver.Function]()
         #: Held while a program runs.
         self.lock = threading.RLock()
+        #: The memory that all graphs share, as they run in turn. It is taken out while in use.
+        self.spare_scratch: list[Array] = []
         #: The scalar outputs of the last program, with their values, if it reported them.
         self.reported: list[tuple[Array, Scalar]] = []
 

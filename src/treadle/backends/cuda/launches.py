@@ -20,6 +20,7 @@ from treadle.compiler.memory import aligned, assign_memory
 from treadle.compiler.plan import Gate, Loop, Plan
 from treadle.ir.dtypes import float64, uint8
 
+#: How many kernels may be put off in order to reach one that joins the launch.
 _LOOKAHEAD = 64
 #: Bound the time to compile a launch, and its arguments, of which CUDA allows 4 KB.
 _MOST_INSTRUCTIONS = 900

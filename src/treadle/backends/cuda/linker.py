@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle.backends.cuda.driver import Call
+from treadle.backends.cuda.driver import Call, Function
 from treadle.backends.cuda.emit import Module, Setting, emit
 from treadle.backends.cuda.gpu import Gpu, reach
 from treadle.backends.cuda.launches import Launch
@@ -71,10 +71,12 @@ class Linker:
         #: What is sent to the device: the table, and the first element of each input from the host.
         self.upload_bytes = aligned(WORD * len(self.tabled))
         self.hosted: dict[int, int] = {}
+        #: The entries of the inputs that do not start at a multiple of `VECTOR`.
         self._skewed: set[int] = set()
         for i, x in enumerate(inputs):
             if type(x) is not np.ndarray:
-                self._skewed.update([1 + i] if gpu.addresses([x])[0] % VECTOR else [])
+                if gpu.addresses([x])[0] % VECTOR:
+                    self._skewed.add(1 + i)
             elif x.size:
                 low, high = (end * x.itemsize for end in reach(Layout.of(x)))
                 self.hosted[i] = first = self.upload_bytes + aligned(-low)
@@ -144,9 +146,8 @@ class Linker:
                 return self._constant(loop.body.constants[buffer.place])
             if buffer.space == "arena":
                 return outside(loop.arena).plus(buffer.place)
-            whole, start, step = (loop.inputs if buffer.space == "input" else loop.outputs)[
-                buffer.place
-            ]
+            slices = loop.inputs if buffer.space == "input" else loop.outputs
+            whole, start, step = slices[buffer.place]
             return outside(whole).plus((start + turn * step) * whole.dtype.itemsize)
 
         return locate
@@ -166,14 +167,12 @@ class Linker:
             module, buffers = emitted[launch, setting]
             modules.append(module)
             arguments.append([p for buffer in buffers for p in self._arguments(locate(buffer))])
-        return [
-            Linked(
-                launch, self.gpu.Call(code, launch.blocks, len(places)), places, setting.overlaps
-            )
-            for (launch, _, setting), code, places in zip(
-                sites, self.gpu.load(modules), arguments, strict=True
-            )
-        ]
+        functions = self.gpu.load(modules)
+        return list(map(self._linked, sites, functions, arguments))
+
+    def _linked(self, site: Site, function: Function, places: list[Place]) -> Linked:
+        call = self.gpu.Call(function, site.launch.blocks, len(places))
+        return Linked(site.launch, call, places, site.setting.overlaps)
 
     def _is_skewed(self, place: Place) -> bool:
         return place.entry in self._skewed or place.offset % VECTOR != 0

@@ -68,8 +68,9 @@ _TEMPLATES = {
 # Triton negates by subtracting from zero, which loses the sign of zero.
 _ON_FLOATS = {"neg": "{0} * -1.0", "remainder": "modulo({0}, {1})"}
 # Its plain division and root are approximate.
-_ON_FLOAT32 = {"div": "tl.div_rn({0}, {1})", "sqrt": "tl.sqrt_rn({0})"}
+_ON_FLOAT32 = {**_ON_FLOATS, "div": "tl.div_rn({0}, {1})", "sqrt": "tl.sqrt_rn({0})"}
 _ON_BOOLEANS = {"lt": "({0} == 0) & {1}", "le": "({0} == 0) | {1}", "not": "{0} == 0"}
+_BY_DTYPE = {bool_: _ON_BOOLEANS, float32: _ON_FLOAT32}
 
 
 def type_name(dtype: DType) -> str:
@@ -107,8 +108,8 @@ def cast(x: str, source: DType, dtype: DType) -> str:
 
 def operate(op: str, dtype: DType, *operands: str) -> str:
     """`op` on `operands`, the last of which has `dtype`. Others are in CUDA's maths library."""
-    special = _ON_BOOLEANS if dtype is bool_ else _ON_FLOATS if dtype.is_floating_point else {}
-    template = special.get(op) or (dtype is float32 and _ON_FLOAT32.get(op)) or _TEMPLATES.get(op)
+    special = _BY_DTYPE.get(dtype, _ON_FLOATS if dtype.is_floating_point else {})
+    template = special.get(op) or _TEMPLATES.get(op)
     if template is None:
         return f"libdevice.{op}({', '.join(operands)})"
     return template.format(*operands, bits=8 * dtype.itemsize)

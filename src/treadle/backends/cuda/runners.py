@@ -18,18 +18,17 @@ from treadle.backends.cuda.gpu import Gpu
 from treadle.backends.cuda.launches import Launch, Part
 from treadle.backends.cuda.linker import WORD, Linked, Linker, Place, Site
 from treadle.backends.cuda.references import evaluate
-from treadle.compiler.kernel import Access, Buffer, Index, Instr, Kernel, Stage, Store
+from treadle.compiler.kernel import Access, Buffer, Index, Instr, Kernel, Space, Stage, Store
 from treadle.compiler.plan import Gate, Home, HostCall, Plan
 from treadle.ir.dtypes import int32, int64, uint8
 from treadle.ir.types import Array, Layout
 
 #: How often the host looks for a report, about a millisecond in all, before it blocks instead.
 _LOOKS = range(40_000)
+#: Scalar outputs beyond these are downloaded when they are read.
 _MOST_REPORTED = 64
 #: A scratch memory this large is given back when the graph that needed it goes.
 _LARGE_SCRATCH = 16 << 20
-#: All graphs share it, since one stream runs them in turn. It is taken out while it is in use.
-_spare_scratch: list[Array] = []
 
 
 class Runner(ABC):
@@ -38,8 +37,8 @@ class Runner(ABC):
     def __init__(self, gpu: Gpu, linker: Linker, inputs: Sequence[Array], staging: Array) -> None:
         self.gpu, self.linker = gpu, linker
         self._staged = linker.staged(staging, inputs)
-        written = {b.place: b for s in linker.plan.steps for b in s.writes if b.space == "input"}
-        self.written_on_host = [buffer for i, buffer in written.items() if i in linker.hosted]
+        inputs_written = _written(linker.plan, "input")
+        self.written_on_host = [b for b in inputs_written if b.place in linker.hosted]
 
     @abstractmethod
     def run(
@@ -161,7 +160,8 @@ class Replay(Runner):
     def run(
         self, inputs: Sequence[Array], outputs: Sequence[Array], addresses: list[int]
     ) -> Exception | None:
-        scratch = _spare_scratch.pop() if _spare_scratch else None
+        spare = self.gpu.spare_scratch
+        scratch = spare.pop() if spare else None
         if scratch is None or scratch.size < self.linker.scratch_bytes:
             del scratch
             scratch = self.gpu.empty((self.linker.scratch_bytes,), uint8.numpy)
@@ -190,7 +190,7 @@ class Replay(Runner):
                 self._write_back(inputs, [start])
             return None
         finally:
-            _spare_scratch[:] = [scratch]
+            spare[:] = [scratch]
 
     def _wait(self) -> None:
         status = self._status
@@ -240,9 +240,13 @@ class Replay(Runner):
         raise AssertionError("the gate closed, but no check failed")
 
 
+def _written(plan: Plan, space: Space) -> list[Buffer]:
+    buffers = dict.fromkeys(buffer for step in plan.steps for buffer in step.writes)
+    return [buffer for buffer in buffers if buffer.space == space]
+
+
 def _scalar_outputs(plan: Plan) -> list[Buffer]:
-    written = dict.fromkeys(buffer for step in plan.steps for buffer in step.writes)
-    return [b for b in written if b.space == "output" and b.size == 1][:_MOST_REPORTED]
+    return [buffer for buffer in _written(plan, "output") if buffer.size == 1][:_MOST_REPORTED]
 
 
 def _copies(pairs: Sequence[tuple[Buffer, Buffer]], size: int) -> Launch:
@@ -258,4 +262,4 @@ def _retire(gpu: Gpu, pinned: Array, scratch_bytes: int) -> None:
     """Keep `pinned` until no kernel can still use it."""
     gpu.synchronize()
     if scratch_bytes > _LARGE_SCRATCH:
-        _spare_scratch.clear()
+        gpu.spare_scratch.clear()

@@ -21,6 +21,7 @@ from treadle.backends.cuda.tiling import (
 from treadle.compiler.kernel import Cut, Stage
 from treadle.compiler.tasks import Target, can_cut
 
+#: Bounds the time to compile a kernel.
 _MOST_STAGES = 48
 #: What one block of threads does in about a microsecond: elements, and products.
 _BRIEF_ELEMENTS = 4096

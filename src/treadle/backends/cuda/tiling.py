@@ -199,14 +199,7 @@ def _contraction(stage: Stage, spread: bool) -> Tiling:
         depth, outer = inner, _side(stage, leading)
     if area <= _SLICED_AREA and depth.size >= 4 * SHORTEST and dtype.itemsize <= 4:
         depth = replace(depth, slices=4)
-    return Tiling(
-        rows,
-        columns,
-        depth,
-        batch,
-        outer,
-        warps=8 if area >= 128 * 128 else 4,
-    )
+    return Tiling(rows, columns, depth, batch, outer, warps=8 if area >= 128 * 128 else 4)
 
 
 def head_side(stage: Sweep, letter: str) -> Side:
@@ -232,9 +225,8 @@ def _pieces(stage: Stage) -> int:
     if stage.cuts:
         return math.prod(-(-stage.extents[axis] // block) for axis, block in stage.cuts)
     depth = _side(stage, stage.reduced).total
-    return (
-        min(depth // 256, max(stage.extents[a] for a in stage.reduced)) if depth > LONG_SUM else 1
-    )
+    longest = max(stage.extents[axis] for axis in stage.reduced)
+    return min(depth // 256, longest) if depth > LONG_SUM else 1
 
 
 def on_tensor_cores(stage: Stage) -> bool:
