@@ -84,13 +84,18 @@ def bytes_kept_by(call, times):
     One holds the names that C code has looked up. The other holds up to 2,000 freed tuples of each
     length, and those of 20 items, 200 bytes each, Python 3.11 never takes out again.
     """
-    gc.collect()
-    tracemalloc.start()
-    try:
-        for _ in range(times):
+
+    def held_after(count):
+        for _ in range(count):
             call()
         sys._clear_type_cache()
         assert not gc.collect(), "the calls left cycles behind"
         return tracemalloc.get_traced_memory()[0]
+
+    gc.collect()
+    tracemalloc.start()
+    try:
+        before = held_after(10)  # A GPU holds on to the scalars of its latest call.
+        return held_after(times) - before
     finally:
         tracemalloc.stop()

@@ -5,6 +5,7 @@ scalar, and each thread has a current device.
 """
 
 import ctypes
+import functools
 import operator
 import threading
 from types import MappingProxyType, ModuleType, SimpleNamespace
@@ -117,8 +118,13 @@ def ndarray(shape, dtype, memptr=None, strides=None):
     return Array(array)
 
 
+@functools.cache  # ctypes forgets its types, and each new one is a cycle to collect
+def _bytes(count):
+    return ctypes.c_char * count
+
+
 def memory_at(address, nbytes):
-    return (ctypes.c_char * nbytes).from_address(address)
+    return _bytes(nbytes).from_address(address)
 
 
 class Device:

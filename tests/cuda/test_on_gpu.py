@@ -107,7 +107,7 @@ def test_replays_keep_no_memory(cuda, monkeypatch):
     for _ in range(1300):  # past the third audit
         step(*batches[0])
     held = td.cuda.memory_allocated() if cuda == "real" else None
-    assert bytes_kept_by(lambda: step(*batches[0]).loss.item(), 2000) < 4000
+    assert bytes_kept_by(lambda: step(*batches[0]).loss.item(), 2000) < 2000
     assert held is None or td.cuda.memory_allocated() <= held
 
 
