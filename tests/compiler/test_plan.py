@@ -147,6 +147,25 @@ def test_a_scan_is_a_native_loop(batch, width, reverse):
     assert any(isinstance(step, Loop) for step in plan.steps)
 
 
+def test_rows_of_a_temporary_start_on_cache_lines():
+    def function(x, w):
+        hidden = tanh(matmul(x, w, spec="mk,kn->mn") * 0.1)
+        return matmul(subscript(hidden, key=(range(8, 0, -1), range(3, 53))), x, spec="mk,nk->mn")
+
+    assert checked(function, (10, 50), (50, 60)).arena_bytes == 10 * 64 * 4
+
+
+def test_the_slope_of_an_activation_is_kept_in_place_of_its_argument():
+    def function(x, w):
+        z = matmul(x, w, spec="mk,kn->mn") * 0.1
+        gate = tanh(z)
+        grad = matmul(matmul(z * gate, w, spec="mk,kn->mn"), w, spec="mk,nk->mn")
+        return grad * (gate + z * (1 - gate * gate))
+
+    *_, last = (s for k in kernels(checked(function, (40, 32), (32, 32))) for s in k.stages)
+    assert [instr.op for instr in last.body] == ["product", "load", "mul"]
+
+
 def test_a_plan_prints_its_accesses():
     text = str(checked(lambda x, y: x + y, (4, 5), (5,)))
     assert "input0[5*i0 + 1*i1]" in text

@@ -5,7 +5,9 @@ from __future__ import annotations
 from treadle.compiler.fuse import fuse
 from treadle.compiler.lower import lower
 from treadle.compiler.memory import assign_memory
+from treadle.compiler.pitch import pad_rows
 from treadle.compiler.plan import Plan
+from treadle.compiler.precompute import precompute
 from treadle.compiler.recompute import recompute
 from treadle.compiler.simplify import remove_dead_nodes, simplify
 from treadle.compiler.stretch import Stretching
@@ -20,12 +22,13 @@ def make_plan(graph: Graph, target: Target) -> Plan:
     if graph.lengths:
         target = Stretching(target)
     graph = simplify(graph, thrifty=target.thrifty)
+    precompute(graph)
     recompute(graph)
     remove_dead_nodes(graph)
     if VALIDATE:
         graph.validate()
     plan = lower(graph, lambda body: make_plan(body, target.inside_a_loop()))
-    for run_pass in (fuse, lambda plan: form_kernels(plan, target), assign_memory):
+    for run_pass in (fuse, pad_rows, lambda plan: form_kernels(plan, target), assign_memory):
         if VALIDATE:
             plan.validate()
         run_pass(plan)

@@ -117,16 +117,31 @@ def selu(input: Tensor, inplace: bool = False) -> Tensor:
     return _activate("selu", _elu, input, _SELU_ALPHA, _SELU_SCALE, inplace=inplace)
 
 
-@composite(lengths=(LEADING,))
-def _gelu(x: Tensor, *, approximate: str) -> Tensor:
-    y = widened(x)
+_TANH_FACTOR = 2 * math.sqrt(2 / math.pi)
+
+
+def _gelu_gate(x: Tensor, approximate: str) -> Tensor:
     if approximate == "tanh":
         # (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel.
-        factor = 2 * math.sqrt(2 / math.pi)
-        gate = (y * (factor + (factor * 0.044715) * (y * y))).sigmoid()
+        return (x * (_TANH_FACTOR + (_TANH_FACTOR * 0.044715) * (x * x))).sigmoid()
+    return 0.5 + 0.5 * (x * math.sqrt(0.5)).erf()
+
+
+def _gelu_vjp(grad: Tensor, x: Tensor, approximate: str) -> Tensor:
+    """The slope stands apart from `grad`, so that a captured step can compute it with the value."""
+    y = widened(x)
+    gate = _gelu_gate(y, approximate)
+    if approximate == "tanh":
+        rise = gate * (1 - gate) * (_TANH_FACTOR + (3 * _TANH_FACTOR * 0.044715) * (y * y))
     else:
-        gate = 0.5 + 0.5 * (y * math.sqrt(0.5)).erf()
-    return (y * gate).to(x.dtype)
+        rise = (-0.5 * (y * y)).exp() * (1 / math.sqrt(2 * math.pi))
+    return (widened(grad) * (gate + y * rise)).to(x.dtype)
+
+
+@composite(_gelu_vjp, lengths=(LEADING,))
+def _gelu(x: Tensor, *, approximate: str) -> Tensor:
+    y = widened(x)
+    return (y * _gelu_gate(y, approximate)).to(x.dtype)
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
@@ -136,7 +151,13 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     return _gelu(input, approximate=approximate)
 
 
-@composite(lengths=(LEADING,))
+def _silu_vjp(grad: Tensor, x: Tensor) -> Tensor:
+    y = widened(x)
+    gate = y.sigmoid()
+    return (widened(grad) * (gate * (1 + y * (1 - gate)))).to(x.dtype)
+
+
+@composite(_silu_vjp, lengths=(LEADING,))
 def _silu(x: Tensor) -> Tensor:
     y = widened(x)
     return (y * y.sigmoid()).to(x.dtype)

@@ -1,0 +1,51 @@
+"""Compute the slope of an activation beside its value, and keep that in place of its argument.
+
+The two share a dear function, such as the sigmoid of SiLU, which then runs only once.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from treadle.compiler.residence import operations
+from treadle.ir.graph import Graph, Node, Value
+from treadle.ir.primitives.control import opaque
+from treadle.ir.primitives.creation import full
+from treadle.ir.primitives.pointwise import Elementwise
+from treadle.ir.primitives.products import matmul
+
+
+def precompute(graph: Graph) -> None:
+    """Move up the late functions of one value, if only their one result then has to be kept."""
+    era, eras = 0, dict[Node | None, int]({None: 0})
+    users: dict[Value, list[Node]] = defaultdict(list)
+    roots: dict[Value, Value] = {}
+    # The elementwise functions of each root alone: before the next product, and after it.
+    early: dict[Value, list[Node]] = defaultdict(list)
+    late: dict[Value, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        eras[node] = era = era + (node.op is matmul)
+        for x in node.inputs:
+            users[x].append(node)
+        origins = {roots.get(x, x) for x in node.inputs if not (x.node and x.node.op is full)}
+        if isinstance(node.op, Elementwise) and len(origins) == 1:
+            roots[node.outputs[0]] = root = origins.pop()
+            (early if eras[root.node] == era else late)[root].append(node)
+
+    moved: dict[Node, list[Node]] = {}
+    for root, chain in late.items():
+        *_, last = chain
+        read = {x for node in chain for x in node.inputs if roots.get(x, x) is root}
+        shared = any(x.node in early[root] and operations(x.node) > 1 for x in read if x.node)
+        others = (user for x in read for user in users[x] if user not in chain)
+        if shared and all(eras[user] == eras[root.node] for user in others):
+            kept = Node(graph, opaque, last.outputs, {})
+            for user in users[last.outputs[0]]:
+                user.inputs = tuple(kept.outputs[0] if x.node is last else x for x in user.inputs)
+            moved[early[root][-1]] = [*chain, kept]
+
+    if moved:
+        constants = [node for node in graph.nodes if node.op is full]
+        placed = {*constants, *(node for chain in moved.values() for node in chain)}
+        rest = (node for node in graph.nodes if node not in placed)
+        graph.nodes = [*constants, *(x for node in rest for x in (node, *moved.get(node, ())))]
