@@ -134,3 +134,16 @@ def test_symbolic_arithmetic_agrees_with_that_of_integers():
 def test_a_length_cannot_pass_for_a_number(use):
     with pytest.raises(TypeError):
         use(length(0, usual=8, most=16))
+
+
+@pytest.mark.parametrize("shape", [(3, 2), (3, 1)])
+def test_a_bias_with_rows_keeps_them_in_its_gradient(shape):
+    bias, seed = td.zeros(shape, requires_grad=True), td.arange(6.0).view(3, 2)
+    out = td.nn.functional.linear(td.ones(3, 4), td.ones(2, 4), bias)
+    assert td.equal(td.autograd.grad(out, bias, seed)[0], seed.sum_to_size(shape))
+
+
+def test_many_short_dimensions_are_not_planned_as_long_ones():
+    x = td.randn((2,) * 16, requires_grad=True)
+    x.softmax(0).sum().backward()
+    assert x.grad.abs().max() < 1e-6

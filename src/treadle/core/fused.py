@@ -75,13 +75,14 @@ class _Recording(NamedTuple):
     #: The positions of the operands that it writes to.
     written: tuple[int, ...]
 
-    def arrange(self, tensors: list[Tensor]) -> Any:
-        if self.present is None:
-            return tensors[0] if tensors else None
-        if len(tensors) == len(self.present):
-            return tuple(tensors)
-        remaining = iter(tensors)
-        return tuple([next(remaining) if present else None for present in self.present])
+
+def _arranged(tensors: list[Tensor], present: tuple[bool, ...] | None) -> Any:
+    if present is None:
+        return tensors[0] if tensors else None
+    if len(tensors) == len(present):
+        return tuple(tensors)
+    remaining = iter(tensors)
+    return tuple([next(remaining) if is_tensor else None for is_tensor in present])
 
 
 class Fused:
@@ -123,21 +124,25 @@ class Fused:
                 dtype = _NUMBER_DTYPES.get(x.__class__) or _refuse(self.name, x)
                 signature.append(dtype)
                 arrays.append(np.array(x, dtype.numpy))
-        recording, executable, backend = _compile(self, (*params.items(),), *signature)
-        if recording.written:
-            if not _prepare_writes(operands, recording.written):
+        (_, present, written), executable, backend = _compile(self, (*params.items(),), *signature)
+        if written:
+            if not _prepare_writes(operands, written):
                 return self._step_by_step(operands, params)
-            for position in recording.written:
+            for position in written:
                 operands[position]._storage.version += 1
         outputs, failure = executable.run(tuple(arrays))
         if failure is not None:
             raise failure
-        if recording.present is None and outputs:
-            return wrap(outputs[0], backend)
+        if present is None:
+            return wrap(outputs[0], backend) if outputs else None
         results = []
         for array in outputs:
             results.append(wrap(array, backend))
-        return recording.arrange(results)
+        return _arranged(results, present)
+
+    def program(self, params: tuple[Any, ...], *signature: Any) -> Executable:
+        """What `call` runs, for a caller that sees to the operands and their versions itself."""
+        return _compile(self, params, *signature)[1]
 
     def _trace(self, trace: Trace, operands: Sequence[Any], params: Params) -> Any:
         arguments = [as_argument(x, self.name) for x in operands]
@@ -152,7 +157,7 @@ class Fused:
         results = trace.apply(region, tensors, body, _backend_of(signature))
         for position in reversed(recording.written):
             trace.write(operands[position], results.pop())
-        return recording.arrange(results)
+        return _arranged(results, recording.present)
 
     def if_large(self, size: int) -> Callable[..., Any]:
         """Itself for work on `size` elements, or its function where NumPy would be as quick."""

@@ -16,6 +16,8 @@ from treadle.ir.types import Shape, TensorType
 
 #: On more elements than this, a plan for the exact sizes costs little beside the work.
 _MOST_ELEMENTS = 1 << 20
+#: Tasks and memory suit the longest lengths, so those may not hold many times the elements.
+_MOST_SLACK = 64
 
 
 def generalized(
@@ -40,7 +42,8 @@ def generalized(
     for position, entry in enumerate(signature):
         if entry and varies(*(general := shape_of(position, entry[0]))):
             shape, dtype, backend, strides = entry
-            if not 0 < math.prod(shape) <= _MOST_ELEMENTS:
+            size = math.prod(shape)
+            if not 0 < size <= _MOST_ELEMENTS or math.prod(general) > _MOST_SLACK * size:
                 return None
             entries[position] = general, dtype, backend, _strides(shape, general, strides)
     named = dict(params)

@@ -213,8 +213,15 @@ def make(storage: Storage, array: Array, shape: Shape, dtype: DType, chain: Chai
 
 def wrap(array: Array, backend: Backend) -> Tensor:
     """A tensor that takes `array` as its storage."""
-    shape = array.shape
-    return make(Storage(array, shape, backend), array, shape, BY_NUMPY[array.dtype])
+    tensor = _allocate(Tensor)  # as `make` does: the call would be a fifth of the time
+    tensor._shape = shape = array.shape
+    tensor._storage = Storage(array, shape, backend)
+    tensor._array = array
+    tensor.dtype = BY_NUMPY[array.dtype]
+    tensor._chain = ()
+    tensor._requires_grad = False
+    tensor._edge = tensor._base = tensor._grad = None
+    return tensor
 
 
 def require_writable(target: Tensor) -> None:

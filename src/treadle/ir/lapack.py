@@ -13,6 +13,7 @@ from treadle.ir.types import Array
 
 #: Beyond this many rows, most of the work is best left to products of matrices.
 _BLOCK = 96
+_REFLECTIONS = 64
 
 
 def cholesky(a: Array) -> Array:
@@ -51,25 +52,30 @@ def qr(a: Array, *, complete: bool) -> tuple[Array, Array]:
     # It leaves `r` on and above the diagonal, and Householder vectors below.
     packed = a.astype(np.float64)
     scales = ufuncs.qr_r_raw(packed)
-    r = np.where(np.arange(kept)[:, None] <= np.arange(width), packed[..., :kept, :], 0)
+    narrow = packed.astype(a.dtype, copy=False)
+    r = np.where(np.arange(kept)[:, None] <= np.arange(width), narrow[..., :kept, :], 0)
     if kept > width:
         return ufuncs.qr_complete(packed, scales), r
     if kept > _BLOCK and a.dtype == np.float32:
-        return _reflected(packed[..., :kept].astype(a.dtype), scales.astype(a.dtype)), r
+        return _reflected(narrow[..., :kept], scales.astype(a.dtype)), r
     return ufuncs.qr_reduced(packed, scales), r
 
 
 def _reflected(packed: Array, scales: Array) -> Array:
     """The first columns of the product of the reflections `I - scale * v @ v.T`.
 
-    With the vectors `v` as the columns of `V`, that product is `I - V @ inv(S) @ V.T`, where `S`
-    has `1 / scales` on its diagonal and is `V.T @ V` above it.
+    With some of the vectors `v` as the columns of `V`, their product is `I - V @ inv(S) @ V.T`,
+    where `S` has `1 / scales` on its diagonal and is `V.T @ V` above it.
     """
-    steps = np.arange(packed.shape[-1])
-    v = np.tril(packed, -1)
-    v[..., steps, steps] = scales != 0  # a scale of zero stands for no reflection
-    s = np.triu(v.mT @ v)
-    s[..., steps, steps] = 1 / np.where(scales == 0, 1, scales)
-    q = v @ solve_triangular(s, -v[..., : len(steps), :].mT, upper=True)
-    q[..., steps, steps] += 1
+    q = np.zeros(packed.shape, packed.dtype)
+    np.einsum("...ii->...i", q[..., : q.shape[-1], :])[...] = 1
+    for start in reversed(range(0, packed.shape[-1], _REFLECTIONS)):
+        some = scales[..., start : start + _REFLECTIONS]
+        steps = np.arange(some.shape[-1])
+        v = np.tril(packed[..., start:, start : start + len(steps)], -1)
+        v[..., steps, steps] = some != 0  # a scale of zero stands for no reflection
+        s = np.triu(v.mT @ v)
+        s[..., steps, steps] = 1 / np.where(some == 0, 1, some)
+        corner = q[..., start:, start:]
+        corner -= (v @ ufuncs.inv(s)) @ (v.mT @ corner)
     return q

@@ -6,22 +6,26 @@ it, or seeds it, together with its other writes, and draws what eager code would
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, final
 
-from treadle.backends.base import Backend, Device
+import numpy as np
+
+from treadle.backends.base import Backend, Device, Executable
 from treadle.backends.cpu import CPU
 from treadle.core.errors import CaptureError
 from treadle.core.fused import Fused
 from treadle.core.mode import mode, using
 from treadle.core.mutation import write
-from treadle.core.tensor import Tensor
-from treadle.ir.dtypes import int64
+from treadle.core.tensor import Tensor, wrap
+from treadle.ir.dtypes import BY_NUMPY, int64
 from treadle.ir.op import Params
 from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.pointwise import add
+from treadle.ir.types import Array
 from treadle.ops.arguments import DeviceLike, as_backend, as_int, check_tensors
 from treadle.ops.conversion import clone, converted
 from treadle.ops.creation import tensor
@@ -147,6 +151,32 @@ def _forget_other_threads() -> None:
 os.register_at_fork(after_in_child=_forget_other_threads)
 
 
+@functools.lru_cache(256)
+def _prepared(
+    draw: Fused, backend: Backend, numbers: tuple[Any, ...], constants: Any, *target: Any
+) -> tuple[Executable, list[Array]]:
+    """A draw whose operands are all numbers, set up once: that is half of a small one."""
+    arrays = [np.array(x + 0) for x in numbers]  # zeros of either sign share an entry
+    tensors = [(*like, backend, None) for like in (((2,), int64), *target)]
+    return draw.program(constants, *tensors, *(BY_NUMPY[x.dtype] for x in arrays)), arrays
+
+
+def _is_plain(operands: Sequence[Any]) -> bool:
+    for x in operands:
+        if type(x) is not float and type(x) is not int:
+            return False
+    return mode.trace is None and mode.keeper is None
+
+
+def _run(program: Executable, state: Tensor, *arrays: Array) -> list[Array]:
+    with _drawing:
+        state._storage.version += 1
+        results, failure = program.run((state._array, *arrays))
+    if failure is not None:
+        raise failure
+    return results
+
+
 @final
 class Draw:
     """Decorates `sample(state, *operands, **constants)`, a function as `Fused` takes them.
@@ -170,24 +200,31 @@ class Draw:
         self,
         generator: Generator | None,
         backend: Backend,
-        operands: Sequence[Any],
+        operands: tuple[Any, ...],
         constants: Params,
     ) -> Tensor:
         state = self._state(generator, backend)
+        if _is_plain(operands):
+            program, arrays = _prepared(self._draw, backend, operands, (*constants.items(),))
+            return wrap(_run(program, state, *arrays)[0], backend)
         with _drawing:
             return self._draw.call((state, *operands), constants)
 
-    def fill(self, generator: Generator | None, target: Tensor, operands: Sequence[Any]) -> Tensor:
+    def fill(
+        self, generator: Generator | None, target: Tensor, operands: tuple[Any, ...]
+    ) -> Tensor:
         """Draw into `target`, whose `shape` and `dtype` are the constants."""
-        backend = target._storage.backend
+        storage = target._storage
+        is_whole = not (target._chain or storage.lent or target._array is None)
         # Neither a graph nor a history may tie the draw to the values that it replaces.
-        if mode.trace is not None or (mode.grad and target.requires_grad):
+        if is_whole and _is_plain(operands) and not (target._requires_grad and mode.grad):
+            like, state = (target._shape, target.dtype), self._state(generator, storage.backend)
+            program, arrays = _prepared(self._fill, storage.backend, operands, (), like)
+            storage.version += 1
+            _run(program, state, target._array, *arrays)
+        else:
             constants = {"shape": target._shape, "dtype": target.dtype}
-            write(target, self.new(generator, backend, operands, constants))
-            return target
-        state = self._state(generator, backend)
-        with _drawing:
-            self._fill.call((state, target, *operands), {})
+            write(target, self.new(generator, storage.backend, operands, constants))
         return target
 
     def _state(self, generator: Generator | None, backend: Backend) -> Tensor:

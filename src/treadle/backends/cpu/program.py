@@ -73,8 +73,9 @@ class Program(Executable):
                 self._segments += run
             else:
                 self._segments.append(_Segment(run, next(linked)))
-        if graph.lengths and any(map(_is_on_host, plan.steps)):
-            raise NotImplementedError("A call on the host needs the actual lengths.")
+        wasteful = plan.arena_bytes + linker.scratch_bytes > _LARGE_ARENA
+        if graph.lengths and (wasteful or any(map(_is_on_host, plan.steps))):
+            raise NotImplementedError("Host calls and large arenas need the actual lengths.")
 
         self._tail = tuple(linker.tail)
         self._parallel = any(stage.cuts for stage, _ in _stages(plan.steps))

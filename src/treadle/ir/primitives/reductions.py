@@ -233,7 +233,7 @@ def sum_to(x: Operand, shape: Shape) -> Operand:
     if added and stretched[added:] == shape:
         return total(x, axes=tuple(range(added)), keepdim=False)
     sizes = enumerate(zip((1,) * added + shape, stretched, strict=True))
-    axes = tuple([axis for axis, (old, new) in sizes if old != new])
+    axes = tuple([axis for axis, (old, new) in sizes if old == 1 != new])
     summed = reduce_sum(x, axes=axes) if axes else x
     return reshape(summed, shape=shape) if added else summed
 

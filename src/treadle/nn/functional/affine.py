@@ -29,7 +29,7 @@ def _product(x: Tensor, y: Tensor, spec: str) -> Tensor:
         lambda grad, x: _product(grad, x, "mn,mk->nk"),
         lambda grad, types: sum_to(grad, types[2].shape),
     ),
-    lengths=(LEADING, FIXED, FIXED, LEADING),
+    lengths=(LEADING, FIXED, LEADING),
 )
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     # Checks in here run once for each kind of call, not on every call.
