@@ -140,7 +140,7 @@ def test_a_length_cannot_pass_for_a_number(use):
 def test_a_bias_with_rows_keeps_them_in_its_gradient(shape):
     bias, seed = td.zeros(shape, requires_grad=True), td.arange(6.0).view(3, 2)
     out = td.nn.functional.linear(td.ones(3, 4), td.ones(2, 4), bias)
-    assert td.equal(td.autograd.grad(out, bias, seed)[0], seed.sum_to_size(shape))
+    assert td.equal(td.autograd.grad(out, bias, seed)[0], seed.view(*shape, -1).sum(-1))
 
 
 def test_many_short_dimensions_are_not_planned_as_long_ones():
