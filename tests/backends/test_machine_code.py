@@ -56,6 +56,7 @@ def test_new_sizes_reuse_machine_code():
         CPU.compile(graph_of(lambda x, y: tanh(x) + y, *arrays((rows, 48), (48,))))
         return jit.load.cache_info().misses
 
+    compile_for(5)  # The loaded functions may be dropped in the middle of this one.
     assert compile_for(5) == compile_for(6) == compile_for(23)
 
 
@@ -67,6 +68,14 @@ def test_linkers_are_retired_and_their_code_runs_on():
         jit.load.__wrapped__(isa.host(), driver.stop, isa.host())
     assert first() is None
     np.testing.assert_allclose(program.run((x,))[0][0], np.sin(np.tanh(x)), rtol=1e-5)
+
+
+def test_a_popular_function_moves_on_to_a_new_linker(monkeypatch):
+    monkeypatch.setattr(jit, "_LOADED_FUNCTIONS", 4)
+    first = jit.load(isa.host(), driver.stop, isa.host())
+    for _ in range(4):
+        jit.load.__wrapped__(isa.host(), driver.stop, isa.host())
+    assert jit.load(isa.host(), driver.stop, isa.host()) is not first
 
 
 PROGRAM = """

@@ -44,8 +44,11 @@ def load(isa: Isa, emit: Callable[..., str], *arguments: Hashable) -> MachineCod
             repr((llvm.llvm_version_info, isa, module)), lambda: object_code(isa, module)
         )
         builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
-        generation, number = divmod(next(_numbers), _LIBRARIES_PER_LINKER)
-        library = builder.export_symbol(ENTRY).link(_linker(generation), f"kernel{number}")
+        if (number := next(_numbers)) % _LOADED_FUNCTIONS == 0:
+            # Were only the least used dropped, a popular function would keep each old linker alive.
+            load.cache_clear()
+        linker = _linker(number // _LIBRARIES_PER_LINKER)
+        library = builder.export_symbol(ENTRY).link(linker, f"kernel{number}")
     return MachineCode(library[ENTRY], library)
 
 
