@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -76,6 +76,10 @@ class _Recording(NamedTuple):
     written: tuple[int, ...]
 
 
+#: `present` and `written` of a recording, and its program. The graph would double the memory.
+_Compiled: TypeAlias = tuple[tuple[bool, ...] | None, tuple[int, ...], Executable, Backend]
+
+
 def _arranged(tensors: list[Tensor], present: tuple[bool, ...] | None) -> Any:
     if present is None:
         return tensors[0] if tensors else None
@@ -124,7 +128,7 @@ class Fused:
                 dtype = _NUMBER_DTYPES.get(x.__class__) or _refuse(self.name, x)
                 signature.append(dtype)
                 arrays.append(np.array(x, dtype.numpy))
-        (_, present, written), executable, backend = _compile(self, (*params.items(),), *signature)
+        present, written, executable, backend = _compile(self, (*params.items(),), *signature)
         if written:
             if not _prepare_writes(operands, written):
                 return self._step_by_step(operands, params)
@@ -142,7 +146,7 @@ class Fused:
 
     def program(self, params: tuple[Any, ...], *signature: Any) -> Executable:
         """What `call` runs, for a caller that sees to the operands and their versions itself."""
-        return _compile(self, params, *signature)[1]
+        return _compile(self, params, *signature)[2]
 
     def _trace(self, trace: Trace, operands: Sequence[Any], params: Params) -> Any:
         arguments = [as_argument(x, self.name) for x in operands]
@@ -227,9 +231,7 @@ def _region(fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...]) -
 
 
 @functools.lru_cache(_CACHED_PROGRAMS)
-def _compile(
-    fused: Fused, params: tuple[Any, ...], *operands: Any
-) -> tuple[_Recording, Executable, Backend]:
+def _compile(fused: Fused, params: tuple[Any, ...], *operands: Any) -> _Compiled:
     """Each of `operands` is the entry of a signature, or the dtype of a Python number."""
     signature = tuple([((), x, CPU, ()) if type(x) is dtypes.DType else x for x in operands])
     backend = _backend_of(signature)
@@ -237,21 +239,19 @@ def _compile(
         fused.lengths and backend.takes_lengths and generalized(fused.lengths, signature, params)
     )
     if general and (shared := _compile_for_a_range(fused, *general[:2], len(general[2]))):
-        return shared[0], shared[1].at(general[2]), backend
-    recording = _record(fused, signature, params)
-    return recording, backend.compile(recording.graph), backend
+        return shared[0], (), shared[1].at(general[2]), backend
+    graph, present, written = _record(fused, signature, params)
+    return present, written, backend.compile(graph), backend
 
 
 @functools.lru_cache(_CACHED_RECORDINGS)
 def _compile_for_a_range(
     fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...], lengths: int
-) -> tuple[_Recording, Executable] | None:
+) -> tuple[tuple[bool, ...] | None, Executable] | None:
     """None if it takes the actual lengths, be it only to say what is wrong with the operands."""
     try:
-        recording = _record(fused, signature, params)
-        recording.graph.lengths = lengths
-        if recording.written:
-            return None
-        return recording, _backend_of(signature).compile(recording.graph)
+        graph, present, written = _record(fused, signature, params)
+        graph.lengths = lengths
+        return None if written else (present, _backend_of(signature).compile(graph))
     except (TypeError, ValueError, IndexError, RuntimeError):
         return None
