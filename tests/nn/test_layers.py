@@ -36,6 +36,7 @@ LAYERS = [
     ("RMSNorm", (5,), {}, (3, 5)),
     ("GroupNorm", (2, 6), {}, (2, 6, 3, 2)),
     ("InstanceNorm2d", (3,), {}, (3, 2, 4)),
+    ("AdaptiveMaxPool2d", ((2, 3),), {}, (2, 3, 5, 4)),
     ("Upsample", (), {"scale_factor": 2, "mode": "linear"}, (1, 2, 3)),
 ]
 
@@ -222,3 +223,31 @@ def test_constructors_have_the_arguments_and_defaults_of_pytorch():
         theirs = arguments(getattr(torch.nn, cls.__name__))
         if not any(name.endswith("args") for name, _ in theirs):
             assert arguments(cls) == theirs, cls.__name__
+
+
+def test_a_bag_of_embeddings_passes_its_options_on():
+    build = layer("EmbeddingBag", 5, 3, mode="sum", include_last_offset=True, padding_idx=-1)
+    indices, offsets = torch.tensor([4, 0, 2, 2]), torch.tensor([0, 1, 4])
+    assert_calls_agree(*twins(build), indices, offsets, randn(4))
+
+
+@pytest.mark.parametrize("zero_infinity", [False, True])
+def test_a_target_that_cannot_be_aligned_costs_infinity_or_nothing(zero_infinity):
+    ours, theirs = twins(layer("CTCLoss", 2, "none", zero_infinity))
+    batch = [randn(2, 2, 3).log_softmax(-1), torch.tensor([[1, 1], [0, 1]]), (2, 2), (2, 2)]
+    assert_same([ours(*to_treadle(batch))], [theirs(*batch)])
+
+
+def test_a_loss_that_is_given_its_operands_as_settings_says_to_make_it_first():
+    with pytest.raises(TypeError, match=r"CrossEntropyLoss\(\)\(input, target\)"):
+        nn.CrossEntropyLoss(td.zeros(2, 3), td.zeros(2).long())
+
+
+def test_bags_and_the_ctc_loss_have_second_derivatives():
+    td.manual_seed(0)
+    x, labels = td.randn(4, 3, dtype=td.float64, requires_grad=True), td.tensor([1, 2])
+    for function in (
+        lambda x: F.ctc_loss(x, labels, [4], [2]),
+        lambda x: F.embedding_bag(labels[None], x),
+    ):
+        assert td.autograd.gradcheck(function, x) and td.autograd.gradgradcheck(function, x)

@@ -40,6 +40,7 @@ from treadle.nn.dropout import Dropout1d as Dropout1d
 from treadle.nn.dropout import Dropout2d as Dropout2d
 from treadle.nn.dropout import Dropout3d as Dropout3d
 from treadle.nn.embedding import Embedding as Embedding
+from treadle.nn.embedding import EmbeddingBag as EmbeddingBag
 from treadle.nn.linear import Flatten as Flatten
 from treadle.nn.linear import Identity as Identity
 from treadle.nn.linear import Linear as Linear
@@ -47,6 +48,7 @@ from treadle.nn.linear import Unflatten as Unflatten
 from treadle.nn.losses import BCELoss as BCELoss
 from treadle.nn.losses import BCEWithLogitsLoss as BCEWithLogitsLoss
 from treadle.nn.losses import CrossEntropyLoss as CrossEntropyLoss
+from treadle.nn.losses import CTCLoss as CTCLoss
 from treadle.nn.losses import HuberLoss as HuberLoss
 from treadle.nn.losses import KLDivLoss as KLDivLoss
 from treadle.nn.losses import L1Loss as L1Loss
@@ -67,6 +69,9 @@ from treadle.nn.parameter import Parameter as Parameter
 from treadle.nn.pooling import AdaptiveAvgPool1d as AdaptiveAvgPool1d
 from treadle.nn.pooling import AdaptiveAvgPool2d as AdaptiveAvgPool2d
 from treadle.nn.pooling import AdaptiveAvgPool3d as AdaptiveAvgPool3d
+from treadle.nn.pooling import AdaptiveMaxPool1d as AdaptiveMaxPool1d
+from treadle.nn.pooling import AdaptiveMaxPool2d as AdaptiveMaxPool2d
+from treadle.nn.pooling import AdaptiveMaxPool3d as AdaptiveMaxPool3d
 from treadle.nn.pooling import AvgPool1d as AvgPool1d
 from treadle.nn.pooling import AvgPool2d as AvgPool2d
 from treadle.nn.pooling import AvgPool3d as AvgPool3d

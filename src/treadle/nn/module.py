@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 from treadle.autograd.handles import RemovableHandle
@@ -49,6 +50,8 @@ class Module(Watched):
 
     #: Entries of its own that a state dict may lack.
     _optional_state: ClassVar[tuple[str, ...]] = ()
+    #: Attributes that are computed from the module each time that they are read.
+    _derived: Mapping[str, Callable[[Module], Tensor]] = MappingProxyType({})
 
     training: bool
     _parameters: WatchedDict[str, Any]
@@ -124,10 +127,16 @@ class Module(Watched):
     def __getattr__(self, name: str) -> Any:
         if (registry := self._registry_of(name)) is not None:
             return registry[name]
+        if name in self._derived:
+            return self._derived[name](self)
         # Looking again lets an AttributeError from inside a property through, as it is.
         return object.__getattribute__(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._derived:
+            raise AttributeError(
+                f"{type(self).__name__}.{name} is computed from other parameters. Set those."
+            )
         registry = self._registry_of(name)
         if isinstance(value, Parameter | Module):
             target = self._registry("_modules" if isinstance(value, Module) else "_parameters")

@@ -81,6 +81,23 @@ class _AdaptiveAvgPool(Module):
         return self._settings("output_size")
 
 
+class _AdaptiveMaxPool(Module):
+    _function: ClassVar[Callable[..., Any]]
+
+    def __init__(
+        self, output_size: int | Sequence[int | None], return_indices: bool = False
+    ) -> None:
+        super().__init__()
+        self.output_size = output_size
+        self.return_indices = return_indices
+
+    def forward(self, input: Tensor) -> Any:
+        return type(self)._function(input, self.output_size, self.return_indices)
+
+    def extra_repr(self) -> str:
+        return self._settings("output_size")
+
+
 class MaxPool1d(_MaxPool):
     """The maximum of each window of (N, C, L)."""
 
@@ -143,3 +160,21 @@ class AdaptiveAvgPool3d(_AdaptiveAvgPool):
     """Means over windows that bring (N, C, D, H, W) to `output_size`."""
 
     _function = staticmethod(F.adaptive_avg_pool3d)
+
+
+class AdaptiveMaxPool1d(_AdaptiveMaxPool):
+    """Maxima over windows that bring (N, C, L) to `output_size`."""
+
+    _function = staticmethod(F.adaptive_max_pool1d)
+
+
+class AdaptiveMaxPool2d(_AdaptiveMaxPool):
+    """Maxima over windows that bring (N, C, H, W) to `output_size`."""
+
+    _function = staticmethod(F.adaptive_max_pool2d)
+
+
+class AdaptiveMaxPool3d(_AdaptiveMaxPool):
+    """Maxima over windows that bring (N, C, D, H, W) to `output_size`."""
+
+    _function = staticmethod(F.adaptive_max_pool3d)

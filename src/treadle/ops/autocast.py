@@ -24,7 +24,7 @@ _PRODUCTS = {
 }
 _LOSSES = {
     *("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "kl_div", "nll_loss", "cross_entropy"),
-    *("binary_cross_entropy", "binary_cross_entropy_with_logits"),
+    *("binary_cross_entropy", "binary_cross_entropy_with_logits", "ctc_loss"),
 }
 
 #: For each type of device, the operations that run in the 16-bit dtype.

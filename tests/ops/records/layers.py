@@ -55,6 +55,8 @@ QKV = unit(2, 2, 3, 4), unit(2, 2, 5, 4), unit(2, 2, 5, 3)
 ALLOWED = X(values=[[1, 0, 1, 1, 0], [0, 0, 0, 0, 0], [0, 0, 0, 0, 1]], dtype="bool")
 ADDED = X(values=[[0.0, -math.inf, 1, 2, 0], [-math.inf] * 5, [0.5, 1, -1, 0, 0]])
 
+BAGGED = indices(3, 0, 3, 1, 1, 1)
+
 CASES = [
     case(
         "linear",
@@ -173,6 +175,26 @@ CASES = [
             Bad(Sample(indices(-1), X(4, 3)), IndexError, "embedding: index -1"),
             Bad(Sample(X(2), X(4, 3)), RuntimeError, "embedding.*integer.*float32"),
             Bad(Sample(indices(0), X(4, 3), sparse=True), NotImplementedError, "sparse"),
+        ],
+    ),
+    case(
+        "embedding_bag",
+        [
+            Sample(BAGGED, X(4, 3), indices(0, 2, 2, 6)),
+            Sample(BAGGED, X(4, 3), indices(0, 4), mode="sum", per_sample_weights=X(6)),
+            Sample(BAGGED, X(4, 3), indices(0, 3, 6), include_last_offset=True, padding_idx=1),
+            Sample(BAGGED, X(4, 3), indices(0, 0, 3, 6), mode="max", padding_idx=0),
+            Sample(X(2, 3, low=0, dtype="int64"), X(4, 3), mode="max"),
+        ],
+        order=1,  # PyTorch's has no second derivative
+        empty=False,
+        sized=lambda n: Sample(X(n // 8 + 1, 8, low=0, dtype="int64"), X(4, n)),
+        bad=[
+            Bad(Sample(BAGGED, X(3, 3), indices(0)), IndexError, "index 3 .* size 3"),
+            Bad(Sample(BAGGED, X(4, 3)), ValueError, "embedding_bag.*no offsets"),
+            Bad(Sample(BAGGED, X(4, 3), indices(0, 3, 2)), RuntimeError, "ascend from 0"),
+            Bad(Sample(BAGGED, X(4, 3), indices(0, 7)), RuntimeError, "at most 6"),
+            Bad(Sample(BAGGED, X(4, 3), indices(0), mode="min"), ValueError, "mode.*'min'"),
         ],
     ),
     case(

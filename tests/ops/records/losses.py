@@ -11,6 +11,14 @@ CLASS_WEIGHTS = fixed(5, low=0.5, high=2)
 PROBABILITIES = X(3, 5, low=0.05, high=0.95)
 CLASSES = X(3, low=0, high=5, dtype="int64")
 GRID = X(values=[[0, 2], [4, 2], [1, 3]], dtype="int64")
+WORDS = X(values=[[1, 1, 2], [3, 2, 9], [9, 9, 9]], dtype="int64")
+JOINED_WORDS = indices(1, 1, 2, 0, 2)
+
+
+def ctc_of_logits(library, logits, *args, **options):
+    """PyTorch's gradient is right only through a `log_softmax`."""
+    return library.nn.functional.ctc_loss(logits.log_softmax(-1), *args, **options)
+
 
 CASES = [
     case(
@@ -98,5 +106,23 @@ CASES = [
         empty=False,
         sized=False,
         bad=[Bad(Sample(X(2, 5), indices(0, 7)), IndexError, "nll_loss: index 7")],
+    ),
+    case(
+        "ctc_loss",
+        [
+            Sample(X(6, 3, 4), WORDS, indices(6, 4, 5), indices(3, 2, 0)),
+            Sample(X(6, 2, 4), JOINED_WORDS, [3, 6], [3, 2], 3, "none", zero_infinity=True),
+            Sample(X(2, 4), indices(1, 2, 3), [2], [3], reduction="sum", zero_infinity=True),
+        ],
+        call=ctc_of_logits,
+        order=1,  # PyTorch's has no second derivative
+        empty=False,
+        sized=False,
+        bad=[
+            Bad(Sample(X(6, 3, 4), WORDS, [6, 6, 6], [3, 3, 0]), IndexError, "ctc_loss: index 9"),
+            Bad(Sample(X(6, 3, 4), WORDS, [6, 7, 6], [3, 2, 0]), RuntimeError, "from 0 to 6"),
+            Bad(Sample(X(6, 3, 4), WORDS, [6, 6], [3, 2, 0]), RuntimeError, r"lengths.*\[3\]"),
+            Bad(Sample(X(6, 2, 4), JOINED_WORDS, [6, 6], [3, 1]), RuntimeError, "sum to 5"),
+        ],
     ),
 ]

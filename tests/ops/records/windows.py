@@ -151,4 +151,16 @@ CASES = [
         bad=[Bad(Sample(X(1, 4, 4), (2, 2, 2)), RuntimeError, "output_size")],
     ),
     case("adaptive_avg_pool3d", [Sample(X(1, 2, 4, 3, 5), (2, 1, 3))], sized=False),
+    case("adaptive_max_pool1d", [Sample(X(2, 3, 7), 3), Sample(X(2, 3), 5, True)], sized=False),
+    case(
+        "adaptive_max_pool2d",
+        [
+            Sample(X(2, 3, 4, 5), 1),
+            Sample(X(2, 7, 4), (3, None), return_indices=True),
+            Sample(TIES, (4, 3), return_indices=True),
+        ],
+        sized=lambda n: Sample(image(n), 1),
+        bad=[Bad(Sample(X(1, 4, 4), (2, 2, 2)), RuntimeError, "adaptive_max_pool2d.*output_size")],
+    ),
+    case("adaptive_max_pool3d", [Sample(X(1, 2, 4, 3, 5), (2, 1, 3), True)], sized=False),
 ]

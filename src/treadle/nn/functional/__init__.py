@@ -25,6 +25,7 @@ from treadle.nn.functional.affine import linear as linear
 from treadle.nn.functional.attention import (
     scaled_dot_product_attention as scaled_dot_product_attention,
 )
+from treadle.nn.functional.bags import embedding_bag as embedding_bag
 from treadle.nn.functional.classification import cross_entropy as cross_entropy
 from treadle.nn.functional.classification import nll_loss as nll_loss
 from treadle.nn.functional.convolutions import conv1d as conv1d
@@ -33,6 +34,7 @@ from treadle.nn.functional.convolutions import conv3d as conv3d
 from treadle.nn.functional.convolutions import conv_transpose1d as conv_transpose1d
 from treadle.nn.functional.convolutions import conv_transpose2d as conv_transpose2d
 from treadle.nn.functional.convolutions import conv_transpose3d as conv_transpose3d
+from treadle.nn.functional.ctc import ctc_loss as ctc_loss
 from treadle.nn.functional.dropouts import dropout as dropout
 from treadle.nn.functional.dropouts import dropout1d as dropout1d
 from treadle.nn.functional.dropouts import dropout2d as dropout2d
@@ -58,6 +60,9 @@ from treadle.nn.functional.normalization import rms_norm as rms_norm
 from treadle.nn.functional.pooling import adaptive_avg_pool1d as adaptive_avg_pool1d
 from treadle.nn.functional.pooling import adaptive_avg_pool2d as adaptive_avg_pool2d
 from treadle.nn.functional.pooling import adaptive_avg_pool3d as adaptive_avg_pool3d
+from treadle.nn.functional.pooling import adaptive_max_pool1d as adaptive_max_pool1d
+from treadle.nn.functional.pooling import adaptive_max_pool2d as adaptive_max_pool2d
+from treadle.nn.functional.pooling import adaptive_max_pool3d as adaptive_max_pool3d
 from treadle.nn.functional.pooling import avg_pool1d as avg_pool1d
 from treadle.nn.functional.pooling import avg_pool2d as avg_pool2d
 from treadle.nn.functional.pooling import avg_pool3d as avg_pool3d

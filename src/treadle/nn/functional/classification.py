@@ -12,11 +12,12 @@ from treadle.ir import dtypes
 from treadle.ir.op import FIXED
 from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.selection import Sites, check_range
-from treadle.ir.types import DTypeError, ShapeError
+from treadle.ir.types import ShapeError
 from treadle.nn.functional.common import (
     operand,
     require_choice,
     require_floating,
+    require_integers,
     require_shape,
     require_tensors,
 )
@@ -96,11 +97,7 @@ def _validate_indices(name: str, x: Tensor, target: Tensor, ignore_index: int) -
             f"{name}: expected a target of shape {list(expected)} for an input of shape "
             f"{list(x.shape)}, but got {list(target.shape)}."
         )
-    if target.dtype.kind not in ("signed", "unsigned"):
-        raise DTypeError(
-            f"{name}: expected class indices of an integer dtype, but got {target.dtype.name}. "
-            "Convert them with .long()."
-        )
+    require_integers(name, "class indices", target)
     index = target.to(dtypes.int64)
     index = where(index == ignore_index, 0, index)
     check_range(x._shape, [index], Sites((axis,), name, wraps=False))

@@ -20,6 +20,12 @@ def applied(function: Callable[[Tensor], Tensor], x: Tensor, inplace: bool) -> T
     return x.copy_(function(x.clone())) if inplace else function(x)
 
 
+def rounded_up(steps: int) -> int:
+    """At most an eighth more, so that batches of many lengths share a few compiled loops."""
+    unit = 1 << max(steps.bit_length() - 4, 0)
+    return -(-steps // unit) * unit
+
+
 def require_tensors(operation: str, **tensors: Any) -> None:
     for name, x in tensors.items():
         if not isinstance(x, Tensor):
@@ -33,6 +39,15 @@ def require_floating(operation: str, **tensors: Any) -> None:
     for name, x in tensors.items():
         if not x.dtype.is_floating_point:
             raise DTypeError(f"{operation}: expected a floating {name}, but got {x.dtype.name}.")
+
+
+def require_integers(operation: str, name: str, x: Tensor) -> None:
+    require_tensors(operation, **{name: x})
+    if x.dtype.kind not in ("signed", "unsigned"):
+        raise DTypeError(
+            f"{operation}: expected {name} of an integer dtype, but got {x.dtype.name}. Convert "
+            "them with .long()."
+        )
 
 
 def require_dtype_of(operation: str, x: Tensor, **others: Tensor | None) -> None:

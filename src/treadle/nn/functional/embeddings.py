@@ -12,18 +12,14 @@ from treadle.ir.op import ALL, FIXED, LEADING
 from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.indexing import gather, scatter_add
 from treadle.ir.primitives.selection import Sites, check_range
-from treadle.ir.types import DTypeError, ShapeError, TensorType
-from treadle.nn.functional.common import require_tensors
+from treadle.ir.types import ShapeError, TensorType
+from treadle.nn.functional.common import require_integers, require_tensors
 from treadle.ops.elementwise import where
 from treadle.ops.promotion import widened
 
 
 def _column(name: str, indices: Tensor) -> Tensor:
-    if indices.dtype.kind not in ("signed", "unsigned"):
-        raise DTypeError(
-            f"{name}: expected indices of an integer dtype, but got {indices.dtype.name}. Convert "
-            "them with .long()."
-        )
+    require_integers(name, "indices", indices)
     return indices.to(int64).reshape(indices.numel(), 1)
 
 

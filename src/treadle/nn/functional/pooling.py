@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from treadle.nn.functional.common import require_floating
 from treadle.nn.functional.resizing import interpolate
 from treadle.nn.functional.windows import Sizes, batched, batched_like, per_axis
 from treadle.ops.arguments import as_int
+from treadle.ops.creation import arange
 from treadle.ops.promotion import widened
 
 
@@ -170,6 +172,13 @@ def _average_pool(spatial: int) -> Callable[..., Tensor]:
     return function
 
 
+def _output_size(name: str, x: Tensor, sizes: Any) -> Shape:
+    old = x._shape[2:]
+    if isinstance(sizes, Sequence) and len(sizes) == len(old):
+        sizes = [n if size is None else size for n, size in zip(old, sizes, strict=True)]
+    return per_axis(name, "output_size", sizes, len(old))
+
+
 def _adaptive_average_pool(average: Callable[..., Tensor], spatial: int) -> Callable[..., Tensor]:
     name = f"adaptive_avg_pool{spatial}d"
 
@@ -180,14 +189,47 @@ def _adaptive_average_pool(average: Callable[..., Tensor], spatial: int) -> Call
         """
         x = batched(name, input, spatial)
         require_floating(name, input=x)
-        old = x._shape[2:]
-        sizes: Any = output_size
-        if isinstance(sizes, Sequence) and len(sizes) == spatial:
-            sizes = [n if size is None else size for n, size in zip(old, sizes, strict=True)]
-        sizes = per_axis(name, "output_size", sizes, spatial)
-        kernel, rests = zip(*map(divmod, old, sizes), strict=True)
+        sizes = _output_size(name, x, output_size)
+        kernel, rests = zip(*map(divmod, x._shape[2:], sizes), strict=True)
         out = interpolate(x, sizes, mode="area") if any(rests) else average(x, kernel)
         return batched_like(input, out)
+
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+def _as_tiles(x: Tensor, sizes: Shape) -> Tensor:
+    """The adaptive windows of `x` side by side. A short one repeats its last element."""
+    for axis, size in enumerate(sizes, 2):
+        if (n := x._shape[axis]) % size:
+            cuts = np.arange(size + 1) * n
+            starts, ends = cuts[:-1, None] // size, -(-cuts[1:, None] // size)
+            taps = np.minimum(starts + np.arange((ends - starts).max()), ends - 1)
+            x = x.index_select(axis, constant.beside(x, array=taps.ravel()))
+    return x
+
+
+def _adaptive_max_pool(maximum: Callable[..., Any], spatial: int) -> Callable[..., Any]:
+    name = f"adaptive_max_pool{spatial}d"
+
+    def function(
+        input: Tensor, output_size: int | Sequence[int | None], return_indices: bool = False
+    ) -> Any:
+        """Maxima over windows from `floor(i * n / size)` to `ceil((i + 1) * n / size)`.
+
+        A size of None keeps that dimension as it is.
+        """
+        x = batched(name, input, spatial)
+        require_floating(name, input=x)
+        sizes = _output_size(name, x, output_size)
+        tiled = _as_tiles(x, sizes)
+        kernel = [n // size for n, size in zip(tiled._shape[2:], sizes, strict=True)]
+        if not return_indices:
+            return batched_like(input, maximum(tiled, kernel))
+        out, indices = maximum(tiled, kernel, return_indices=True)
+        places = arange(math.prod(x._shape[2:]), device=x.device).view(1, 1, *x._shape[2:])
+        indices = _as_tiles(places, sizes).flatten()[indices]
+        return batched_like(input, out), batched_like(input, indices)
 
     function.__name__ = function.__qualname__ = name
     return function
@@ -198,3 +240,6 @@ avg_pool1d, avg_pool2d, avg_pool3d = map(_average_pool, (1, 2, 3))
 adaptive_avg_pool1d = _adaptive_average_pool(avg_pool1d, 1)
 adaptive_avg_pool2d = _adaptive_average_pool(avg_pool2d, 2)
 adaptive_avg_pool3d = _adaptive_average_pool(avg_pool3d, 3)
+adaptive_max_pool1d = _adaptive_max_pool(max_pool1d, 1)
+adaptive_max_pool2d = _adaptive_max_pool(max_pool2d, 2)
+adaptive_max_pool3d = _adaptive_max_pool(max_pool3d, 3)

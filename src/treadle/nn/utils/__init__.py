@@ -1,4 +1,4 @@
-"""Helpers for gradients, parameters and batches of sequences."""
+"""Functions for gradients, parameters and batches of sequences."""
 
 from typing import TYPE_CHECKING
 
@@ -8,6 +8,10 @@ from treadle.nn.utils.clipping import clip_grad_norm_ as clip_grad_norm_
 from treadle.nn.utils.clipping import clip_grad_value_ as clip_grad_value_
 from treadle.nn.utils.vectors import parameters_to_vector as parameters_to_vector
 from treadle.nn.utils.vectors import vector_to_parameters as vector_to_parameters
+from treadle.nn.utils.weight_norms import remove_spectral_norm as remove_spectral_norm
+from treadle.nn.utils.weight_norms import remove_weight_norm as remove_weight_norm
+from treadle.nn.utils.weight_norms import spectral_norm as spectral_norm
+from treadle.nn.utils.weight_norms import weight_norm as weight_norm
 
 if not TYPE_CHECKING:
     __getattr__ = _lacking(__name__)

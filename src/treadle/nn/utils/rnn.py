@@ -15,7 +15,7 @@ from treadle.ir.dtypes import int64
 from treadle.ir.primitives.control import check
 from treadle.ir.primitives.creation import constant
 from treadle.ir.types import ShapeError
-from treadle.nn.functional.common import require_choice, require_tensors
+from treadle.nn.functional.common import require_choice, require_tensors, rounded_up
 from treadle.nn.packed import PackedSequence, within
 from treadle.ops.arguments import check_tensors
 from treadle.ops.creation import as_tensor
@@ -99,17 +99,11 @@ def pack_padded_sequence(
         check((given[1:] > given[:-1]).any(), error=RuntimeError, message=_UNSORTED)
 
     if mode.trace is None:
-        x = _with_steps(x, _rounded_up(int(most)))
+        x = _with_steps(x, rounded_up(int(most)))
     elif not isinstance(lengths, Tensor):
         x = x[: max(lengths)]
     given = given.to(x.device, copy=True)
     return PackedSequence._of(where(within(given, len(x), x.ndim), x, 0), given, enforce_sorted)
-
-
-def _rounded_up(steps: int) -> int:
-    """At most an eighth more, so that batches of many lengths share a few compiled loops."""
-    unit = 1 << max(steps.bit_length() - 4, 0)
-    return -(-steps // unit) * unit
 
 
 def _with_steps(x: Tensor, steps: int) -> Tensor:
