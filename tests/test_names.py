@@ -1,6 +1,6 @@
 """What the public modules say about names that they do and do not have."""
 
-import importlib
+import importlib.metadata
 import subprocess
 import sys
 
@@ -9,7 +9,7 @@ import pytest
 import treadle as td
 
 MODULES = """
-    amp autograd autograd.functional distributions distributions.constraints func linalg nn
+    amp autograd autograd.functional cuda distributions distributions.constraints func linalg nn
     distributions.transforms nn.functional nn.init nn.utils nn.utils.rnn optim optim.lr_scheduler
     optim.swa_utils testing utils utils.checkpoint utils.data
 """
@@ -33,3 +33,7 @@ def test_the_summary_writer_tells_its_folder(tmp_path):
         writer.add_scalar("loss", td.ones(()), 0)
     assert writer.get_logdir() == str(tmp_path / "run")
     assert any((tmp_path / "run").glob("events.*"))
+
+
+def test_the_version_is_that_of_the_installed_package():
+    assert td.__version__ == importlib.metadata.version("treadle")

@@ -77,11 +77,15 @@ if TYPE_CHECKING:
     from treadle.fabric import Fabric as Fabric
     from treadle.serialization import load as load
     from treadle.serialization import save as save
+
+    __version__: str
 else:
     _LOADED_LATE = {"Fabric": "fabric", "load": "serialization", "save": "serialization"}
 
     def __getattr__(name):
         """Load a submodule on its first use."""
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("treadle")
         if name in _LOADED_LATE:
             return getattr(importlib.import_module(f"treadle.{_LOADED_LATE[name]}"), name)
         if name.isidentifier() and importlib.util.find_spec(f"treadle.{name}") is not None:

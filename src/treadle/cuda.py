@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from treadle.backends.cuda.backend import CudaBackend, count_gpus, opened_gpu
+from treadle.core.missing import lacking as _lacking
 from treadle.ops.arguments import DeviceLike, as_backend
+from treadle.ops.generator import default_for
 
 #: What is raised when the GPU's memory runs out. CuPy's own error is one too.
 OutOfMemoryError = MemoryError
@@ -35,6 +39,15 @@ def current_device() -> int:
     return 0
 
 
+def manual_seed(seed: int) -> None:
+    """Seed the generator of the GPU alone. Without a GPU it does nothing."""
+    if is_available():
+        default_for(as_backend("cuda")).manual_seed(seed)
+
+
+manual_seed_all = manual_seed
+
+
 def synchronize(device: DeviceLike = None) -> None:
     """Wait until all work on the GPU has ended."""
     _require_gpu("synchronize", "cuda" if device is None else device).gpu.synchronize()
@@ -57,3 +70,7 @@ def _require_gpu(operation: str, device: DeviceLike) -> CudaBackend:
     if not isinstance(backend, CudaBackend):
         raise ValueError(f"{operation}: expected a CUDA device, but got {device!r}.")
     return backend
+
+
+if not TYPE_CHECKING:
+    __getattr__ = _lacking(__name__)

@@ -369,3 +369,15 @@ def test_an_optimizer_that_needs_a_closure_is_refused_with_the_way_out():
     w = td.ones(2, requires_grad=True)
     with pytest.raises(TypeError, match=r"LBFGS.*capture\(closure\)"):
         td.capture_step(w.sum, td.optim.LBFGS([w]))
+
+
+def test_a_step_whose_function_goes_backward_itself_says_to_leave_that_out():
+    weight = td.nn.Parameter(td.ones(2))
+
+    def whole_step():
+        loss = weight.square().sum()
+        loss.backward()
+        return loss
+
+    with pytest.raises(RuntimeError, match="If whole_step calls backward"):
+        td.capture_step(whole_step, td.optim.SGD([weight], 0.1))()

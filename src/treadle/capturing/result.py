@@ -48,7 +48,10 @@ class StepResult(Mapping[str, Any]):
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in self._others:
-            raise AttributeError(f"The step returned no {name!r}.", name=name)
+            raise AttributeError(
+                f"The step returned no {name!r}. Its loss is `.loss`, which needs no backward().",
+                name=name,
+            )
         return self._others[name]
 
     def __iter__(self) -> Iterator[str]:

@@ -27,6 +27,10 @@ from treadle.ir.types import Shape, ShapeError
 from treadle.ops.clipping import total_norm
 
 _NON_FINITE = "The gradient norm is {}, so the update was not applied. The loss was {}."
+_ONLY_FORWARD = (
+    "capture_step makes the backward pass and the update itself. If {} calls backward() or "
+    "optimizer.step(), leave those out, or use treadle.capture in place of capture_step."
+)
 
 
 class Optimizer(Protocol):
@@ -122,7 +126,12 @@ class CapturedStep(Captured):
         parameters = [p for p in self._parameters() if p.requires_grad]
         grads = {}
         if parameters and loss.requires_grad:
-            grads = self._rules.gradients(loss, parameters)
+            try:
+                grads = self._rules.gradients(loss, parameters)
+            except RuntimeError as error:
+                if type(error) is RuntimeError:  # what the pass needs was freed or overwritten
+                    error.add_note(_ONLY_FORWARD.format(self.__name__))
+                raise
         if not grads:
             raise RuntimeError(
                 f"capture_step: the loss of {self.__name__} reaches no parameter of the optimizer. "

@@ -93,11 +93,7 @@ def _additions() -> dict[str, dict[str, Any]]:
             **tensor_core_flags,
         },
         "backends.mps": {"is_available": answering(False), "is_built": answering(False)},
-        "cuda": {
-            "is_bf16_supported": stand_ins.is_bf16_supported,
-            "manual_seed": stand_ins.seed_gpu,
-            "manual_seed_all": stand_ins.seed_gpu,
-        },
+        "cuda": {"is_bf16_supported": stand_ins.is_bf16_supported},
         "cuda.amp": {
             "GradScaler": functools.partial(amp.GradScaler, "cuda"),
             "autocast": stand_ins.cuda_autocast,

@@ -11,8 +11,6 @@ from treadle.capturing import trees
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import DType, float16
 from treadle.nn import Module
-from treadle.ops.arguments import as_backend
-from treadle.ops.generator import default_for
 
 T = TypeVar("T")
 
@@ -40,11 +38,6 @@ def current_accelerator(check_available: bool = False) -> Device | None:
 
 def is_bf16_supported(including_emulation: bool = True) -> bool:
     return cuda.is_available()
-
-
-def seed_gpu(seed: int) -> None:
-    if cuda.is_available():
-        default_for(as_backend("cuda")).manual_seed(seed)
 
 
 def cuda_autocast(
