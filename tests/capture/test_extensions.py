@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import io
+import multiprocessing
 import os
 import sqlite3
 import time
@@ -53,6 +54,28 @@ def test_a_plain_attribute_of_an_object_in_an_extension_is_followed():
     assert captured(td.ones(())).item() == 2
     theirs.resize_(5).requires_grad_()
     assert captured(td.ones(())).item() == 6
+
+
+def test_an_object_in_an_extension_may_be_compared_with_none():
+    held = [torch.ones(2)]
+    captured = td.capture(lambda x: x * (held[0] is not None))
+    assert captured(td.ones(())).item() == 1
+    held[0] = None
+    assert captured(td.ones(())).item() == 0
+
+
+def test_a_lock_between_processes_may_be_taken_and_a_value_behind_it_is_followed():
+    shared = multiprocessing.Value("i", 2)
+    captured = td.capture(lambda x: x * shared.value)
+    assert captured(td.ones(())).item() == 2
+    shared.value = 3
+    assert captured(td.ones(())).item() == 3
+
+
+def test_an_event_between_processes_is_refused():
+    event = multiprocessing.Event()
+    with refused("operating system", "is_set"):
+        td.capture(lambda x: x * event.is_set())(td.ones(()))
 
 
 def test_a_result_that_is_cached_beforehand_is_a_constant():

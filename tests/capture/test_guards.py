@@ -7,6 +7,7 @@ import gc
 import types
 import weakref
 
+import numpy as np
 import pytest
 
 import treadle as td
@@ -244,6 +245,16 @@ def test_what_is_set_behind_the_back_of_a_module_and_not_read_makes_no_recording
             object.__setattr__(layer, "last", td.full((3,), i))
             captured(x)
     assert counts.traces == 1
+
+
+def test_a_recording_that_is_not_in_use_keeps_no_attribute_that_it_never_read():
+    layer, batches = nn.Linear(2, 2), []
+    captured = td.capture(layer)
+    for size in range(1, 4):
+        layer.batch = np.ones(size)
+        batches.append(weakref.ref(layer.batch))
+        captured(td.ones(size, 2))
+    assert [batch() is not None for batch in batches] == [False, False, True]
 
 
 def test_an_audit_finds_state_that_no_guard_sees():

@@ -81,6 +81,8 @@ class Captured:
 
     def _promote(self, recording: Recording) -> None:
         others = [other for other in self._recordings if other is not recording]
+        for other in others:
+            other.announced.drop_outdated()
         self._recordings = (recording, *others[: MAX_RECORDINGS - 1])
         self._latest = recording.replay
 

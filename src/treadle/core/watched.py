@@ -34,6 +34,8 @@ def _announced(method: Callable[..., Any]) -> Any:
 class _Attributes(dict[str, Any]):
     """The `__dict__` of a watched object, for the changes that are made to it directly."""
 
+    __slots__ = ()  # a captured call lists the values of many of these, and that makes it quicker
+
     __setitem__ = _announced(dict.__setitem__)
     __delitem__ = _announced(dict.__delitem__)
     __ior__ = _announced(dict.__ior__)

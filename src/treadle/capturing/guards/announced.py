@@ -62,6 +62,11 @@ class Announced:
         self.epoch = now
         return True
 
+    def drop_outdated(self) -> None:
+        """Let go of values that will not be compared again, and may since have been replaced."""
+        if self.epoch != epoch.current:
+            self.values = []
+
     def missed_a_change(self) -> bool:
         """Whether something changed that should have started a new epoch, and did not."""
         return epoch.current == self.epoch and not all(fact.holds() for fact in self._facts)

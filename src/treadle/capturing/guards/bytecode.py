@@ -86,6 +86,7 @@ _KINDS = {
     "LOAD_CONST": "constant",
     "LOAD_SMALL_INT": "constant",
     "BINARY_SUBSCR": "subscript",
+    "IS_OP": "is",
     "CALL": "call",
     "IMPORT_NAME": "import",
     "MATCH_CLASS": "reflect",
@@ -286,7 +287,7 @@ class _Parser:
         return use
 
     def _end(self, use: Use | None) -> None:
-        if use is not None and not self._take("is none"):
+        if use is not None and not (self._take("is none") or self._take("constant", "is")):
             use.escapes = True
 
 

@@ -48,7 +48,7 @@ _PACKAGES = {
     **dict.fromkeys(("sqlite3", "_dbm", "_gdbm"), _INPUT),
 }
 #: Those of their functions whose results no replay would miss.
-_HARMLESS = {"sleep", "fspath", "getpid", "cpu_count"}
+_HARMLESS = {"sleep", "fspath", "getpid", "cpu_count", "sched_getaffinity"}
 
 
 def in_extension(package: str) -> Effect:
@@ -71,6 +71,8 @@ def effect_of(function: Any) -> Effect | None:
     if isinstance(owner, ModuleType) and function in _FUNCTIONS:
         return _FUNCTIONS[function]
     package = extensions.package_of_builtin(function)
+    if package == "_multiprocessing" and getattr(owner, "maxvalue", None) == 1:
+        return None  # a lock, such as even a disabled progress bar takes
     if package in _PACKAGES:
         return None if name in _HARMLESS or name.startswith("_path") else _PACKAGES[package]
     return None if extensions.is_trusted(package) else in_extension(package)
