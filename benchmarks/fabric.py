@@ -83,5 +83,15 @@ def race(fabric, torch, name):
         fabric.print(line)
 
 
+def main():
+    match sys.argv[1:]:
+        case ["wrappers"]:
+            wrappers()
+        case ["ranks", *names] if set(names) <= set(WORKLOADS):
+            ranks(*names)
+        case _:
+            sys.exit(f"{__doc__}\nThe workloads are {', '.join(WORKLOADS)}.")
+
+
 if __name__ == "__main__":
-    {"wrappers": wrappers, "ranks": ranks}[sys.argv[1]](*sys.argv[2:])
+    main()

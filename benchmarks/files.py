@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 
 import treadle
-from benchmarks.timing import duration, medians
+from benchmarks.timing import duration, markdown_head, markdown_row, medians
 
 
 def save_bare(arrays, path):
@@ -31,10 +31,10 @@ def main(parent=None):
             "save": (lambda: treadle.save(state, ours), lambda: save_bare(arrays, bare)),
             "load": (lambda: treadle.load(ours), lambda: safetensors.numpy.load_file(bare)),
         }
-        print("| 500 MB | Treadle | safetensors | time taken |\n|---|---|---|---|")
+        print(markdown_head(["500 MB", "Treadle", "safetensors", "time taken"]))
         for name, pair in jobs.items():
             mine, theirs = medians(dict(enumerate(pair)), rounds=5).values()
-            print(f"| {name} | {duration(mine)} | {duration(theirs)} | {mine / theirs:.2f}x |")
+            print(markdown_row([name, duration(mine), duration(theirs), f"{mine / theirs:.2f}x"]))
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ import numpy as np
 
 import treadle as td
 import treadle.nn.functional as F
-from benchmarks.timing import duration, medians
+from benchmarks.timing import duration, markdown_head, markdown_row, medians, peak_bytes
 from treadle import flow, nn
 
 #: One SVD per sample is timed on this many samples, and scaled to all of them.
@@ -62,13 +62,13 @@ def preprocess(path):
         "PyTorch, transposed": lambda a: torch.linalg.svd(torch.from_numpy(a).T, False),
     }
     latents = random_latents(300, 16, 32, 32)
-    print(f"| k | Treadle | {' | '.join(svds)} |\n|---|---|---|---|---|")
+    print(markdown_head(["k", "Treadle", *svds]))
     for k in (64, 256):
         run = functools.partial(write_cache, latents, path, k_neighbors=k)
         ours = medians({"ours": run}, rounds=3)["ours"]
         theirs = [one_svd_each(latents.reshape(300, -1), k, svd) for svd in svds.values()]
         cells = [f"{duration(seconds)} ({seconds / ours:.0f}x)" for seconds in theirs]
-        print(f"| {k} | {duration(ours)} | {' | '.join(cells)} |")
+        print(markdown_row([str(k), duration(ours), *cells]))
 
 
 def memory(path, count=20_000):
@@ -78,7 +78,7 @@ def memory(path, count=20_000):
     print(
         f"{count:,} latents: {duration(time.perf_counter() - start)}, "
         f"{duration(usage.ru_utime + usage.ru_stime)} of processor time, a peak of "
-        f"{usage.ru_maxrss * 1024 / 1e9:.2f} GB, a cache of {path.stat().st_size / 1e9:.2f} GB"
+        f"{peak_bytes() / 1e9:.2f} GB, a cache of {path.stat().st_size / 1e9:.2f} GB"
     )
 
 

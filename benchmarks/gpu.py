@@ -13,12 +13,11 @@ import os
 import statistics
 import subprocess
 import sys
-import time
 
 from benchmarks import runners
-from benchmarks.runners import LEARNING_RATE, MAX_GRAD_NORM, WEIGHT_DECAY, Training
-from benchmarks.timing import duration
-from benchmarks.workloads import WORKLOADS, Gpt, initial_weight
+from benchmarks.runners import LEARNING_RATE, MAX_GRAD_NORM, WEIGHT_DECAY, Training, initialise
+from benchmarks.timing import duration, markdown_head, markdown_row, time_steps
+from benchmarks.workloads import WORKLOADS, Gpt
 
 GPT2 = Gpt(8, layers=12, width=768, heads=12, context=1024, vocabulary=50304, tied=True)
 #: Each with its dtype. bfloat16 is autocast over float32 weights.
@@ -36,17 +35,12 @@ class GpuTraining(Training):
             lib.backends.cudnn.benchmark = True
         self.workload, self.dtype = workload, dtype
         self.model = workload.model(lib).to("cuda")
-        self.restart()
+        initialise(lib, self.model)
         self.optimizer = lib.optim.AdamW(
             self.model.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True, **options
         )
         batches = workload.batches("float32")
         self.batches = [tuple(lib.tensor(x, device="cuda") for x in batch) for batch in batches]
-
-    def restart(self):
-        with self.lib.no_grad():
-            for name, parameter in self.model.named_parameters():
-                parameter.copy_(self.lib.from_numpy(initial_weight(name, tuple(parameter.shape))))
 
     def loss_fn(self, *batch):
         if self.dtype == "float32":
@@ -93,7 +87,7 @@ def torch_graphed(workload, dtype):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         loss = update()
-    training.restart()
+    initialise(torch, training.model)
     for state in optimizer.state.values():
         for tensor in state.values():
             tensor.zero_()
@@ -139,23 +133,13 @@ PEERS = {
 RUNNERS = {"treadle": captured, "treadle-eager": functools.partial(eager, "treadle"), **PEERS}
 
 
-def _times(step, batches, seconds):
-    deadline = time.perf_counter() + seconds
-    for count, batch in enumerate(itertools.cycle(batches)):
-        start = time.perf_counter()
-        if start > deadline and count >= len(batches):
-            return
-        step(*batch)
-        yield time.perf_counter() - start
-
-
 def work(runner, race, seconds):
     step, batches = RUNNERS[runner](*RACES[race])
     losses = [step(*batch) for batch in batches[:COMPARED_STEPS]]
     print(_READY, flush=True)
     input()
-    list(_times(step, batches, seconds / 4))
-    median = statistics.median(_times(step, batches, seconds))
+    time_steps(step, batches, seconds / 4)
+    median = statistics.median(time_steps(step, batches, seconds))
     print(json.dumps({"median": median, "losses": losses}))
 
 
@@ -180,8 +164,7 @@ def measure(names, races, seconds):
 
 
 def report(results, names, races):
-    print(f"| Workload | {' | '.join(names)} | Best peer / treadle | Losses differ by |")
-    print("|---" * (len(names) + 3) + "|")
+    print(markdown_head(["Workload", *names, "Best peer / treadle", "Losses differ by"]))
     for race in races:
         ran = {name: result for name in names if (result := results[race, name])}
         cells = [duration(ran[name]["median"]) if name in ran else "failed" for name in names]
@@ -189,7 +172,7 @@ def report(results, names, races):
         ratio = f"{min(peers) / ran['treadle']['median']:.2f}" if peers and "treadle" in ran else ""
         steps = zip(*(result["losses"] for result in ran.values()), strict=True)
         gap = max(((max(losses) - min(losses)) / max(losses) for losses in steps), default=0)
-        print(f"| {race} | {' | '.join(cells)} | {ratio} | {gap:.0e} |")
+        print(markdown_row([race, *cells, ratio, f"{gap:.0e}"]))
 
 
 def main():

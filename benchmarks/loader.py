@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 import treadle
-from benchmarks.timing import duration, medians
+from benchmarks.timing import duration, markdown_head, markdown_row, medians
 
 #: Samples, the shape of each, and the batch size.
 DATASETS = {
@@ -26,7 +26,7 @@ def epoch(loader):
 
 def main():
     rng = np.random.default_rng(0)
-    print("| data | samples | batch | Treadle | PyTorch | ratio |\n|---|---|---|---|---|---|")
+    print(markdown_head(["data", "samples", "batch", "Treadle", "PyTorch", "ratio"]))
     for name, (count, shape, batch_size) in DATASETS.items():
         arrays = rng.random((count, *shape), np.float32), rng.integers(10, size=count)
         epochs = {}
@@ -35,10 +35,9 @@ def main():
             loader = lib.utils.data.DataLoader(dataset, batch_size, shuffle=True)
             epochs[lib] = functools.partial(epoch, loader)
         ours, theirs = medians(epochs, rounds=5).values()
-        print(
-            f"| {name} | {count:,} x {list(shape)} | {batch_size} | {duration(ours)} | "
-            f"{duration(theirs)} | {theirs / ours:.1f}x |"
-        )
+        sizes = f"{count:,} x {list(shape)}", str(batch_size)
+        times = duration(ours), duration(theirs), f"{theirs / ours:.1f}x"
+        print(markdown_row([name, *sizes, *times]))
 
 
 if __name__ == "__main__":

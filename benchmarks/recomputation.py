@@ -10,12 +10,11 @@ compared with the plain eager pass, and a captured one with the plain captured p
 import argparse
 import functools
 import multiprocessing
-import resource
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
 import treadle as td
+from benchmarks.timing import peak_bytes
 from treadle import nn
 from treadle.utils.checkpoint import checkpoint
 
@@ -39,11 +38,6 @@ def segments(model, x):
 
 #: Each way, and the share of the plain pass's memory, in the same mode, that it aims to save.
 WAYS = {plain: None, balanced: 1 / 3, segments: 2 / 3}
-
-
-def peak_bytes():
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def measure(way, captured, layers, width, batch):

@@ -19,11 +19,15 @@ MAX_GRAD_NORM = 1.0
 STORED_AS = {"float32": "float32", "float64": "float64", "bfloat16": "float32"}
 
 
-def initial_model(lib, workload, dtype="float32"):
-    model = workload.model(lib).to(getattr(lib, STORED_AS[dtype]))
+def initialise(lib, model):
     with lib.no_grad():
         for name, parameter in model.named_parameters():
             parameter.copy_(lib.from_numpy(initial_weight(name, tuple(parameter.shape))))
+
+
+def initial_model(lib, workload, dtype="float32"):
+    model = workload.model(lib).to(getattr(lib, STORED_AS[dtype]))
+    initialise(lib, model)
     return model
 
 

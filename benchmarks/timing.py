@@ -1,6 +1,9 @@
-"""Clocks and units that the benchmarks share."""
+"""How the benchmarks measure time and memory, and print them."""
 
+import itertools
+import resource
 import statistics
+import sys
 import time
 
 
@@ -21,6 +24,28 @@ def medians(contenders, rounds):
             function()
             times[name].append(time.perf_counter() - start)
     return {name: statistics.median(samples) for name, samples in times.items()}
+
+
+def time_steps(step, batches, seconds, at_least=4, between=None):
+    """The time of each step on `batches`, round and round. `between` runs untimed before each."""
+    times, clock = [], time.perf_counter
+    deadline = clock() + seconds
+    for batch in itertools.cycle(batches):
+        if between:
+            between()
+        start = clock()
+        step(*batch)
+        end = clock()
+        times.append(end - start)
+        if end > deadline and len(times) >= at_least:
+            break
+    return times
+
+
+def peak_bytes():
+    """The most memory that this process has had resident."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def markdown_row(cells):

@@ -2,10 +2,8 @@
 
 import contextlib
 import dataclasses
-import itertools
 import json
 import os
-import resource
 import statistics
 import sys
 import time
@@ -14,27 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.runners import RUNNERS, initial_model, library_of, predictor
+from benchmarks.timing import peak_bytes, time_steps
 from benchmarks.workloads import workload_named
-
-
-def _time_steps(step, batches, seconds, at_least=4, between=None):
-    times, clock = [], time.perf_counter
-    deadline = clock() + seconds
-    for batch in itertools.cycle(batches):
-        if between:
-            between()
-        start = clock()
-        step(*batch)
-        end = clock()
-        times.append(end - start)
-        if end > deadline and len(times) >= at_least:
-            break
-    return times
-
-
-def _peak_bytes():
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def _sized(name, seed=None, **sizes):
@@ -44,7 +23,7 @@ def _sized(name, seed=None, **sizes):
 def _warmed_up(runner, workload, seconds):
     step, batches = RUNNERS[runner](_sized(workload), "float32")
     step(*batches[0])
-    _time_steps(step, batches, seconds / 4)
+    time_steps(step, batches, seconds / 4)
     return step, batches
 
 
@@ -58,15 +37,15 @@ def train(runner, workload, seconds, seed=None, dtype="float32", **sizes):
     if not seconds:
         return {"first_call": first_call, "losses": losses}
     losses += [step(*batch) for batch in batches[1 : workload.compared_steps]]
-    _time_steps(step, batches, seconds / 4, at_least=1)
-    peak_bytes = _peak_bytes()  # before the list of times adds to it
-    low, median, high = statistics.quantiles(_time_steps(step, batches, seconds))
+    time_steps(step, batches, seconds / 4, at_least=1)
+    memory = peak_bytes()  # before the list of times adds to it
+    low, median, high = statistics.quantiles(time_steps(step, batches, seconds))
     return {
         "first_call": first_call,
         "losses": losses,
         "median": median,
         "spread": (high - low) / median,
-        "peak_bytes": peak_bytes,
+        "peak_bytes": memory,
     }
 
 
@@ -75,8 +54,8 @@ def infer(runner, workload, seconds):
     predict, batches = predictor(runner, _sized(workload, batch=1))
     with contextlib.nullcontext() if runner == "jax" else library_of(runner).inference_mode():
         norms = [float(np.linalg.norm(predict(*batch))) for batch in batches]
-        _time_steps(predict, batches, seconds / 4)
-        return {"norms": norms, "median": statistics.median(_time_steps(predict, batches, seconds))}
+        time_steps(predict, batches, seconds / 4)
+        return {"norms": norms, "median": statistics.median(time_steps(predict, batches, seconds))}
 
 
 def generate(runner, lengths):
@@ -125,15 +104,15 @@ def crowd(runner, workload, seconds, meeting, parties):
     """The mean step while `parties` processes train. A median would hide time off the core."""
     step, batches = _warmed_up(runner, workload, seconds)
     _meet(meeting, parties)
-    return {"mean": statistics.fmean(_time_steps(step, batches, seconds))}
+    return {"mean": statistics.fmean(time_steps(step, batches, seconds))}
 
 
 def alternate(runner, workload, seconds):
     """The mean step alone, and right after a product that leaves NumPy's threads spinning."""
     step, batches = _warmed_up(runner, workload, seconds)
     matrix = np.random.default_rng(0).random((512, 512), np.float32)
-    alone = _time_steps(step, batches, seconds)
-    mixed = _time_steps(step, batches, seconds, between=lambda: matrix @ matrix)
+    alone = time_steps(step, batches, seconds)
+    mixed = time_steps(step, batches, seconds, between=lambda: matrix @ matrix)
     return {"alone": statistics.fmean(alone), "mixed": statistics.fmean(mixed)}
 
 
@@ -146,8 +125,8 @@ def avx2(shapes, seconds):
     product, medians = treadle.capture(lambda a, b: a @ b), []
     for m, k, n in shapes:
         operands = [(treadle.randn(m, k), treadle.randn(k, n))]
-        _time_steps(product, operands, seconds / 4, at_least=2)
-        medians.append(statistics.median(_time_steps(product, operands, seconds)))
+        time_steps(product, operands, seconds / 4, at_least=2)
+        medians.append(statistics.median(time_steps(product, operands, seconds)))
     return {"peak": peak("float32"), "medians": medians}
 
 
