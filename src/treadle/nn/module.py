@@ -6,7 +6,7 @@ import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
 
 from treadle.autograd.handles import RemovableHandle
 from treadle.core.mode import mode, using
@@ -15,21 +15,11 @@ from treadle.core.watched import Watched, WatchedDict
 from treadle.ir import dtypes
 from treadle.ir.types import DTypeError
 from treadle.nn.hooks import Hook, Hooks
+from treadle.nn.loading import EXTRA_STATE, IncompatibleKeys, joined, load
 from treadle.nn.parameter import Parameter, settled
 from treadle.ops.creation import empty
 
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
-_EXTRA_STATE = "_extra_state"
-
-
-class IncompatibleKeys(NamedTuple):
-    missing_keys: list[str]
-    unexpected_keys: list[str]
-
-    def __repr__(self) -> str:
-        if not any(self):
-            return "<All keys matched successfully>"
-        return f"IncompatibleKeys(missing_keys={self[0]}, unexpected_keys={self[1]})"
 
 
 Result = TypeVar("Result", covariant=True)
@@ -228,7 +218,7 @@ class Module(Watched):
         yield prefix, self
         for name, child in list(self._modules.items()):
             if child is not None:
-                yield from child.named_modules(memo, _joined(prefix, name), remove_duplicate)
+                yield from child.named_modules(memo, joined(prefix, name), remove_duplicate)
 
     def modules(self) -> Iterator[Module]:
         """`named_modules` without the names."""
@@ -239,7 +229,7 @@ class Module(Watched):
     ) -> Iterator[tuple[str, Any]]:
         owners = self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]
         named = (
-            (_joined(path, name), tensor)
+            (joined(path, name), tensor)
             for path, owner in owners
             for name, tensor in list(vars(owner)[registry].items())
             if tensor is not None
@@ -405,7 +395,7 @@ class Module(Watched):
         for registry, name in self._saved_here():
             destination[prefix + name] = registry[name] if keep_vars else registry[name].detach()
         if self._overrides("get_extra_state"):
-            destination[prefix + _EXTRA_STATE] = self.get_extra_state()
+            destination[prefix + EXTRA_STATE] = self.get_extra_state()
         for name, child in self._modules.items():
             if child is not None:
                 child.state_dict(
@@ -420,53 +410,7 @@ class Module(Watched):
 
         With `assign` its tensors take the place of the module's, with their devices and dtypes.
         """
-        if not isinstance(state_dict, Mapping):
-            got = type(state_dict).__name__
-            raise TypeError(f"load_state_dict: expected a dict of tensors, but got {got}.")
-        modules = dict(self.named_modules(remove_duplicate=False))
-        for module in modules.values():
-            module._refuse_override("_load_from_state_dict")
-        extras = {
-            _joined(path, _EXTRA_STATE): module
-            for path, module in modules.items()
-            if module._overrides("set_extra_state")
-        }
-        places = {
-            _joined(path, name): (registry, name)
-            for path, module in modules.items()
-            for registry, name in module._saved_here()
-            if name not in module._optional_state or _joined(path, name) in state_dict
-        }
-        keys = IncompatibleKeys(
-            [key for key in (*places, *extras) if key not in state_dict],
-            [key for key in state_dict if key not in places and key not in extras],
-        )
-        found = [(key, *place) for key, place in places.items() if key in state_dict]
-        problems = [
-            f"{label} key(s) in state_dict: {', '.join(map(repr, names))}."
-            for label, names in zip(("Missing", "Unexpected"), keys, strict=True)
-            if strict and names
-        ]
-        for key, registry, name in found:
-            problems.extend(_obstacles(key, registry[name], state_dict[key], assign))
-        if problems:
-            heading = f"load_state_dict: nothing was loaded into {type(self).__name__}."
-            raise RuntimeError("\n  ".join([heading, *problems]))
-
-        with using(grad=False):
-            # These go first: they may raise, and then no tensor has been loaded.
-            for key, module in extras.items():
-                if key in state_dict:
-                    module.set_extra_state(state_dict[key])
-            for key, registry, name in found:
-                old, new = registry[name], state_dict[key]
-                if not assign:
-                    old.copy_(new)
-                elif isinstance(old, Parameter):
-                    registry[name] = Parameter(new, old.requires_grad)
-                else:
-                    registry[name] = new
-        return keys
+        return load(self, state_dict, strict, assign)
 
     # Printing.
 
@@ -500,23 +444,6 @@ def zero_grads(parameters: Iterable[Tensor], set_to_none: bool) -> None:
             if grad.requires_grad:
                 parameter.grad = grad = grad.detach()
             grad.zero_()
-
-
-def _obstacles(key: str, old: Tensor, new: object, assign: bool) -> Iterator[str]:
-    """Why `new` cannot be loaded in place of `old`."""
-    if not isinstance(new, Tensor):
-        yield f"Expected a tensor for {key}, but got {type(new).__name__}."
-    elif new.shape != old.shape:
-        yield f"size mismatch for {key}: expected {list(old.shape)}, but got {list(new.shape)}."
-    elif assign:
-        if old.requires_grad and not new.dtype.is_floating_point:
-            yield f"Expected a floating tensor for {key}, but got {new.dtype.name}."
-    elif old._layout().repeats or (old._storage.lent and not old._array.flags.writeable):
-        yield f"The module's {key} is expanded or read-only, so it cannot be written to."
-
-
-def _joined(path: str, name: str) -> str:
-    return f"{path}.{name}" if path else name
 
 
 def _distinct(named: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
