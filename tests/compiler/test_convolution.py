@@ -29,10 +29,10 @@ def multiplications(plan):
 @pytest.mark.parametrize(
     ("shape", "filters", "padding"),
     [
-        ((3, 17, 9, 12), 35, ((1, 1), (1, 1))),
-        ((40, 16, 7, 8), 32, ((0, 0), (3, 2))),
-        ((64, 20, 1, 2), 16, ((1, 1), (1, 1))),
-        ((5, 24, 31), 19, ((2, 0),)),
+        ((3, 21, 9, 12), 35, ((1, 1), (1, 1))),
+        ((40, 32, 7, 8), 32, ((0, 0), (3, 2))),
+        ((64, 20, 3, 2), 20, ((1, 1), (1, 1))),
+        ((5, 40, 31), 43, ((2, 0),)),
     ],
 )
 def test_values_and_gradients_are_those_of_the_plain_sum(shape, filters, padding):
@@ -40,13 +40,13 @@ def test_values_and_gradients_are_those_of_the_plain_sum(shape, filters, padding
 
 
 def test_sixteen_products_stand_for_thirty_six():
-    plan = checked(with_gradients(((1, 1),) * 2), (4, 32, 8, 8), (16, 32, 3, 3))
-    assert multiplications(plan) == 3 * (4 * 8 * 8) * (16 * 32 * 9) * 16 // 36
+    plan = checked(with_gradients(((1, 1),) * 2), (4, 32, 8, 8), (48, 32, 3, 3))
+    assert multiplications(plan) == 3 * (4 * 8 * 8) * (48 * 32 * 9) * 16 // 36
 
 
 def test_whole_numbers_stay_exact_and_a_nan_stays_in_its_windows():
     rng = np.random.default_rng(0)
-    x, weight = (rng.integers(-3, 4, s).astype(np.float32) for s in [(4, 16, 8, 8), (16, 16, 3, 3)])
+    x, weight = (rng.integers(-3, 4, s).astype(np.float32) for s in [(4, 32, 8, 8), (32, 32, 3, 3)])
     x[1, 2, 3, 4] = np.nan
     graph = graph_of(lambda x, w: with_gradients(((1, 1),) * 2)(x, w)[0], x, weight)
     (result,), _ = CPU.compile(graph).run((x, weight))

@@ -29,7 +29,7 @@ def test_blocks_of_one_task_add_up_their_partial_products():
         return gram(first, second) + gram(x, first)
 
     kernel, *_ = kernels(checked(function, (6001, 64), (64, 64)))
-    assert kernel.turns > 1
+    assert kernel.blocks_per_task > 1
     assert [stage.kind for stage in kernel.stages] == ["contract"] * 4
 
 

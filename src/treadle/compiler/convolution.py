@@ -48,16 +48,16 @@ def _filters(weight: Value, groups: int, *, turned: bool = False) -> Value:
     return permute(grouped, axes=(0, *range(3, 3 + len(kernel)), *((1, 2) if turned else (2, 1))))
 
 
-def conv(x: Value, weight: Value, *, thrifty: bool, groups: int, **sliding: Any) -> Value:
+def conv(x: Value, weight: Value, *, use_winograd: bool, groups: int, **sliding: Any) -> Value:
     windows = Windows(x.shape[2:], weight.shape[2:], **sliding)
     x, filters = channels_last(x, groups), _filters(weight, groups)
-    if thrifty and winograd.repays(x, weight.shape[0], windows):
+    if use_winograd and winograd.repays(x, weight.shape[0], windows):
         return channels_first(winograd.correlate(x, filters, windows))
     return channels_first(in_order(_correlate(padded(x, windows.padding), filters, windows)))
 
 
 def conv_weight_grad(
-    x: Value, y: Value, *, thrifty: bool, kernel: Shape, groups: int, **sliding: Any
+    x: Value, y: Value, *, use_winograd: bool, kernel: Shape, groups: int, **sliding: Any
 ) -> Value:
     windows, shape = (
         Windows(x.shape[2:], kernel, **sliding),
@@ -66,7 +66,7 @@ def conv_weight_grad(
     x, y = channels_last(x, groups), channels_last(y, groups)
     met, filters, result = _labels(len(kernel))
     taps = filters[1:-2]
-    if thrifty and winograd.repays(x, shape[0], windows):
+    if use_winograd and winograd.repays(x, shape[0], windows):
         filters, grads = f"gc{taps}o", winograd.filters_grad(x, y, windows)
     else:
         # With the taps beside the channels, the weight's own layout is one plain transpose away.
@@ -84,7 +84,7 @@ def conv_input_grad(
     y: Value,
     weight: Value,
     *,
-    thrifty: bool,
+    use_winograd: bool,
     size: Shape,
     stride: Shape,
     padding: Padding,
@@ -95,7 +95,7 @@ def conv_input_grad(
     y, filters = channels_last(y, groups), _filters(weight, groups, turned=True)
     margins = tuple((2 - before, 2 - after) for before, after in padding)
     back = Windows(y.shape[1:-2], weight.shape[2:], stride, margins, dilation)
-    if thrifty and winograd.repays(y, weight.shape[1], back):
+    if use_winograd and winograd.repays(y, weight.shape[1], back):
         flipped = subscript(filters, key=(range(1), *[range(2, -1, -1)] * len(size)))
         return channels_first(winograd.correlate(y, flipped, back))
     result = zeros(y, TensorType((y.shape[0], *size, groups, weight.shape[1]), y.dtype))

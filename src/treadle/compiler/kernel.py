@@ -99,7 +99,7 @@ class Store(NamedTuple):
     """What becomes of the instruction at `value`, which is cast to the dtype of the buffer.
 
     set       it is stored
-    total     it is added to what the task has stored there in its earlier turns
+    total     it is added to what the task has stored there for its earlier blocks
     reduce    `combine` folds it over the reduced axes, and the result is stored
     running   the same along the one reduced axis, and each intermediate result is stored
     scatter   it is stored `offset` elements further on, in the order of the axes, after `combine`
@@ -238,7 +238,8 @@ class Stage:
                 text = f"{instr.op}({', '.join(f'v{arg}' for arg in instr.args)})"
             yield f"  v{position}: {instr.dtype.name} = {text}"
         for store in self.stores:
-            how = f"{store.mode} {store.combine} " if store.combine else ""
+            words = (store.mode if store.mode != "set" else None, store.combine)
+            how = "".join(f"{word} " for word in words if word)
             yield f"  {place(store.access, store.offset)} = {how}v{store.value}"
 
 
@@ -291,8 +292,8 @@ class Body:
 class Kernel:
     """Tasks that can run in any order or all at once. A grid without axes has one task.
 
-    The grid counts blocks. If `turns` is more than one, it has one axis, and each task takes that
-    many blocks in turn. The number of the task is then a second place that an index can step by.
+    The grid counts blocks. If a task takes several, one after another, the grid has one axis, and
+    the number of the task is a second place that an index can step by.
     """
 
     grid: Shape
@@ -300,7 +301,7 @@ class Kernel:
     #: The buffers of the space "task": each task has its own.
     temporaries: list[Buffer] = field(default_factory=list)
     temporary_bytes: int = 0
-    turns: int = 1
+    blocks_per_task: int = 1
 
     @property
     def reads(self) -> list[Buffer]:

@@ -273,13 +273,12 @@ class _Lowering:
         places = itertools.product(range(len(matrix[0])), repeat=len(axes))
         source = self.house(x)
         values = {place: body.load(source, point(place)) for place in places}
-        for _ in axes:  # the first index is summed over, and the new one comes last
-            values = {
-                (*rest, i): body.weighted_sum(row, [values[j, *rest] for j in range(len(row))])
-                for first, *rest in values
-                for i, row in enumerate(matrix)
-                if first == 0
-            }
+        for _ in axes:  # each round sums over the first index, and puts the new one last
+            mixed: dict[Shape, int] = {}
+            for rest in dict.fromkeys(place[1:] for place in values):
+                line = [values[j, *rest] for j in range(len(matrix[0]))]
+                mixed |= {(*rest, i): body.weighted_sum(row, line) for i, row in enumerate(matrix)}
+            values = mixed
         self.emit(body, *(Store(body.access(home, point(at)), v) for at, v in values.items()))
         return home
 

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 
 from treadle.compiler.kernel import Buffer, Kernel, Space
 from treadle.compiler.plan import Plan, Step
+from treadle.ir.rounding import round_up
 
 #: A cache line, and the widest vector.
 ALIGNMENT = 64
 
 
 def aligned(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+    return round_up(nbytes, ALIGNMENT)
 
 
 def assign_memory(plan: Plan) -> None:

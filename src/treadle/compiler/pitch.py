@@ -7,6 +7,7 @@ from collections import defaultdict
 from treadle.compiler.kernel import Access, Buffer, Index, Stage
 from treadle.compiler.memory import aligned
 from treadle.compiler.plan import Plan
+from treadle.ir.rounding import ceil_div
 from treadle.ir.symbolic import varies
 
 #: How much longer a row may become.
@@ -40,7 +41,7 @@ def pad_rows(plan: Plan) -> None:
             _keeps_to_rows(stage, access, width) for stage, access in uses[buffer]
         ):
             pitches[buffer] = width, pitch
-            buffer.size = -(-buffer.size // width) * pitch
+            buffer.size = ceil_div(buffer.size, width) * pitch
 
     def change(index: Index, buffer: Buffer | None) -> Index:
         if buffer not in pitches:

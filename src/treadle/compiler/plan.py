@@ -164,7 +164,8 @@ class Plan:
             if isinstance(step, Stage):
                 yield from describe(step)
             elif isinstance(step, Kernel):
-                parts = "tasks" if step.turns == 1 else f"blocks, {step.turns} to a task"
+                each = step.blocks_per_task
+                parts = "tasks" if each == 1 else f"blocks, {each} to a task"
                 yield (
                     f"kernel of {' x '.join(map(str, step.grid))} {parts}"
                     if step.grid

@@ -35,9 +35,10 @@ def precompute(graph: Graph) -> None:
     moved: dict[Node, list[Node]] = {}
     for root, chain in late.items():
         *_, last = chain
+        before, members = set(early[root]), set(chain)
         read = {x for node in chain for x in node.inputs if roots.get(x, x) is root}
-        shared = any(x.node in early[root] and operations(x.node) > 1 for x in read if x.node)
-        others = (user for x in read for user in users[x] if user not in chain)
+        shared = any(x.node in before and operations(x.node) > 1 for x in read if x.node)
+        others = (user for x in read for user in users[x] if user not in members)
         if shared and all(eras[user] == eras[root.node] for user in others):
             kept = Node(graph, opaque, last.outputs, {})
             for user in users[last.outputs[0]]:

@@ -41,9 +41,8 @@ from treadle.ir.types import Layout, Scalar, type_of
 Rewrite: TypeAlias = Callable[[Node], Value | None]
 
 
-def simplify(graph: Graph, *, thrifty: bool = False) -> Graph:
-    """`thrifty` trades multiplications for passes over memory."""
-    result = _Simplifying(thrifty)
+def simplify(graph: Graph, *, use_winograd: bool = False) -> Graph:
+    result = _Simplifying(use_winograd)
     inputs = [result.add_input(x, graph.strides.get(x)) for x in graph.inputs]
     values = result.inline(graph, inputs)
     result.outputs = [values[x] for x in graph.outputs]
@@ -67,9 +66,9 @@ def remove_dead_nodes(graph: Graph) -> None:
 
 
 class _Simplifying(Graph):
-    def __init__(self, thrifty: bool) -> None:
+    def __init__(self, use_winograd: bool) -> None:
         super().__init__()
-        self.thrifty = thrifty
+        self.use_winograd = use_winograd
         self._seen: dict[Hashable, tuple[Value, ...]] = {}
 
     def inline(
@@ -287,7 +286,7 @@ def _as_products(expansion: Callable[..., Value]) -> Rewrite:
             return zeros(node.outputs[0], node.outputs[0])
         graph = node.outputs[0].graph
         assert isinstance(graph, _Simplifying)
-        return expansion(*node.inputs, thrifty=graph.thrifty, **node.params)
+        return expansion(*node.inputs, use_winograd=graph.use_winograd, **node.params)
 
     return rewrite
 

@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from treadle.compiler.kernel import Cut, Stage
-from treadle.compiler.tasks import Target
+from treadle.compiler.tasks import Target, block_multiple
+from treadle.ir.rounding import ceil_div
 from treadle.ir.symbolic import most, usual, varies
 
 
 class Stretching(Target):
-    """As many tasks as `target` wants at the usual lengths, in blocks that follow the actual."""
+    """As many tasks as `target` wants at the usual lengths, in blocks that follow the actual.
+
+    Each task takes one block.
+    """
 
     def __init__(self, target: Target) -> None:
-        self.target, self.thrifty = target, target.thrifty
+        self.target, self.takes_winograd = target, target.takes_winograd
         self._usual: dict[Stage, Stage] = {}
 
     def inside_a_loop(self) -> Target:
@@ -38,8 +42,11 @@ class Stretching(Target):
 def _stretched(block: int, extent: int) -> int:
     if not varies(extent):
         return block
-    multiple = 64 if block > 1024 else 1
+    multiple = block_multiple(block)
+
+    def block_for(extent: int, tasks: int) -> int:
+        return ceil_div(extent, tasks * multiple) * multiple
+
     # Memory is planned for the longest lengths, so no others may give more tasks than they do.
-    tasks = -(-usual(extent) // block)
-    tasks = -(-most(extent) // (-(-most(extent) // (tasks * multiple)) * multiple))
-    return -(-extent // (tasks * multiple)) * multiple if tasks > 1 else extent
+    tasks = ceil_div(most(extent), block_for(most(extent), ceil_div(usual(extent), block)))
+    return block_for(extent, tasks) if tasks > 1 else extent

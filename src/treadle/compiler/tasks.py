@@ -8,15 +8,15 @@ number of threads, and so does the order of every sum.
 from __future__ import annotations
 
 import copy
-import math
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from treadle.compiler.axes import canonical
-from treadle.compiler.kernel import Access, Buffer, Cut, Index, Instr, Kernel, Stage, Store
+from treadle.compiler.kernel import Access, Buffer, Cut, Index, Kernel, Stage
+from treadle.compiler.partials import in_two_phases
 from treadle.compiler.plan import Plan
+from treadle.ir.rounding import ceil_div
 from treadle.ir.symbolic import gcd
 
 #: How many stages may be put off in order to reach one that joins the kernel.
@@ -29,7 +29,7 @@ class Target(ABC):
     """What a back end says about the tasks that suit it."""
 
     #: Whether multiplications are worth saving at the price of passes over memory.
-    thrifty = False
+    takes_winograd = False
 
     @abstractmethod
     def cut_alone(self, stage: Stage) -> Sequence[Cut]:
@@ -42,13 +42,18 @@ class Target(ABC):
         Each stage comes with its axis along the rows, whose extent is a multiple of `rows`.
         """
 
-    def turns(self, members: Sequence[tuple[Stage, int]], rows: int, block: int) -> int:
+    def blocks_per_task(self, members: Sequence[tuple[Stage, int]], rows: int, block: int) -> int:
         """How many blocks of those rows one task takes, so that they share partial results."""
         return 1
 
     def inside_a_loop(self) -> Target:
         """The target for the body of a loop."""
         return self
+
+
+def block_multiple(block: int) -> int:
+    """A long block is made of whole vectors, in case it runs along the vector axis."""
+    return 64 if block > 1024 else 1
 
 
 def can_cut(stage: Stage, axis: int) -> bool:
@@ -71,8 +76,8 @@ def _kernels(waiting: deque[Stage], target: Target, uses: Counter[Buffer]) -> It
         earlier, rows, later = _gather(_Rows(first, target), waiting)
         yield from _kernels(deque(earlier), target, uses)
         if len(rows.members) > 1:
-            turns = target.turns(rows.members, rows.rows, rows.block)
-            kernel, finishing = _cut(rows.cut(), rows.private(uses), turns)
+            each = target.blocks_per_task(rows.members, rows.rows, rows.block)
+            kernel, finishing = _cut(rows.cut(), rows.private(uses), each)
         else:
             kernel, finishing = _cut([replace(first, cuts=tuple(target.cut_alone(first)))], {}, 1)
         for stage in finishing:
@@ -233,15 +238,17 @@ class _Rows:
         return sizes
 
 
-def _cut(stages: list[Stage], private: dict[Buffer, int], turns: int) -> tuple[Kernel, list[Stage]]:
+def _cut(
+    stages: list[Stage], private: dict[Buffer, int], blocks_per_task: int
+) -> tuple[Kernel, list[Stage]]:
     """The kernel of stages that have their cuts, and the stages that finish its partial results."""
     for buffer, size in private.items():
         buffer.space, buffer.size = "task", size
-    grid = tuple(-(-stages[0].extents[axis] // block) for axis, block in stages[0].cuts)
-    kernel, finishing = Kernel(grid, [], list(private), turns=turns), []
+    grid = tuple(ceil_div(stages[0].extents[axis], block) for axis, block in stages[0].cuts)
+    kernel, finishing = Kernel(grid, [], list(private), blocks_per_task=blocks_per_task), []
     for stage in stages:
         if any(axis in stage.reduced for axis, _ in stage.cuts):
-            stage, rest = _in_two_phases(stage, grid, turns if stage.factors else 1)
+            stage, rest = in_two_phases(stage, kernel)
             finishing += rest
         kernel.stages.append(_with_steps(stage) if grid else stage)
     return kernel, finishing
@@ -254,53 +261,3 @@ def _with_steps(stage: Stage) -> Stage:
         return index if index.steps else index._replace(steps=steps)
 
     return stage.reindexed(change)
-
-
-def _in_two_phases(stage: Stage, grid: tuple[int, ...], turns: int) -> tuple[Stage, list[Stage]]:
-    """Let each task along a reduced axis store its own partial results, and fold those later."""
-    ((across, tasks),) = [
-        (cut.axis, tasks)
-        for cut, tasks in zip(stage.cuts, grid, strict=True)
-        if cut.axis in stage.reduced
-    ]
-    size = math.prod(stage.extents[axis] for axis in stage.kept)
-    strides = [0] * len(stage.extents)
-    for axis in stage.kept:
-        strides[axis] = math.prod(stage.extents[a] for a in stage.kept if a > axis)
-    dense = Index(tuple(strides))
-    steps = tuple(size if axis == across else strides[axis] * block for axis, block in stage.cuts)
-    if turns > 1:
-        tasks, steps = -(-tasks // turns), (0, size)
-    strides[across] = size
-    extents = tuple(
-        tasks if axis == across else 1 if axis in stage.reduced else extent
-        for axis, extent in enumerate(stage.extents)
-    )
-
-    def partial(store: Store, folded: Access) -> tuple[Store, Stage]:
-        dtype = stage.body[store.value].dtype
-        parts = Buffer(dtype, tasks * size)
-        load = Instr("load", dtype, (), Access(parts, Index(tuple(strides))))
-        fold = Store(folded, 0, "reduce", store.combine or "add")
-        finish = Stage(extents, (load,), (fold,), (across,), sources=stage.sources)
-        return store._replace(access=Access(parts, dense._replace(steps=steps))), canonical(finish)
-
-    if not stage.factors:
-        halves = {s: partial(s, s.access) for s in stage.stores if s.mode == "reduce"}
-        stores = tuple(halves[s][0] if s in halves else s for s in stage.stores)
-        return replace(stage, stores=stores), [finish for _, finish in halves.values()]
-
-    position, product = next((p, i) for p, i in enumerate(stage.body) if i.op == "product")
-    plain = len(stage.body) == 1 and len(stage.stores) == 1
-    total = stage.stores[0].access if plain else Access(Buffer(product.dtype, size), dense)
-    store, finish = partial(Store(total, position), total)
-    first = replace(
-        stage,
-        body=(product,),
-        stores=(store._replace(value=0, mode="total" if turns > 1 else "set"),),
-    )
-    if plain:
-        return first, [finish]
-    body = tuple(Instr("load", i.dtype, (), total) if i is product else i for i in stage.body)
-    kept = tuple(1 if axis in stage.reduced else n for axis, n in enumerate(stage.extents))
-    return first, [finish, canonical(Stage(kept, body, stage.stores, sources=stage.sources))]

@@ -21,6 +21,7 @@ from treadle.ir.primitives.convolution import Windows
 from treadle.ir.primitives.creation import zeros
 from treadle.ir.primitives.products import matmul
 from treadle.ir.primitives.views import overwrite, permute, reshape, subscript
+from treadle.ir.rounding import round_up
 from treadle.ir.types import Shape, TensorType, Typed
 
 Matrix: TypeAlias = tuple[tuple[float, ...], ...]
@@ -30,6 +31,8 @@ _FILTERS: Matrix = ((1, 0, 0), (0.5, 0.5, 0.5), (0.5, -0.5, 0.5), (0, 0, 1))
 _FINISH: Matrix = ((1, 1, 1, 0), (0, 1, -1, -1))
 #: Channels are padded to whole vectors of this many.
 _LANES = 16
+#: By rank. With fewer, transforming the images takes as long as it saves.
+_FEWEST_CHANNELS = {1: 40, 2: 20}
 #: With fewer, transforming the filters takes as long as it saves.
 _FEWEST_TILES = 48
 
@@ -54,16 +57,21 @@ def repays(x: Value, filters: int, windows: Windows) -> bool:
     """For `x` of `[N, *size, groups, channels]`. The transforms cost a pass over each operand."""
     rank = len(windows.size)
     plain = windows.kernel == (3,) * rank and windows.stride == windows.dilation == (1,) * rank
-    if not plain or rank > 2 or x.dtype.compute is not x.dtype or x.shape[-2] > 1:
+    if (
+        not plain
+        or rank not in _FEWEST_CHANNELS
+        or x.dtype.compute is not x.dtype
+        or x.shape[-2] > 1
+    ):
         return False
-    tiles = x.shape[0] * math.prod(n // 2 for n in _even(windows.positions))
-    return min(x.shape[-1], filters) >= _LANES and tiles >= _FEWEST_TILES
+    tiles = x.shape[0] * math.prod(n // 2 for n in windows.positions)
+    return min(x.shape[-1], filters) >= _FEWEST_CHANNELS[rank] and tiles >= _FEWEST_TILES
 
 
 def correlate(x: Value, filters: Value, windows: Windows) -> Value:
     """From `[N, *size, 1, C]` and `[1, *kernel, C, O]` to `[N, *positions, 1, O]`."""
     rank, count = len(windows.size), filters.shape[-1]
-    tiles, taps = _labels(rank)
+    tiles, taps = _tile_labels(rank)
     filters = mix(_widened(filters), matrix=_FILTERS, axes=tuple(range(1, 1 + rank)))
     spec = f"n{tiles}{taps}gc,g{taps}co->n{tiles}{taps}go"
     products = _narrowed(matmul(_inputs(x, windows, "forward"), filters, spec=spec), count)
@@ -76,7 +84,7 @@ def correlate(x: Value, filters: Value, windows: Windows) -> Value:
 
 def filters_grad(x: Value, y: Value, windows: Windows) -> Value:
     """The gradient of `correlate`'s filters as `[1, C, *kernel, O]`, from that of its result."""
-    rank, (tiles, taps) = len(windows.size), _labels(len(windows.size))
+    rank, (tiles, taps) = len(windows.size), _tile_labels(len(windows.size))
     pairs = _tiling(windows.positions, [(0, n % 2) for n in windows.positions], 2)
     seeds = _mixed_tiles(y, pairs, _transposed(_FINISH))
     spec = f"n{tiles}{taps}gc,n{tiles}{taps}go->gc{taps}o"
@@ -97,11 +105,11 @@ def _tiling(size: Shape, padding: Sequence[tuple[int, int]], side: int) -> Windo
 
 def _mixed_tiles(x: Value, tiling: Windows, matrix: Matrix, use: str = "") -> Value:
     rank = len(tiling.size)
-    tiles = slide(padded(x, tiling.padding, _whole_vectors(x.shape[-1])), windows=tiling)
+    tiles = slide(padded(x, tiling.padding, round_up(x.shape[-1], _LANES)), windows=tiling)
     return mix(tiles, matrix=matrix, axes=tuple(range(1 + rank, 1 + 2 * rank)), use=use)
 
 
-def _labels(rank: int) -> tuple[str, str]:
+def _tile_labels(rank: int) -> tuple[str, str]:
     return "pq"[:rank], "PQ"[:rank]
 
 
@@ -110,15 +118,11 @@ def _transposed(matrix: Matrix) -> Matrix:
 
 
 def _even(sizes: Shape) -> Shape:
-    return tuple(size + size % 2 for size in sizes)
-
-
-def _whole_vectors(channels: int) -> int:
-    return channels + -channels % _LANES
+    return tuple(round_up(size, 2) for size in sizes)
 
 
 def _widened(x: Value) -> Value:
-    blank = zeros(x, TensorType((*x.shape[:-1], _whole_vectors(x.shape[-1])), x.dtype))
+    blank = zeros(x, TensorType((*x.shape[:-1], round_up(x.shape[-1], _LANES)), x.dtype))
     return in_order(overwrite(blank, x, key=tuple(map(range, x.shape))))
 
 

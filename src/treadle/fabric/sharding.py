@@ -15,6 +15,7 @@ from treadle.core.tensor import Tensor
 from treadle.fabric.collectives import all_gather, flat_block
 from treadle.fabric.strategies import DDPStrategy, parameters_of
 from treadle.fabric.world import World
+from treadle.ir.rounding import ceil_div
 from treadle.nn.parameter import settled
 from treadle.ops.joining import cat
 from treadle.optim import Optimizer
@@ -97,7 +98,7 @@ def _elementwise(state: Mapping[str, Any]) -> list[str]:
 
 @Fused
 def _piece(x: Tensor, *, world: World) -> Tensor:
-    length = -(-x.numel() // world.size)
+    length = ceil_div(x.numel(), world.size)
     own = x.reshape(-1)[world.rank * length : (world.rank + 1) * length]
     return cat([own, x.new_zeros(length - len(own))]) if len(own) < length else own.clone()
 

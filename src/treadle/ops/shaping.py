@@ -12,6 +12,7 @@ from treadle.core.tensor import Size, Tensor
 from treadle.core.views import become_view, can_reshape, memoised, view_of
 from treadle.ir import types
 from treadle.ir.primitives import pointwise, views
+from treadle.ir.rounding import ceil_div
 from treadle.ir.types import Shape, ShapeError
 from treadle.ops.arguments import (
     Dims,
@@ -413,7 +414,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     if as_int("chunk", chunks) < 1:
         raise ShapeError(f"chunk: expected at least one chunk, but got {chunks}.")
     total = input._shape[_existing_axis("chunk", input, dim)]
-    return split(input, -(-total // chunks) if total else [0] * chunks, dim)
+    return split(input, ceil_div(total, chunks) if total else [0] * chunks, dim)
 
 
 @view_method

@@ -27,10 +27,9 @@ class Carried:
 
 
 class Function:
-    #: Whether the processor multiplies by a power of two in one instruction.
-    has_ldexp = False
-
-    def __init__(self) -> None:
+    def __init__(self, *, has_ldexp: bool = False) -> None:
+        #: Whether the processor multiplies by a power of two in one instruction.
+        self.has_ldexp = has_ldexp
         self._numbers = itertools.count()
         self._parameters: list[Vec | Pointer] = []
         self._declarations: dict[str, None] = {}

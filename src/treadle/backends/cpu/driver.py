@@ -149,7 +149,7 @@ def repeat() -> str:
     return code.finish()
 
 
-def take_turns() -> str:
+def run_blocks() -> str:
     """A routine that runs stages on each block of its task.
 
     Its arguments are the number of all blocks, that of one task's, and the address of the stages.
@@ -158,8 +158,8 @@ def take_turns() -> str:
     arguments, table, task = (code.pointer_parameter(int64) for _ in range(3))
     task[Task.PLACE + 1] = number = task[Task.PLACE]
     first = number * arguments[1]
-    with code.loop(smaller(arguments[1], arguments[0] - first)) as turn:
-        task[Task.PLACE], task[Task.TURN] = first + turn, turn
+    with code.loop(smaller(arguments[1], arguments[0] - first)) as earlier:
+        task[Task.PLACE], task[Task.EARLIER_BLOCKS] = first + earlier, earlier
         _run_stages(arguments.follow(2, int64), table, task)
         task[Task.AFRESH] = 0
     return code.finish()

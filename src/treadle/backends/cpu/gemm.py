@@ -20,13 +20,14 @@ from treadle.backends.cpu.builder import Carried
 from treadle.backends.cpu.isa import Isa
 from treadle.backends.cpu.nest import Nest, NestEmitter, block_ends
 from treadle.backends.cpu.routine import Argument, Blocks, Lifter, Place, Routine, Scratch
-from treadle.backends.cpu.tiling import Roles, round_up, tiling_of
+from treadle.backends.cpu.tiling import Roles, tiling_of
 from treadle.backends.cpu.values import Int, Pointer, Vec, smaller, times
 from treadle.compiler.kernel import Access, Instr, Stage
+from treadle.compiler.memory import ALIGNMENT
 from treadle.ir.dtypes import bool_, float32, int64
+from treadle.ir.rounding import ceil_div, round_up
 from treadle.ir.symbolic import most, varies
 
-_CACHE_LINE = 64
 _DISTANT_BYTES = 64 << 10
 
 
@@ -88,7 +89,7 @@ def schedule_gemm(
         grain: microkernels.Grain | None, width: int, pitch: int, lasting: bool = False
     ) -> Packing | None:
         *sweeps, inner = tiling.depth_blocks
-        elements = math.prod(sweeps) * -(-inner >> tiling.paired) * width + lanes * pitch
+        elements = math.prod(sweeps) * ceil_div(inner, 1 + tiling.paired) * width + lanes * pitch
         function = grain and address(microkernels.pack, dtype, lanes, grain, tiling.paired)
         return Packing(lift(function), take(elements, lasting), lift(pitch)) if function else None
 
@@ -123,31 +124,31 @@ def schedule_gemm(
         roles.column,
         lanes,
         *block_ends(stage, roles.column, lanes),
-        isa.has_ldexp,
+        has_ldexp=isa.is_avx512,
     )
     strip_pitch = round_up(tiling.strip_rows, lanes)
     packed_columns = round_up(block[roles.column], panel) if resident else tiling.block_columns
     distant = [] if tiling.direct else [a for a in stage.accesses if _is_distant(a, stage, roles)]
     return Gemm(
-        epilogue,
-        lifter.access(roles.left),
-        lifter.access(roles.right),
-        sums,
-        roles.batch,
-        roles.outer_rows,
-        depth,
-        block_columns,
-        lift(panel),
-        lift(tiling.strip_rows),
-        lift(tiling.tile_rows),
-        lift(tiling.edge_rows),
-        tiles[0],
-        packing(tiling.pack_left, strip_pitch, strip_pitch),
-        packing(tiling.pack_right, packed_columns, panel, resident),
-        resident,
-        tiling.paired,
-        tiling.direct,
-        tuple(dict.fromkeys(map(lifter.access, distant))),
+        epilogue=epilogue,
+        left=lifter.access(roles.left),
+        right=lifter.access(roles.right),
+        sums=sums,
+        batch=roles.batch,
+        outer_rows=roles.outer_rows,
+        depth=depth,
+        block_columns=block_columns,
+        panel_columns=lift(panel),
+        strip_rows=lift(tiling.strip_rows),
+        tile_rows=lift(tiling.tile_rows),
+        edge_rows=lift(tiling.edge_rows),
+        tiles=tiles[0],
+        pack_left=packing(tiling.pack_left, strip_pitch, strip_pitch),
+        pack_right=packing(tiling.pack_right, packed_columns, panel, resident),
+        resident=resident,
+        paired=tiling.paired,
+        direct=tiling.direct,
+        distant=tuple(dict.fromkeys(map(lifter.access, distant))),
     )
 
 
@@ -175,7 +176,11 @@ class _Factor(NamedTuple):
 class _GemmEmitter(Blocks):
     def __init__(self, gemm: Gemm) -> None:
         epilogue = gemm.epilogue
-        super().__init__(Routine(), [gemm.left, gemm.right, *epilogue.places], epilogue.extents)
+        super().__init__(
+            Routine(has_ldexp=epilogue.has_ldexp),
+            [gemm.left, gemm.right, *epilogue.places],
+            epilogue.extents,
+        )
         self.gemm = gemm
         self.row, self.column = epilogue.order
         self.sums = Carried(self.cursors.pop(gemm.sums))
@@ -192,7 +197,7 @@ class _GemmEmitter(Blocks):
             column = loops.enter_context(self.along(self.column, code.number(gemm.block_columns)))
             first = last = code.const(1, bool_)
             if gemm.direct and self.store.mode == "total":
-                first = code.takes_first_turn()
+                first = code.is_at_first_block()
             for axis, block in gemm.depth:
                 if block:
                     extent = self.extents[axis]
@@ -293,7 +298,7 @@ class _GemmEmitter(Blocks):
         corners = {place: self.cursors[place] + start for place in self.gemm.distant}
         with self.code.loop(self.extents[self.row]) as row:
             for line in self.walker.advance(corners, self.row, row).values():
-                with self.code.loop(count, _CACHE_LINE // line.dtype.itemsize) as column:
+                with self.code.loop(count, ALIGNMENT // line.dtype.itemsize) as column:
                     (line + column).prefetch()
 
     def _epilogue(self) -> None:

@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 from treadle.backends.cpu.isa import Isa
 from treadle.backends.cpu.routine import GRID_RANK
-from treadle.backends.cpu.tiling import roles_of, round_up
+from treadle.backends.cpu.tiling import roles_of
 from treadle.compiler.kernel import Cut, Stage
+from treadle.ir.rounding import ceil_div, round_up
 from treadle.ir.types import Shape
 
 #: Tasks may not depend on the machine, so they are made to suit these numbers of cores, weighted.
@@ -32,14 +33,14 @@ class _Operand(NamedTuple):
     written: bool
 
 
-def cut_contraction(stage: Stage, most: int, isa: Isa) -> tuple[Cut, ...]:
+def cut_contraction(stage: Stage, limit: int, isa: Isa) -> tuple[Cut, ...]:
     """The best grid of at most that many tasks."""
     roles = roles_of(stage)
     sides = ((*roles.outer_rows, roles.row), (roles.column,), roles.depth, roles.batch)
     operands = [_Operand(x.at.strides, x.buffer.is_updated) for x in stage.factors]
     operands.append(_Operand(stage.stores[0].access.at.strides, True))
     lanes = isa.lanes(roles.left.buffer.dtype.compute)
-    return _best(stage.extents, sides, tuple(operands), most, lanes, isa.registers // 8 * lanes)
+    return _best(stage.extents, sides, tuple(operands), limit, lanes, isa.tile_vectors * lanes)
 
 
 @functools.lru_cache(1024)
@@ -47,7 +48,7 @@ def _best(
     extents: Shape,
     sides: tuple[Shape, ...],
     operands: tuple[_Operand, ...],
-    most: int,
+    limit: int,
     lanes: int,
     panel: int,
 ) -> tuple[Cut, ...]:
@@ -57,24 +58,24 @@ def _best(
     fetching = {axis: sum(_foreign(x, axis, extents) for x in operands) for axis in axes}
 
     def choices(axis: int) -> list[int]:
-        blocks = [-(-extents[axis] // count) for count in _COUNTS if count <= most]
+        blocks = [ceil_div(extents[axis], count) for count in _COUNTS if count <= limit]
         if axis in sides[1]:
             narrow = [round_up(block, lanes) for block in blocks if block < 2 * panel]
             blocks = [round_up(block, panel) for block in blocks] + narrow
         return list(dict.fromkeys(min(block, extents[axis]) for block in blocks))
 
     def duration(blocks: Shape) -> float:
-        counts = [-(-extents[axis] // block) for axis, block in zip(axes, blocks, strict=True)]
+        counts = [ceil_div(extents[axis], block) for axis, block in zip(axes, blocks, strict=True)]
         tasks = math.prod(counts)
         cut = [axis for axis, count in zip(axes, counts, strict=True) if count > 1]
-        if tasks > most or len(cut) > GRID_RANK:
+        if tasks > limit or len(cut) > GRID_RANK:
             return math.inf
         shares = [block / extents[axis] for axis, block in zip(axes, blocks, strict=True)]
         rows, columns, depth, batch = map(operator.mul, wholes, [*shares, 1])
         work = depth * (rows * (round_up(blocks[1], lanes) + _READING) + columns * _PACKING)
         task = batch * (work + _SUMMING * rows * columns * (counts[2] > 1)) + _TASK
         fixed = _FETCHING * min(fetching[axis] for axis in cut or axes)
-        return sum(weight * (task * -(-tasks // n) + fixed) for n, weight in CORES.items())
+        return sum(weight * (task * ceil_div(tasks, n) + fixed) for n, weight in CORES.items())
 
     best = min(itertools.product(*map(choices, axes)), key=duration)
     cuts = [Cut(axis, n) for axis, n in zip(axes, best, strict=True) if n < extents[axis]]

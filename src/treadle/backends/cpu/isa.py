@@ -18,18 +18,19 @@ class Isa(NamedTuple):
     cpu: str
     features: str = ""
 
+    @property
+    def is_avx512(self) -> bool:
+        """Then masks cost nothing, and one instruction multiplies by a power of two."""
+        return self.vector_bytes == 64
+
+    @property
+    def tile_vectors(self) -> int:
+        """How many vectors wide a product's register tile is, given enough columns."""
+        return self.registers // 8
+
     def multiplies_pairs(self, dtype: DType) -> bool:
         """Whether one instruction adds two products of `dtype` to each float32 lane."""
-        return dtype is bfloat16 and self.vector_bytes == 64 and "+avx512bf16" in self.features
-
-    @property
-    def has_masks(self) -> bool:
-        """Whether a load or a store of some lanes costs no more than that of all."""
-        return self.vector_bytes == 64
-
-    @property
-    def has_ldexp(self) -> bool:
-        return self.vector_bytes == 64
+        return dtype is bfloat16 and self.is_avx512 and "+avx512bf16" in self.features
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize

@@ -17,6 +17,7 @@ from treadle.backends.cpu.tiling import roles_of, stays_packed
 from treadle.backends.cpu.turning import across_the_grain, schedule_turning, turning_routine
 from treadle.compiler.kernel import Buffer, Kernel, Stage
 from treadle.compiler.plan import Gate, Loop, Plan, Slice, Step
+from treadle.ir.rounding import ceil_div
 from treadle.ir.types import Array, Shape
 
 #: A routine's address and its arguments.
@@ -88,11 +89,11 @@ class Linker:
             return [_Record((), self._stages([]), step.failed.buffer.place)]
         assert isinstance(step, Kernel)
         calls = self._calls(step, entries)
-        if step.turns == 1:
+        if step.blocks_per_task == 1:
             return [_Record(step.grid, self._stages(calls))]
-        (blocks,) = step.grid
-        in_turn = self.address(driver.take_turns), [blocks, step.turns, self._stages(calls)]
-        return [_Record((-(-blocks // step.turns),), self._stages([in_turn]))]
+        (blocks,), each = step.grid, step.blocks_per_task
+        task = self.address(driver.run_blocks), [blocks, each, self._stages(calls)]
+        return [_Record((ceil_div(blocks, each),), self._stages([task]))]
 
     def _stages(self, calls: Sequence[Call]) -> int:
         pairs = [word for routine, arguments in calls for word in (routine, self._words(arguments))]

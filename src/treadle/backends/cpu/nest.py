@@ -96,13 +96,13 @@ def schedule_nest(stage: Stage, isa: Isa, lifter: Lifter) -> Nest:
         axis,
         lanes,
         *(block_ends(stage, axis, lanes) if stage.extents else (True, False)),
-        isa.has_ldexp,
+        has_ldexp=isa.is_avx512,
         sums_in_float64=terms > _LONGEST_FLOAT32_SUM,
     )
 
 
 def nest_routine(nest: Nest) -> str:
-    code = Routine()
+    code = Routine(has_ldexp=nest.has_ldexp)
     whole = Blocks(code, nest.places, nest.extents)
     NestEmitter(code, nest, whole.walker, whole.extents).emit(whole.cursors)
     return code.finish()
@@ -122,7 +122,6 @@ class NestEmitter:
 
     def __init__(self, code: Routine, nest: Nest, walker: Walker, extents: dict[int, Int]) -> None:
         self.code, self.nest, self.walker, self.extents = code, nest, walker, extents
-        code.has_ldexp = nest.has_ldexp
         self.depths: list[int] = []
         for instr in nest.body:
             depths = [self.depths[arg] for arg in instr.args]
@@ -225,7 +224,7 @@ class NestEmitter:
         value = scope.values[store.value]
         offset = None if store.offset is None else scope.values[store.offset]
         if store.mode == "total":
-            value = self.code.takes_first_turn().select(value, self._load(place, scope) + value)
+            value = self.code.is_at_first_block().select(value, self._load(place, scope) + value)
         elif store.combine and store.mode == "scatter":
             value = operate(store.combine, self._load(place, scope, offset), value)
         elif store.combine:

@@ -108,7 +108,7 @@ class Program(Executable):
         self._words[self._links] += self._origin
         self._allocators = list(map(_allocator, shapes, self.plan.outputs))
         only = self._segments[0] if len(self._segments) == 1 else None
-        self._records = isinstance(only, _Segment) and self._address(only.starts[0])
+        self._records = self._address(only.starts[0]) if isinstance(only, _Segment) else None
 
     def _address(self, word: int) -> ctypes.c_void_p:
         return ctypes.c_void_p(self._origin + 8 * word)

@@ -26,8 +26,7 @@ class Task(IntEnum):
     SCRATCH = 0
     #: Zero if this thread has already run this launch of the kernel, for another task or turn.
     AFRESH = 1
-    #: How many blocks the task has run before this one.
-    TURN = 2
+    EARLIER_BLOCKS = 2
     PLACE = 3
     WORDS = PLACE + GRID_RANK
 
@@ -140,8 +139,8 @@ Cursors: TypeAlias = dict[Place, Any]
 
 
 class Routine(Function):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, *, has_ldexp: bool) -> None:
+        super().__init__(has_ldexp=has_ldexp)
         self._arguments, self._table, self._task = (self.pointer_parameter(int64) for _ in range(3))
         self._scratch = self._task.follow(Task.SCRATCH, uint8)
 
@@ -152,8 +151,8 @@ class Routine(Function):
     def starts_afresh(self) -> Vec:
         return self._task[Task.AFRESH].ne(0)
 
-    def takes_first_turn(self) -> Vec:
-        return self._task[Task.TURN].eq(0)
+    def is_at_first_block(self) -> Vec:
+        return self._task[Task.EARLIER_BLOCKS].eq(0)
 
     def function(self, argument: Argument) -> Pointer:
         return self._arguments.follow(argument.slot, uint8)

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from treadle.backends.cpu.grids import CORES, cut_contraction
 from treadle.backends.cpu.isa import Isa
 from treadle.backends.cpu.nest import lanes_of, vector_axis_of
-from treadle.backends.cpu.tiling import roles_of, round_up, stays_packed, tiling_of
+from treadle.backends.cpu.tiling import roles_of, stays_packed, tiling_of
 from treadle.backends.cpu.turning import across_the_grain
 from treadle.compiler.kernel import Cut, Stage
 from treadle.compiler.residence import CHEAP
-from treadle.compiler.tasks import Target, can_cut
+from treadle.compiler.tasks import Target, block_multiple, can_cut
+from treadle.ir.rounding import ceil_div, round_up
 
 #: Handing out a task costs a few hundred nanoseconds, so none is shorter than this.
 _SHORTEST_TASK = 1600
@@ -32,7 +33,7 @@ def _tasks_for(time: float) -> int:
 
 
 class CpuTarget(Target):
-    thrifty = True
+    takes_winograd = True
 
     def __init__(self, isa: Isa, *, in_a_loop: bool = False) -> None:
         self.isa = isa
@@ -49,7 +50,9 @@ class CpuTarget(Target):
             return len(stage.body)
         axis = roles_of(stage).column if stage.factors else vector_axis_of(stage)
         lanes = 1 if not stage.factors and lanes_of(stage, axis, self.isa) == 1 else 16
-        vectors = math.prod(stage.extents) / stage.extents[axis] * -(-stage.extents[axis] // lanes)
+        vectors = (
+            math.prod(stage.extents) / stage.extents[axis] * ceil_div(stage.extents[axis], lanes)
+        )
         memory = (
             a.at.strides[axis] or a.gathered for a in stage.accesses if a not in stage.factors
         )
@@ -67,7 +70,7 @@ class CpuTarget(Target):
         if axis in stage.reduced:  # each task stores partial results, which have to be summed
             depth = math.prod(extents[a] for a in stage.reduced if a != axis)
             least = _FEWEST_ROWS if stage.factors else 16 if results > 1 else 1
-            least = -(-least // depth)
+            least = ceil_div(least, depth)
         elif stage.factors:
             roles = roles_of(stage)
             if axis == roles.column:
@@ -77,7 +80,7 @@ class CpuTarget(Target):
             enough = enough if stays_packed(stage, roles, in_a_loop=self.in_a_loop) else 256
             if tiling_of(stage, roles, self.isa, resident=False).pack_right is None:
                 enough = min(enough, _FEWEST_ROWS)
-            least = 1 if axis in roles.batch else -(-enough // rows)
+            least = 1 if axis in roles.batch else ceil_div(enough, rows)
         else:
             least = 16 if axis == across_the_grain(stage, vector_axis_of(stage))[0] else 1
         return max(least, 16) if not stage.factors and axis == vector_axis_of(stage) else least
@@ -90,7 +93,7 @@ class CpuTarget(Target):
                 self._facts[stage, axis] = facts
             own_time, own_least, own_shared = self._facts[stage, axis]
             time, shared = time + own_time, shared + own_shared
-            least = max(least, -(-own_least * rows // stage.extents[axis]))
+            least = max(least, ceil_div(own_least * rows, stage.extents[axis]))
         per_task = max(least, _rows_for_partials(members, rows))
         wanted, enough = _tasks_for(time), 2 if self.in_a_loop else _ENOUGH_TASKS
         if max(1, rows // per_task) < min(wanted, enough) or len(members) > _MOST_STAGES:
@@ -100,10 +103,10 @@ class CpuTarget(Target):
             wanted = min(wanted, max(few, rows // (longer * least)))
         return _block(rows, min(wanted, rows // (per_task if self.in_a_loop else least)))
 
-    def turns(self, members: Sequence[tuple[Stage, int]], rows: int, block: int) -> int:
+    def blocks_per_task(self, members: Sequence[tuple[Stage, int]], rows: int, block: int) -> int:
         if self.in_a_loop or not (per_task := _rows_for_partials(members, rows)):
             return 1
-        blocks = -(-rows // block)
+        blocks = ceil_div(rows, block)
         return _block(blocks, min(blocks, max(_ENOUGH_TASKS, rows // (8 * per_task))))
 
     def cut_alone(self, stage: Stage) -> Sequence[Cut]:
@@ -138,16 +141,17 @@ def _rows_for_partials(members: Sequence[tuple[Stage, int]], rows: int) -> int:
     return math.ceil(share * rows)
 
 
-def _block(extent: int, most: int) -> int:
-    """The block that cuts `extent` into at most that many, and keeps the cores evenly busy."""
+def _block(extent: int, limit: int) -> int:
+    """The block that cuts `extent` into at most `limit`, and keeps the cores evenly busy."""
 
     def block_of(count: int) -> int:
-        block = -(-extent // count)
-        # In case it runs along the vector axis, a long block is made of whole vectors.
-        return min(extent, round_up(block, 64)) if block > 1024 else block
+        block = ceil_div(extent, max(1, count))
+        return min(extent, round_up(block, block_multiple(block)))
 
     def duration(block: int) -> float:
-        return sum(w * min(extent, -(-extent // (block * n)) * block) for n, w in CORES.items())
+        return sum(w * min(extent, ceil_div(extent, block * n) * block) for n, w in CORES.items())
 
-    counts = most, most & -2, most & -4, 1 << most.bit_length() >> 1
-    return min((block_of(max(1, count)) for count in counts), key=duration)
+    power_of_two = 1 << limit.bit_length() >> 1
+    return min(
+        map(block_of, (limit, limit - limit % 2, limit - limit % 4, power_of_two)), key=duration
+    )

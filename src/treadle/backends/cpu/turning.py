@@ -68,7 +68,8 @@ def schedule_turning(
 
 
 def turning_routine(turning: Turning) -> str:
-    code, nest = Routine(), turning.nest
+    nest = turning.nest
+    code = Routine(has_ldexp=nest.has_ldexp)
     rows, columns = nest.order
     blocks = Blocks(code, [*nest.places, *(old for old, *_ in turning.turned)], nest.extents)
     copies = {new: blocks.cursors.pop(new) for _, new, _, _ in turning.turned}

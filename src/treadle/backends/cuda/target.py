@@ -20,6 +20,7 @@ from treadle.backends.cuda.tiling import (
 )
 from treadle.compiler.kernel import Cut, Stage
 from treadle.compiler.tasks import Target, can_cut
+from treadle.ir.rounding import ceil_div
 
 #: Bounds the time to compile a kernel.
 _MOST_STAGES = 48
@@ -44,7 +45,7 @@ class CudaTarget(Target):
             worthwhile = tiling.turns > 4
         if not worthwhile or tasks < 2 or not can_cut(stage, axis):
             return ()
-        block = power_of_two(-(-stage.extents[axis] // tasks))
+        block = power_of_two(ceil_div(stage.extents[axis], tasks))
         return [Cut(axis, block)] if block < stage.extents[axis] else ()
 
     def rows_per_block(self, members: Sequence[tuple[Stage, int]], rows: int) -> int | None:
@@ -84,7 +85,7 @@ def _fewest_rows(stage: Stage, axis: int, rows: int) -> int:
         tiling = tiling_of(stage, spread=False)
         for side in (tiling.rows, tiling.columns):
             if axis in side.axes:
-                least = -(-SHORTEST * stage.extents[axis] // side.total)
+                least = ceil_div(SHORTEST * stage.extents[axis], side.total)
     elif axis in stage.reduced and stage.kept:
         least = 8
-    return -(-least * rows // stage.extents[axis])
+    return ceil_div(least * rows, stage.extents[axis])

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 from treadle.backends.cuda.attention import Sweep
 from treadle.compiler.kernel import Stage
+from treadle.ir.rounding import ceil_div
 
 #: About how many blocks of threads keep a large GPU busy. It is not read from the device, so that
 #: the order of every sum follows from shapes alone.
@@ -51,7 +52,7 @@ class Side:
 
     @property
     def count(self) -> int:
-        return -(-self.total // self.size)
+        return ceil_div(self.total, self.size)
 
 
 _NONE = Side()
@@ -119,7 +120,7 @@ def _side(stage: Stage, axes: Sequence[int], most: int = 1, least: int = 1) -> S
 
 def _elements(stage: Stage, most: int) -> int:
     """The size of a tile, which shrinks with the number of values that it keeps in registers."""
-    return max(512, most // power_of_two(-(-len(stage.accesses) // 3)))
+    return max(512, most // power_of_two(ceil_div(len(stage.accesses), 3)))
 
 
 def _map(stage: Stage, spread: bool) -> Tiling:
@@ -223,7 +224,7 @@ def _sweep(stage: Sweep) -> Tiling:
 def _pieces(stage: Stage) -> int:
     """Into how many tasks the sums of a contraction are cut, or could be."""
     if stage.cuts:
-        return math.prod(-(-stage.extents[axis] // block) for axis, block in stage.cuts)
+        return math.prod(ceil_div(stage.extents[axis], block) for axis, block in stage.cuts)
     depth = _side(stage, stage.reduced).total
     longest = max(stage.extents[axis] for axis in stage.reduced)
     return min(depth // 256, longest) if depth > LONG_SUM else 1

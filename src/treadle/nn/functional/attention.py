@@ -18,6 +18,7 @@ from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.products import matmul
 from treadle.ir.primitives.reductions import sum_to
 from treadle.ir.primitives.views import embed
+from treadle.ir.rounding import ceil_div, round_up
 from treadle.ir.symbolic import varies
 from treadle.ir.types import DTypeError, ShapeError, broadcast_shapes
 from treadle.nn.functional.affine import batch_labels
@@ -70,7 +71,7 @@ def _bands(query: Tensor, key: Tensor, mask: Tensor | None, causal: bool) -> lis
     short = rows <= _LONG if varies(rows, columns) else rows < 2 * _BAND_ROWS
     if short or not causal or mask is not None:
         return [_Band(0, rows, columns)]
-    height = -(-rows // (16 * min(_MOST_BANDS, rows // _BAND_ROWS))) * 16
+    height = round_up(ceil_div(rows, min(_MOST_BANDS, rows // _BAND_ROWS)), 16)
     edges = itertools.pairwise([*range(0, rows, height), rows])
     return [_Band(start, stop, min(stop, columns)) for start, stop in edges]
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from treadle.core.tensor import Tensor
+from treadle.ir.rounding import round_up
 from treadle.ir.types import DTypeError, Shape, ShapeError
 
 
@@ -23,7 +24,7 @@ def applied(function: Callable[[Tensor], Tensor], x: Tensor, inplace: bool) -> T
 def rounded_up(steps: int) -> int:
     """At most an eighth more, so that batches of many lengths share a few compiled loops."""
     unit = 1 << max(steps.bit_length() - 4, 0)
-    return -(-steps // unit) * unit
+    return round_up(steps, unit)
 
 
 def require_tensors(operation: str, **tensors: Any) -> None:

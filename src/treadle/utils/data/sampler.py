@@ -15,6 +15,7 @@ import numpy as np
 
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import float64
+from treadle.ir.rounding import ceil_div
 from treadle.ir.types import Array
 from treadle.ops.creation import as_tensor
 from treadle.ops.generator import Generator
@@ -61,7 +62,7 @@ def batched(items: Iterable[Any], size: int, drop_last: bool) -> Iterator[list[A
 
 
 def count_batches(count: int, size: int, drop_last: bool) -> int:
-    return count // size if drop_last else -(-count // size)
+    return count // size if drop_last else ceil_div(count, size)
 
 
 class Sampler(Generic[T_co]):
