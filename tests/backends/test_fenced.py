@@ -132,8 +132,8 @@ def softmax(rng, size):
 
 def convolution(rng, size):
     """Winograd's form, or one filter for each channel."""
-    channels = rng.choice([16, 17, 40])
-    filters, groups = rng.choice([(16, 1), (19, 1), (channels, channels)])
+    channels = rng.choice([20, 32, 41])
+    filters, groups = rng.choice([(32, 1), (43, 1), (channels, channels)])
     shapes = [(3, channels, rng.randint(9, 14), 11), (filters, channels // groups, 3, 3)]
     return "conv2d", shapes, {"padding": rng.randrange(4), "groups": groups}
 

@@ -11,7 +11,7 @@ from treadle.ir.primitives.pointwise import exp, relu, tanh
 from treadle.ir.primitives.products import matmul
 from treadle.ir.primitives.reductions import reduce_max, reduce_sum
 from treadle.ir.primitives.scan import scan
-from treadle.ir.primitives.views import concat, overwrite, permute, reshape, subscript
+from treadle.ir.primitives.views import concat, expand, overwrite, permute, reshape, subscript
 
 
 def softmax(x):
@@ -164,6 +164,15 @@ def test_the_slope_of_an_activation_is_kept_in_place_of_its_argument():
 
     *_, last = (s for k in kernels(checked(function, (40, 32), (32, 32))) for s in k.stages)
     assert [instr.op for instr in last.body] == ["product", "load", "mul"]
+
+
+def test_a_scatter_of_repeated_rows_makes_no_copy_of_them():
+    def function(table, rows, index):
+        repeated = reshape(expand(rows, shape=(30, 7, 40)), shape=(210, 40))
+        return scatter_add(table, index, repeated, axis=0)
+
+    index = np.random.default_rng(0).integers(9, size=(210, 1))
+    assert checked(function, (9, 40), (30, 1, 40), index).arena_bytes == 0
 
 
 def test_a_plan_prints_its_accesses():

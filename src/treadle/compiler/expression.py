@@ -144,11 +144,11 @@ class Expression(Body):
         moving = (index for n, index in zip(after, point, strict=True) if n > 1)
         return tuple(next(moving) if n > 1 else self.origin for n in before)
 
-    def offset_along(self, home: Home, axis: int, index: Value) -> tuple[Access, int]:
+    def offset_along(self, home: Home, point: Point, axis: int, index: int) -> tuple[Access, int]:
         """An access to `home` at the start of `axis`, and how far on the clamped `index` leads."""
-        offset = self.broadcast(index, self.axes)
+        offset = index
         steps = ("maximum", 0), ("minimum", home.layout.shape[axis] - 1)
         for op, operand in (*steps, ("mul", home.layout.strides[axis])):
             offset = self.add(Instr(op, int64, (offset, self.add(Instr.const(operand, int64)))))
-        start = (*self.axes[:axis], self.origin, *self.axes[axis + 1 :])
+        start = (*point[:axis], self.origin, *point[axis + 1 :])
         return self.access(home, start, gathered=True), offset

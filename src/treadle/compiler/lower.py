@@ -23,7 +23,7 @@ from treadle.ir.primitives.pointwise import Elementwise, add, bit_or
 from treadle.ir.primitives.products import matmul, terms
 from treadle.ir.primitives.reductions import Reduction, Running
 from treadle.ir.primitives.scan import scan
-from treadle.ir.primitives.views import View, concat, overwrite, permute, pieces, subscript
+from treadle.ir.primitives.views import View, concat, overwrite, permute, pieces, reshape, subscript
 from treadle.ir.types import Layout, Shape, contiguous_strides, type_of
 
 
@@ -285,7 +285,9 @@ class _Lowering:
     def gather(self, node: Node, x: Value, index: Value, *, axis: int) -> Home:
         (out,) = node.outputs
         home, body = Home.new(out.shape, out.dtype), self.expression(out.shape, node)
-        access, offset = body.offset_along(self.house(x), axis, index)
+        access, offset = body.offset_along(
+            self.house(x), body.axes, axis, body.broadcast(index, body.axes)
+        )
         value = body.add(Instr("load", x.dtype, (offset,), access))
         self.emit(body, Store(body.access(home, body.axes), value))
         return home
@@ -318,11 +320,27 @@ class _Lowering:
         if node.op is overwrite:
             self.copy(node.inputs[1], home.seen(subscript, **node.params))
             return
-        _, index, source = node.inputs
-        body = self.expression(source.shape, node)
-        access, offset = body.offset_along(home, node.params["axis"], index)
+        (_, index, source), axis = node.inputs, node.params["axis"]
         combine = operation_name(add, source.dtype) if node.op is scatter_add else None
-        self.emit(body, Store(access, body.value(source, body.axes), "scatter", combine, offset))
+        rows = self._rows_before_reshape(source, index) if combine and axis == 0 else None
+        body = self.expression((rows or source).shape, node)
+        if rows:
+            leading = rows.shape[:-1]
+            place = body.load(self.house(index).seen(reshape, shape=leading), body.axes[:-1])
+            access, offset = body.offset_along(home, (body.origin, body.axes[-1]), axis, place)
+        else:
+            place = body.broadcast(index, body.axes)
+            access, offset = body.offset_along(home, body.axes, axis, place)
+        value = body.value(rows or source, body.axes)
+        self.emit(body, Store(access, value, "scatter", combine, offset))
+
+    def _rows_before_reshape(self, source: Value, index: Value) -> Value | None:
+        """What `source` flattens into rows, if that would take a copy, as of a broadcast."""
+        if not source.node or source.node.op is not reshape or self.find(source):
+            return None
+        (rows,) = source.node.inputs
+        by_rows = index.shape == (source.shape[0], 1) and rows.shape[-1:] == source.shape[1:]
+        return rows if by_rows and self.house(index).layout.is_contiguous else None
 
     def concat(self, node: Node, *parts: Value, axis: int) -> Home:
         (out,) = node.outputs

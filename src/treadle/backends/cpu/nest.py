@@ -48,11 +48,31 @@ def vector_axis_of(stage: Stage) -> int:
     # A store cannot be turned, as a load can.
     strides = [access.at.strides for access in (*stage.accesses, *(s.access for s in stage.stores))]
 
+    picked = _axes_of_offsets(stage)
+
     def cost(axis: int) -> float:
-        steps = sum(0 if not s[axis] else 1 if abs(s[axis]) == 1 else 12 for s in strides)
+        steps = 12 * (axis in picked) + sum(
+            0 if not s[axis] else 1 if abs(s[axis]) == 1 else 12 for s in strides
+        )
         return (1 + steps) / min(most(stage.extents[axis]), 8)
 
     return min(reversed(range(len(stage.extents))), key=cost, default=-1)
+
+
+def _axes_of_offsets(stage: Stage) -> set[int]:
+    """Those along which the offset of a gather or a scatter changes."""
+    offsets = [instr.args[0] for instr in stage.body if instr.op == "load" and instr.args]
+    offsets += [store.offset for store in stage.stores if store.offset is not None]
+    axes: set[int] = set()
+    seen: set[int] = set()
+    while offsets:
+        instr = stage.body[position := offsets.pop()]
+        seen.add(position)
+        offsets += set(instr.args) - seen
+        if instr.op in ("load", "index"):
+            index = instr.attr.at if instr.op == "load" else instr.attr
+            axes.update(axis for axis, stride in enumerate(index.strides) if stride)
+    return axes
 
 
 def lanes_of(stage: Stage, last: int, isa: Isa) -> int:

@@ -122,7 +122,11 @@ class CpuTarget(Target):
         }
         axis = max(possible, key=lambda a: min(possible[a], _ENOUGH_TASKS), default=0)
         tasks = possible.get(axis, 0)
-        return [Cut(axis, _block(stage.extents[axis], tasks))] if tasks > 1 else ()
+        if tasks < 2:
+            return ()
+        # Tasks that shared a cache line would keep taking it from each other.
+        lanes = 16 if axis == vector_axis_of(stage) else 1
+        return [Cut(axis, lanes * _block(ceil_div(stage.extents[axis], lanes), tasks))]
 
 
 def _shared_bytes(stage: Stage, axis: int) -> int:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import int64
+from treadle.ir.op import FIXED
 from treadle.ir.primitives.control import check
 from treadle.ir.types import ShapeError
 from treadle.nn.functional.common import (
@@ -47,6 +49,14 @@ def _maxima(rows: Tensor, bags: Tensor, sizes: Tensor) -> Tensor:
     return where(sizes[:, None] > 0, rows.gather(0, order[firsts]), 0)
 
 
+@composite(lengths=(FIXED, slice(1)))
+def _equal_bags(weight: Tensor, indices: Tensor, *, mode: str) -> Tensor:
+    rows = widened(embedding(indices, weight))
+    if mode == "max":
+        return rows.max(1).values.to(weight.dtype)
+    return (rows.sum(1) / (indices.shape[1] if mode == "mean" else 1)).to(weight.dtype)
+
+
 def embedding_bag(
     input: Tensor,
     weight: Tensor,
@@ -71,6 +81,15 @@ def embedding_bag(
     require_integers("embedding_bag", "indices", input)
     require_choice("embedding_bag", "mode", mode, ("sum", "mean", "max"))
     require_shape("embedding_bag", input.shape, per_sample_weights=per_sample_weights)
+    options = (
+        offsets,
+        max_norm,
+        per_sample_weights,
+        padding_idx,
+        scale_grad_by_freq or sparse or None,
+    )
+    if input.ndim == 2 and input.numel() and all(option is None for option in options):
+        return _equal_bags(weight, input, mode=mode)
     bags, count = _bags(input, offsets, bool(include_last_offset))
     indices = input.flatten()
     rows = embedding(indices, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse)

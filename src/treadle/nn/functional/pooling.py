@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -211,6 +212,7 @@ def _as_tiles(x: Tensor, sizes: Shape) -> Tensor:
 
 def _adaptive_max_pool(maximum: Callable[..., Any], spatial: int) -> Callable[..., Any]:
     name = f"adaptive_max_pool{spatial}d"
+    gapless = {"padding": ((0, 0),) * spatial, "dilation": (1,) * spatial}
 
     def function(
         input: Tensor, output_size: int | Sequence[int | None], return_indices: bool = False
@@ -223,9 +225,10 @@ def _adaptive_max_pool(maximum: Callable[..., Any], spatial: int) -> Callable[..
         require_floating(name, input=x)
         sizes = _output_size(name, x, output_size)
         tiled = _as_tiles(x, sizes)
-        kernel = [n // size for n, size in zip(tiled._shape[2:], sizes, strict=True)]
+        kernel = tuple(map(operator.floordiv, tiled._shape[2:], sizes))
         if not return_indices:
-            return batched_like(input, maximum(tiled, kernel))
+            out, _ = max_pool(tiled, kernel=kernel, stride=kernel, **gapless)
+            return batched_like(input, out)
         out, indices = maximum(tiled, kernel, return_indices=True)
         places = arange(math.prod(x._shape[2:]), device=x.device).view(1, 1, *x._shape[2:])
         indices = _as_tiles(places, sizes).flatten()[indices]
