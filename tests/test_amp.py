@@ -77,6 +77,7 @@ def test_every_operation_in_the_lists_for_a_gpu_has_the_hook(monkeypatch):
     arguments |= {"layer_norm": ((2,),), "rms_norm": ((2,),), "group_norm": (1,)}
     arguments |= dict.fromkeys(["softmax", "log_softmax", "cumsum", "cumprod", "logsumexp"], (1,))
     arguments |= dict.fromkeys(lists._LOSSES, (x,)) | {"nll_loss": (td.tensor([[0, 1]]),)}
+    arguments["ctc_loss"] = td.tensor([[1], [1]]), (1, 1), (1, 1)
     for name in lists._WIDENED["cuda"]:
         operands = (x[0, 0], x[0, 0]) if name == "dot" else (x, *arguments.get(name, ()))
         options = {"reduction": "sum"} if name == "kl_div" else {}
