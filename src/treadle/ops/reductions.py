@@ -453,7 +453,8 @@ def trace(input: Tensor) -> Tensor:
     """The sum of the diagonal of a matrix."""
     if len(input._shape) != 2:
         raise ShapeError(f"trace: expected a matrix, but got shape {list(input._shape)}.")
-    return unary(reductions.trace, _accumulated("trace", input, None))
+    x = input if input.dtype.is_floating_point else _accumulated("trace", input, None)
+    return unary(reductions.trace, x)
 
 
 export(globals())

@@ -196,9 +196,9 @@ class _Take(_Indexed):
     lengths = (FIXED, ALL)
 
     def work(self, sizes: Sequence[int], results: Sequence[TensorType]) -> int:
-        """Threads copy long slices sooner. For single elements, NumPy does as well."""
+        """Threads copy long slices sooner. For single elements by one index, NumPy does as well."""
         moved = math.prod(results[0].shape)
-        return moved if moved >= _LONG * max(sizes[1:]) else 0
+        return moved if len(sizes) > 2 or moved >= _LONG * max(sizes[1:]) else 0
 
 
 def _take_vjp(
