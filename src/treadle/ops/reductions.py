@@ -453,8 +453,7 @@ def trace(input: Tensor) -> Tensor:
     """The sum of the diagonal of a matrix."""
     if len(input._shape) != 2:
         raise ShapeError(f"trace: expected a matrix, but got shape {list(input._shape)}.")
-    x = input if input.dtype.is_floating_point else _accumulated("trace", input, None)
-    return unary(reductions.trace, x)
+    return unary(reductions.trace, _accumulated("trace", input, None))
 
 
 export(globals())
