@@ -7,30 +7,29 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from treadle.compiler.recompute import eras_of
 from treadle.compiler.residence import operations
 from treadle.ir.graph import Graph, Node, Value
 from treadle.ir.primitives.control import opaque
 from treadle.ir.primitives.creation import full
 from treadle.ir.primitives.pointwise import Elementwise
-from treadle.ir.primitives.products import matmul
 
 
 def precompute(graph: Graph) -> None:
     """Move up the late functions of one value, if only their one result then has to be kept."""
-    era, eras = 0, dict[Node | None, int]({None: 0})
+    eras = eras_of(graph)
     users: dict[Value, list[Node]] = defaultdict(list)
     roots: dict[Value, Value] = {}
     # The elementwise functions of each root alone: before the next product, and after it.
     early: dict[Value, list[Node]] = defaultdict(list)
     late: dict[Value, list[Node]] = defaultdict(list)
     for node in graph.nodes:
-        eras[node] = era = era + (node.op is matmul)
         for x in node.inputs:
             users[x].append(node)
         origins = {roots.get(x, x) for x in node.inputs if not (x.node and x.node.op is full)}
         if isinstance(node.op, Elementwise) and len(origins) == 1:
             roots[node.outputs[0]] = root = origins.pop()
-            (early if eras[root.node] == era else late)[root].append(node)
+            (early if eras[root.node] == eras[node] else late)[root].append(node)
 
     moved: dict[Node, list[Node]] = {}
     for root, chain in late.items():

@@ -6,6 +6,7 @@ them out and reading it back costs more than deriving them all again from the on
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 
 from treadle.compiler.residence import operations
@@ -22,16 +23,18 @@ _FAR = 2
 _MOST_OPERATIONS = 24
 
 
+def eras_of(graph: Graph) -> dict[Node | None, int]:
+    """How many products there are up to each node. An input, which has no node, is before all."""
+    counts = itertools.accumulate(int(node.op is matmul) for node in graph.nodes)
+    return {None: 0, **dict(zip(graph.nodes, counts, strict=True))}
+
+
 def recompute(graph: Graph) -> None:
     """Give far users copies of the nodes that they read. The originals may then be dead."""
-    era, made_in = 0, dict.fromkeys(graph.inputs, 0)
-    eras: dict[Node, int] = {}
-    for node in graph.nodes:
-        eras[node] = era = era + (node.op is matmul)
-        made_in.update(dict.fromkeys(node.outputs, era))
+    eras = eras_of(graph)
 
     def is_far(x: Value, user: Node) -> bool:
-        return eras[user] - made_in[x] >= _FAR
+        return eras[user] - eras[x.node] >= _FAR
 
     far = {x for node in graph.nodes for x in node.inputs if is_far(x, node)}
     anchored = _kept_anyway(graph)

@@ -13,7 +13,7 @@ from treadle.backends.cpu import CPU
 from treadle.core.lengths import generalized
 from treadle.core.mode import mode, using
 from treadle.core.storage import Storage
-from treadle.core.tensor import Tensor, leaked, make, require_writable, wrap
+from treadle.core.tensor import Tensor, leaked, make, not_a_tensor, require_writable, wrap
 from treadle.core.trace import Trace
 from treadle.ir import dtypes
 from treadle.ir.graph import Call, Graph
@@ -48,7 +48,7 @@ def as_argument(x: Any, name: str) -> Tensor | None:
 
 
 def _refuse(name: str, x: object) -> NoReturn:
-    raise TypeError(f"{name}: expected a tensor, but got {type(x).__name__}.")
+    raise not_a_tensor(name, x)
 
 
 def shared_backend(name: str, operands: Sequence[Any], default: Backend = CPU) -> Backend:

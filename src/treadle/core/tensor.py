@@ -213,15 +213,12 @@ def make(storage: Storage, array: Array, shape: Shape, dtype: DType, chain: Chai
 
 def wrap(array: Array, backend: Backend) -> Tensor:
     """A tensor that takes `array` as its storage."""
-    tensor = _allocate(Tensor)  # as `make` does: the call would be a fifth of the time
-    tensor._shape = shape = array.shape
-    tensor._storage = Storage(array, shape, backend)
-    tensor._array = array
-    tensor.dtype = BY_NUMPY[array.dtype]
-    tensor._chain = ()
-    tensor._requires_grad = False
-    tensor._edge = tensor._base = tensor._grad = None
-    return tensor
+    shape = array.shape
+    return make(Storage(array, shape, backend), array, shape, BY_NUMPY[array.dtype])
+
+
+def not_a_tensor(name: str, got: object) -> TypeError:
+    return TypeError(f"{name}: expected a tensor, but got {type(got).__name__}.")
 
 
 def require_writable(target: Tensor) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from treadle.core.mode import mode, using
 from treadle.core.storage import Storage
-from treadle.core.tensor import Tensor, wrap
+from treadle.core.tensor import Tensor, not_a_tensor, wrap
 from treadle.ir.dtypes import DType
 from treadle.ir.types import Shape
 from treadle.ops.creation import empty
@@ -43,7 +43,7 @@ class Parameter(Tensor):
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Parameter:
         data = empty(0) if data is None else data
         if not isinstance(data, Tensor):
-            raise TypeError(f"Parameter: expected a tensor, but got {type(data).__name__}.")
+            raise not_a_tensor("Parameter", data)
         own = settled(data)
         if own._storage is not data._storage and not data._chain and not data._storage.lent:
             # `data` moves along, so that initialising it afterwards reaches the parameter.

@@ -12,7 +12,7 @@ import numpy as np
 from treadle.backends import backend_for
 from treadle.backends.base import Backend, Device
 from treadle.backends.cpu import CPU
-from treadle.core.tensor import Tensor
+from treadle.core.tensor import Tensor, not_a_tensor
 from treadle.ir import dtypes
 from treadle.ir.dtypes import DType
 from treadle.ir.symbolic import varies
@@ -23,10 +23,6 @@ DeviceLike: TypeAlias = Device | str | int | None
 DTypeLike: TypeAlias = DType | type | None
 
 _PYTHON_DTYPES: dict[type, DType] = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64}
-
-
-def not_a_tensor(name: str, got: object) -> TypeError:
-    return TypeError(f"{name}: expected a tensor, but got {type(got).__name__}.")
 
 
 def check_tensors(name: str, *values: object) -> None:

@@ -10,12 +10,12 @@ import numpy as np
 from treadle.core.dispatch import apply, binary, unary
 from treadle.core.fused import number
 from treadle.core.mode import mode
-from treadle.core.tensor import Tensor
+from treadle.core.tensor import Tensor, not_a_tensor
 from treadle.ir import dtypes
 from treadle.ir.primitives import derived, pointwise
 from treadle.ir.primitives.pointwise import Elementwise
 from treadle.ir.types import DTypeError
-from treadle.ops.arguments import as_number, check_tensors, not_a_tensor
+from treadle.ops.arguments import as_number, check_tensors
 from treadle.ops.autocast import cast_for
 from treadle.ops.creation import tensor
 from treadle.ops.promotion import (

@@ -8,12 +8,12 @@ from typing import Any, overload
 
 from treadle.core.dispatch import apply, binary, unary
 from treadle.core.fused import number
-from treadle.core.tensor import Tensor
+from treadle.core.tensor import Tensor, not_a_tensor
 from treadle.ir import dtypes
 from treadle.ir.primitives import derived, pointwise, special
 from treadle.ir.primitives.pointwise import Elementwise
 from treadle.ir.types import DTypeError, ShapeError
-from treadle.ops.arguments import as_int, as_number, check_floating, check_tensors, not_a_tensor
+from treadle.ops.arguments import as_int, as_number, check_floating, check_tensors
 from treadle.ops.autocast import cast_for
 from treadle.ops.conversion import checked_number
 from treadle.ops.limits import LARGEST

@@ -9,10 +9,10 @@ from typing import Any
 
 from treadle.core.dispatch import apply
 from treadle.core.mode import mode
-from treadle.core.tensor import Tensor
+from treadle.core.tensor import Tensor, not_a_tensor
 from treadle.ir.primitives import products, views
 from treadle.ir.types import DTypeError, Shape, ShapeError, broadcast_shapes
-from treadle.ops.arguments import check_tensors, not_a_tensor
+from treadle.ops.arguments import check_tensors
 from treadle.ops.autocast import autocasting, cast_for
 from treadle.ops.registry import attach, export, method
 

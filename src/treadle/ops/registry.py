@@ -14,12 +14,11 @@ from typing import Any, TypeVar, overload
 from treadle.core.fused import Fused
 from treadle.core.mode import mode
 from treadle.core.mutation import write
-from treadle.core.tensor import Tensor
+from treadle.core.tensor import Tensor, not_a_tensor
 from treadle.core.views import memoised
 from treadle.ir.op import SMALL
 from treadle.ir.primitives.pointwise import cast, copy
 from treadle.ir.types import DTypeError, ShapeError
-from treadle.ops.arguments import not_a_tensor
 from treadle.ops.promotion import can_cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, overload
 
 from treadle.core.dispatch import apply, unary
-from treadle.core.tensor import Size, Tensor
+from treadle.core.tensor import Size, Tensor, not_a_tensor
 from treadle.core.views import become_view, can_reshape, memoised, view_of
 from treadle.ir import types
 from treadle.ir.primitives import pointwise, views
@@ -22,7 +22,6 @@ from treadle.ops.arguments import (
     as_ints,
     as_shape,
     check_tensors,
-    not_a_tensor,
 )
 from treadle.ops.registry import attach, export, method, view_method
 
