@@ -82,8 +82,15 @@ class MethodWriter:
         if hasattr(builtins, name) and module in ("", "builtins"):
             # Within the class, `float` is a method.
             return f"builtins.{name}" if hasattr(treadle.Tensor, name) else name
-        self.imports.add(f"from {module} import {name}")
+        self.imports.add(f"from {module or _module_of_alias(name)} import {name}")
         return name
+
+
+def _module_of_alias(name: str) -> str:
+    """The text of an alias that a `type` statement made is its bare name."""
+    modules = (module for path, module in sys.modules.items() if path.startswith("treadle."))
+    found = (vars(module).get(name) for module in modules)
+    return next(x.__module__ for x in found if isinstance(x, typing.TypeAliasType))
 
 
 def _with_signature(name: str, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -88,7 +88,7 @@ def bytes_kept_by(call, times):
     def held_after(count):
         for _ in range(count):
             call()
-        sys._clear_type_cache()
+        sys._clear_internal_caches()
         assert not gc.collect(), "the calls left cycles behind"
         return tracemalloc.get_traced_memory()[0]
 

@@ -73,9 +73,10 @@ def test_batches_match_pytorch(options):
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("drop_last", [False, True])
 def test_streams_interleave_as_in_pytorch(workers, drop_last):
-    ours, theirs = (
-        lib.utils.data.DataLoader(uneven_stream(lib), 2, num_workers=workers, drop_last=drop_last)
-        for lib in (td, torch)
+    options = {"num_workers": workers, "drop_last": drop_last}
+    ours = td.utils.data.DataLoader(uneven_stream(td), 2, **options)
+    theirs = torch.utils.data.DataLoader(
+        uneven_stream(torch), 2, **options, multiprocessing_context="fork" if workers else None
     )
     assert rows(ours) == rows(theirs)
 

@@ -5,13 +5,11 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar, cast, final
+from typing import Any, cast, final
 
 from treadle.backends.base import Device
 from treadle.core.mode import mode, using
 from treadle.ir.dtypes import DType, bfloat16, float16
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _USUAL_DTYPES = {"cpu": bfloat16, "cuda": float16}
 
@@ -67,7 +65,7 @@ class autocast:
     def __exit__(self, *error: object) -> None:
         mode.autocast = self._before.pop()
 
-    def __call__(self, function: F) -> F:
+    def __call__[F: Callable[..., Any]](self, function: F) -> F:
         @functools.wraps(function)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             with using(autocast=self._setting()):

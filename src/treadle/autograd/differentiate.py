@@ -6,7 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, MutableMapping, Sequence
-from typing import Any, TypeAlias, final
+from typing import Any, final
 
 from treadle.core.engine import backpropagate
 from treadle.core.mode import mode
@@ -17,8 +17,8 @@ from treadle.ir.primitives.creation import full, zeros
 from treadle.ir.primitives.pointwise import add, copy
 from treadle.ir.types import ShapeError, type_of
 
-Tensors: TypeAlias = Tensor | Iterable[Tensor]
-Seeds: TypeAlias = Tensor | Iterable[Tensor | None] | None
+type Tensors = Tensor | Iterable[Tensor]
+type Seeds = Tensor | Iterable[Tensor | None] | None
 
 #: Graphs on different threads may share leaves.
 _accumulating = threading.Lock()

@@ -5,11 +5,9 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Generator
-from typing import Any, TypeVar, cast, final
+from typing import Any, cast, final
 
 from treadle.core.mode import mode
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 def is_grad_enabled() -> bool:
@@ -38,7 +36,7 @@ class _GradMode:
     def __exit__(self, *error: object) -> None:
         mode.grad = self._before.pop()
 
-    def __call__(self, function: F) -> F:
+    def __call__[F: Callable[..., Any]](self, function: F) -> F:
         enabled = self.enabled
 
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -113,7 +111,7 @@ class set_grad_enabled(_GradMode):
         else:
             super().__enter__()
 
-    def __call__(self, function: F) -> F:
+    def __call__[F: Callable[..., Any]](self, function: F) -> F:
         if self._before:
             self.__exit__()
         return super().__call__(function)

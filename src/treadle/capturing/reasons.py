@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias, final
+from typing import final
 
 from treadle.capturing.guards.facts import Fact
 from treadle.capturing.recording import Recording
@@ -16,7 +16,7 @@ _KEPT = 64
 _TOO_MANY = 12
 
 #: A sentence about each thing that has changed, by the name of that thing.
-Causes: TypeAlias = dict[str, str]
+type Causes = dict[str, str]
 
 
 @final

@@ -25,7 +25,7 @@ from treadle.cli.stand_ins import absent, answering
 from treadle.core.missing import lacking
 
 #: The release whose behaviour Treadle follows. Scripts compare it to choose between code paths.
-VERSION = "2.13.0+treadle"
+VERSION = "2.16.0+treadle"
 
 #: Public modules that have the same path in both trees, each with the names of the modules below
 #: it in PyTorch's. Each of those offers all that its parent does.

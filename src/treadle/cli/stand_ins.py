@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeVar, final
+from typing import Any, NoReturn, final
 
 from treadle import amp, cuda
 from treadle.backends.base import Device
@@ -12,10 +12,8 @@ from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import DType, float16
 from treadle.nn import Module
 
-T = TypeVar("T")
 
-
-def answering(answer: T) -> Callable[..., T]:
+def answering[T](answer: T) -> Callable[..., T]:
     """A question that has only one answer here, or a switch between things that are the same."""
     return lambda *args, **kwargs: answer
 
@@ -46,7 +44,7 @@ def cuda_autocast(
     return amp.autocast("cuda", dtype, enabled, cache_enabled)
 
 
-def script(obj: T) -> T:
+def script[T](obj: T) -> T:
     """TorchScript computes what the Python does, so the Python is run."""
     return obj
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 from treadle.compiler.kernel import Access, Body, Index, Instr
 from treadle.compiler.plan import Home
@@ -15,7 +14,7 @@ from treadle.ir.primitives.views import expand, inverse, permute, reshape, subsc
 from treadle.ir.types import Layout, Shape
 
 #: For each dimension of a value, the position along it, in terms of the axes of the stage.
-Point: TypeAlias = tuple[Index, ...]
+type Point = tuple[Index, ...]
 
 _ON_BOOLEANS = {"add": "or", "maximum": "or", "mul": "and", "minimum": "and"}
 

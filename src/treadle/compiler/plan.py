@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, cast
 
 from treadle.compiler.kernel import Buffer, Kernel, Stage
 from treadle.ir.dtypes import DType
@@ -108,7 +108,7 @@ class Loop:
 
 
 #: Stages stand alone until kernels are formed.
-Step: TypeAlias = Stage | Kernel | HostCall | Gate | Loop
+type Step = Stage | Kernel | HostCall | Gate | Loop
 
 
 @dataclass

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +38,7 @@ from treadle.ir.primitives.views import (
 from treadle.ir.types import Layout, Scalar, type_of
 
 #: Gives a simpler value for the one result of a node, or None to keep the node.
-Rewrite: TypeAlias = Callable[[Node], Value | None]
+type Rewrite = Callable[[Node], Value | None]
 
 
 def simplify(graph: Graph, *, use_winograd: bool = False) -> Graph:

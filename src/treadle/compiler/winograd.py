@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from treadle.compiler.windows import in_order, padded, slide
 from treadle.ir.graph import Value
@@ -24,7 +24,7 @@ from treadle.ir.primitives.views import overwrite, permute, reshape, subscript
 from treadle.ir.rounding import round_up
 from treadle.ir.types import Shape, TensorType, Typed
 
-Matrix: TypeAlias = tuple[tuple[float, ...], ...]
+type Matrix = tuple[tuple[float, ...], ...]
 
 _INPUTS: Matrix = ((1, 0, -1, 0), (0, 1, 1, 0), (0, -1, 1, 0), (0, 1, 0, -1))
 _FILTERS: Matrix = ((1, 0, 0), (0.5, 0.5, 0.5), (0.5, -0.5, 0.5), (0, 0, 1))

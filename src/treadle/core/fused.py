@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -77,7 +77,7 @@ class _Recording(NamedTuple):
 
 
 #: `present` and `written` of a recording, and its program. The graph would double the memory.
-_Compiled: TypeAlias = tuple[tuple[bool, ...] | None, tuple[int, ...], Executable, Backend]
+type _Compiled = tuple[tuple[bool, ...] | None, tuple[int, ...], Executable, Backend]
 
 
 def _arranged(tensors: list[Tensor], present: tuple[bool, ...] | None) -> Any:

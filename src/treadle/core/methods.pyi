@@ -4,16 +4,19 @@
 # mypy: disable-error-code="misc, override"
 
 from collections.abc import Callable
-from collections.abc import Iterable
 from collections.abc import Iterator
 from collections.abc import Sequence
 from numpy import ndarray
+from treadle.autograd.differentiate import Tensors
 from treadle.autograd.handles import RemovableHandle
-from treadle.backends.base import Device
 from treadle.core.tensor import Size
 from treadle.core.tensor import Tensor
-from treadle.ir.dtypes import DType
+from treadle.ir.types import Scalar
+from treadle.ops.arguments import DTypeLike
+from treadle.ops.arguments import DeviceLike
+from treadle.ops.arguments import Dims
 from treadle.ops.generator import Generator
+from treadle.ops.promotion import TensorOrNumber
 from treadle.ops.sorting import Ranked
 from typing import Any
 from typing import Literal
@@ -50,7 +53,7 @@ class Methods:
     def __imod__(self, other: Any) -> Tensor: ...
     def __imul__(self, other: Any) -> Tensor: ...
     def __index__(self) -> builtins.int: ...
-    def __init__(self, *args: Any, device: Device | str | builtins.int | None = None) -> None: ...
+    def __init__(self, *args: Any, device: DeviceLike = None) -> None: ...
     def __int__(self) -> builtins.int: ...
     def __invert__(self) -> Tensor:
         """`bitwise_not`, element by element."""
@@ -105,29 +108,29 @@ class Methods:
         """`acos`, element by element."""
     def acos_(self) -> Tensor:
         """The in-place form of `acos`."""
-    def add(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, alpha: Tensor | builtins.bool | builtins.int | builtins.float = 1) -> Tensor:
+    def add(self, other: TensorOrNumber, *, alpha: TensorOrNumber = 1) -> Tensor:
         """`input + alpha * other`."""
-    def add_(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, alpha: Tensor | builtins.bool | builtins.int | builtins.float = 1) -> Tensor:
+    def add_(self, other: TensorOrNumber, *, alpha: TensorOrNumber = 1) -> Tensor:
         """The in-place form of `add`."""
-    def addcdiv(self, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | builtins.bool | builtins.int | builtins.float = 1) -> Tensor:
+    def addcdiv(self, tensor1: Tensor, tensor2: Tensor, *, value: TensorOrNumber = 1) -> Tensor:
         """`input + value * tensor1 / tensor2`."""
-    def addcdiv_(self, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | builtins.bool | builtins.int | builtins.float = 1) -> Tensor:
+    def addcdiv_(self, tensor1: Tensor, tensor2: Tensor, *, value: TensorOrNumber = 1) -> Tensor:
         """The in-place form of `addcdiv`."""
-    def addcmul(self, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | builtins.bool | builtins.int | builtins.float = 1) -> Tensor:
+    def addcmul(self, tensor1: Tensor, tensor2: Tensor, *, value: TensorOrNumber = 1) -> Tensor:
         """`input + value * tensor1 * tensor2`."""
-    def addcmul_(self, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | builtins.bool | builtins.int | builtins.float = 1) -> Tensor:
+    def addcmul_(self, tensor1: Tensor, tensor2: Tensor, *, value: TensorOrNumber = 1) -> Tensor:
         """The in-place form of `addcmul`."""
     def addmm(self, mat1: Tensor, mat2: Tensor, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """`beta * input + alpha * mat1 @ mat2`. With `beta` zero, `input` is not read."""
-    def all(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False) -> Tensor:
+    def all(self, dim: Dims = None, keepdim: builtins.bool = False) -> Tensor:
         """Whether all elements along `dim` are true."""
     def allclose(self, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False) -> builtins.bool:
         """Whether `isclose` holds for all elements."""
-    def amax(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False) -> Tensor:
+    def amax(self, dim: Dims = None, keepdim: builtins.bool = False) -> Tensor:
         """The largest values. Ties share the gradient evenly."""
-    def amin(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False) -> Tensor:
+    def amin(self, dim: Dims = None, keepdim: builtins.bool = False) -> Tensor:
         """The smallest values. Ties share the gradient evenly."""
-    def any(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False) -> Tensor:
+    def any(self, dim: Dims = None, keepdim: builtins.bool = False) -> Tensor:
         """Whether some element along `dim` is true."""
     def arccos(self) -> Tensor:
         """`acos`, element by element."""
@@ -167,7 +170,7 @@ class Methods:
         """`atanh`, element by element."""
     def atanh_(self) -> Tensor:
         """The in-place form of `atanh`."""
-    def backward(self, gradient: Tensor | None = None, retain_graph: builtins.bool | None = None, create_graph: builtins.bool = False, inputs: Tensor | Iterable[Tensor] | None = None, *, grad_tensor: Tensor | None = None) -> None:
+    def backward(self, gradient: Tensor | None = None, retain_graph: builtins.bool | None = None, create_graph: builtins.bool = False, inputs: Tensors | None = None, *, grad_tensor: Tensor | None = None) -> None:
         """`autograd.backward` from this tensor. `grad_tensor` is another name for `gradient`."""
     def baddbmm(self, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """As `addmm`, for batches of matrices."""
@@ -219,23 +222,23 @@ class Methods:
         """The tensor as int8."""
     def chunk(self, chunks: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
         """At most `chunks` views of equal size along `dim`, but for a shorter last one."""
-    def clamp(self, min: Tensor | builtins.bool | builtins.int | builtins.float | None = None, max: Tensor | builtins.bool | builtins.int | builtins.float | None = None) -> Tensor:
+    def clamp(self, min: TensorOrNumber | None = None, max: TensorOrNumber | None = None) -> Tensor:
         """`minimum(maximum(input, min), max)`."""
-    def clamp_(self, min: Tensor | builtins.bool | builtins.int | builtins.float | None = None, max: Tensor | builtins.bool | builtins.int | builtins.float | None = None) -> Tensor:
+    def clamp_(self, min: TensorOrNumber | None = None, max: TensorOrNumber | None = None) -> Tensor:
         """The in-place form of `clamp`."""
-    def clamp_max(self, max: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
+    def clamp_max(self, max: TensorOrNumber) -> Tensor:
         """`min(input, max)`"""
-    def clamp_max_(self, max: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
+    def clamp_max_(self, max: TensorOrNumber) -> Tensor:
         """The in-place form of `clamp_max`."""
-    def clamp_min(self, min: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
+    def clamp_min(self, min: TensorOrNumber) -> Tensor:
         """`max(input, min)`"""
-    def clamp_min_(self, min: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
+    def clamp_min_(self, min: TensorOrNumber) -> Tensor:
         """The in-place form of `clamp_min`."""
     def clear_grad(self) -> None:
         """Drop `.grad`."""
-    def clip(self, min: Tensor | builtins.bool | builtins.int | builtins.float | None = None, max: Tensor | builtins.bool | builtins.int | builtins.float | None = None) -> Tensor:
+    def clip(self, min: TensorOrNumber | None = None, max: TensorOrNumber | None = None) -> Tensor:
         """`min(max(input, min), max)`"""
-    def clip_(self, min: Tensor | builtins.bool | builtins.int | builtins.float | None = None, max: Tensor | builtins.bool | builtins.int | builtins.float | None = None) -> Tensor:
+    def clip_(self, min: TensorOrNumber | None = None, max: TensorOrNumber | None = None) -> Tensor:
         """The in-place form of `clip`."""
     def clone(self) -> Tensor:
         """A contiguous copy, through which gradients flow."""
@@ -251,19 +254,19 @@ class Methods:
         """`cosh`, element by element."""
     def cosh_(self) -> Tensor:
         """The in-place form of `cosh`."""
-    def count_nonzero(self, dim: builtins.int | Sequence[builtins.int] | None = None) -> Tensor:
+    def count_nonzero(self, dim: Dims = None) -> Tensor:
         """How many elements along `dim` are not zero."""
     def cpu(self) -> Tensor:
         """`to("cpu")`"""
-    def cuda(self, device: Device | str | builtins.int | None = None, non_blocking: builtins.bool = False) -> Tensor:
+    def cuda(self, device: DeviceLike = None, non_blocking: builtins.bool = False) -> Tensor:
         """`to("cuda")`"""
-    def cumprod(self, dim: builtins.int, *, dtype: DType | builtins.type | None = None) -> Tensor:
+    def cumprod(self, dim: builtins.int, *, dtype: DTypeLike = None) -> Tensor:
         """The running product along `dim`."""
-    def cumprod_(self, dim: builtins.int, *, dtype: DType | builtins.type | None = None) -> Tensor:
+    def cumprod_(self, dim: builtins.int, *, dtype: DTypeLike = None) -> Tensor:
         """The in-place form of `cumprod`."""
-    def cumsum(self, dim: builtins.int, *, dtype: DType | builtins.type | None = None) -> Tensor:
+    def cumsum(self, dim: builtins.int, *, dtype: DTypeLike = None) -> Tensor:
         """The running sum along `dim`."""
-    def cumsum_(self, dim: builtins.int, *, dtype: DType | builtins.type | None = None) -> Tensor:
+    def cumsum_(self, dim: builtins.int, *, dtype: DTypeLike = None) -> Tensor:
         """The in-place form of `cumsum`."""
     @property
     def data(self) -> Tensor:
@@ -290,13 +293,13 @@ class Methods:
         """The in-place form of `digamma`."""
     def dim(self) -> builtins.int:
         """The number of dimensions."""
-    def div(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, rounding_mode: str | None = None) -> Tensor:
+    def div(self, other: TensorOrNumber, *, rounding_mode: str | None = None) -> Tensor:
         """`input / other`, which `rounding_mode` may round by "floor" or "trunc"."""
-    def div_(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, rounding_mode: str | None = None) -> Tensor:
+    def div_(self, other: TensorOrNumber, *, rounding_mode: str | None = None) -> Tensor:
         """The in-place form of `div`."""
-    def divide(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, rounding_mode: str | None = None) -> Tensor:
+    def divide(self, other: TensorOrNumber, *, rounding_mode: str | None = None) -> Tensor:
         """`input / other`, which `rounding_mode` may round by "floor" or "trunc"."""
-    def divide_(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, rounding_mode: str | None = None) -> Tensor:
+    def divide_(self, other: TensorOrNumber, *, rounding_mode: str | None = None) -> Tensor:
         """The in-place form of `div`."""
     def dot(self, tensor: Tensor) -> Tensor:
         """`sum(input * other)` of two vectors."""
@@ -344,13 +347,13 @@ class Methods:
         """`floor`, element by element."""
     def floor_(self) -> Tensor:
         """The in-place form of `floor`."""
-    def floor_divide(self, other: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
+    def floor_divide(self, other: TensorOrNumber) -> Tensor:
         """`floor(input / other)`"""
-    def floor_divide_(self, other: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
+    def floor_divide_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `floor_divide`."""
-    def fmod(self, other: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
+    def fmod(self, other: TensorOrNumber) -> Tensor:
         """What truncating division leaves: it has the sign of `input`."""
-    def fmod_(self, other: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
+    def fmod_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `fmod`."""
     def gather(self, dim: builtins.int, index: Tensor) -> Tensor:
         """For `dim=0`, `out[i, j] = input[index[i, j], j]`."""
@@ -401,15 +404,15 @@ class Methods:
         """`isnan`, element by element."""
     def isnan_(self) -> Tensor:
         """The in-place form of `isnan`."""
-    def item(self) -> builtins.bool | builtins.int | builtins.float:
+    def item(self) -> Scalar:
         """The only element, as a Python number."""
     def le(self, other: Any) -> Tensor:
         """`le`, element by element."""
     def le_(self, other: Any) -> Tensor:
         """The in-place form of `le`."""
-    def lerp(self, end: Tensor, weight: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
+    def lerp(self, end: Tensor, weight: TensorOrNumber) -> Tensor:
         """`input + weight * (end - input)`, exact at both ends."""
-    def lerp_(self, end: Tensor, weight: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
+    def lerp_(self, end: Tensor, weight: TensorOrNumber) -> Tensor:
         """The in-place form of `lerp`."""
     def lgamma(self) -> Tensor:
         """`lgamma`, element by element."""
@@ -431,7 +434,7 @@ class Methods:
         """The in-place form of `log2`."""
     def log_(self) -> Tensor:
         """The in-place form of `log`."""
-    def log_softmax(self, dim: builtins.int, dtype: DType | builtins.type | None = None) -> Tensor:
+    def log_softmax(self, dim: builtins.int, dtype: DTypeLike = None) -> Tensor:
         """`x - logsumexp(x)` along `dim`."""
     def logaddexp(self, other: Any) -> Tensor:
         """`logaddexp`, element by element."""
@@ -453,7 +456,7 @@ class Methods:
         """`logical_xor`, element by element."""
     def logical_xor_(self, other: Any) -> Tensor:
         """The in-place form of `logical_xor`."""
-    def logsumexp(self, dim: builtins.int | Sequence[builtins.int] | None, keepdim: builtins.bool = False) -> Tensor:
+    def logsumexp(self, dim: Dims, keepdim: builtins.bool = False) -> Tensor:
         """`log(sum(exp(x)))`."""
     def long(self) -> Tensor:
         """The tensor as int64."""
@@ -464,9 +467,9 @@ class Methods:
     @property
     def mT(self) -> Tensor:
         """A view with the last two dimensions swapped."""
-    def masked_fill(self, mask: Tensor, value: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
+    def masked_fill(self, mask: Tensor, value: TensorOrNumber) -> Tensor:
         """A copy with `value` where `mask` is true."""
-    def masked_fill_(self, mask: Tensor, value: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
+    def masked_fill_(self, mask: Tensor, value: TensorOrNumber) -> Tensor:
         """The in-place form of `masked_fill`."""
     def masked_select(self, mask: Tensor) -> Tensor:
         """The elements of `input` where `mask`, which broadcasts against it, is true."""
@@ -491,7 +494,7 @@ class Methods:
         """`maximum`, element by element."""
     def maximum_(self, other: Any) -> Tensor:
         """The in-place form of `maximum`."""
-    def mean(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: DType | builtins.type | None = None) -> Tensor:
+    def mean(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: DTypeLike = None) -> Tensor:
         """The mean along `dim`, or of all elements."""
     @overload
     def median(self, dim: None = None) -> Tensor:
@@ -571,11 +574,11 @@ class Methods:
         """A new tensor with this dtype and device, from sizes or from data."""
     def new_empty(self, *sizes: Any, **options: Any) -> Tensor:
         """As `empty`, by default in the dtype and on the device of this tensor."""
-    def new_full(self, size: Sequence[builtins.int], fill_value: Any, *, dtype: DType | builtins.type | None = None, device: Device | str | builtins.int | None = None, requires_grad: builtins.bool = False) -> Tensor:
+    def new_full(self, size: Sequence[builtins.int], fill_value: Any, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: builtins.bool = False) -> Tensor:
         """`full`, by default with this dtype and device."""
     def new_ones(self, *sizes: Any, **options: Any) -> Tensor:
         """As `ones`, by default in the dtype and on the device of this tensor."""
-    def new_tensor(self, data: Any, *, dtype: DType | builtins.type | None = None, device: Device | str | builtins.int | None = None, requires_grad: builtins.bool = False) -> Tensor:
+    def new_tensor(self, data: Any, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: builtins.bool = False) -> Tensor:
         """`tensor`, by default with this dtype and device."""
     def new_zeros(self, *sizes: Any, **options: Any) -> Tensor:
         """As `zeros`, by default in the dtype and on the device of this tensor."""
@@ -585,7 +588,7 @@ class Methods:
     @overload
     def nonzero(self, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]:
         """`[count, ndim]`, the positions of the elements that are not zero; or a tuple of columns."""
-    def norm(self, p: builtins.float | str | None = 'fro', dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, dtype: DType | builtins.type | None = None) -> Tensor:
+    def norm(self, p: builtins.float | str | None = 'fro', dim: Dims = None, keepdim: builtins.bool = False, dtype: DTypeLike = None) -> Tensor:
         """`sum(|x| ** p) ** (1 / p)`. Its gradient at zero is zero."""
     def normal_(self, mean: builtins.float = 0, std: builtins.float = 1, *, generator: Generator | None = None) -> Tensor:
         """Fill with draws from N(mean, std^2)."""
@@ -599,11 +602,11 @@ class Methods:
         """A view with the dimensions in this order."""
     def pin_memory(self) -> Tensor:
         """A speed hint, without effect."""
-    def pow(self, exponent: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
+    def pow(self, exponent: TensorOrNumber) -> Tensor:
         """`input ** exponent`"""
-    def pow_(self, exponent: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
+    def pow_(self, exponent: TensorOrNumber) -> Tensor:
         """The in-place form of `pow`."""
-    def prod(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: DType | builtins.type | None = None) -> Tensor:
+    def prod(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: DTypeLike = None) -> Tensor:
         """The product along `dim`, or of all elements."""
     def ravel(self) -> Tensor:
         """All elements in one dimension."""
@@ -617,9 +620,9 @@ class Methods:
         """`relu`, element by element."""
     def relu_(self) -> Tensor:
         """The in-place form of `relu`."""
-    def remainder(self, other: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
+    def remainder(self, other: TensorOrNumber) -> Tensor:
         """What flooring division leaves: it has the sign of `other`."""
-    def remainder_(self, other: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
+    def remainder_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `remainder`."""
     def repeat(self, *times: Any, repeats: Sequence[builtins.int] | None = None) -> Tensor:
         """Copies of the whole tensor, so many along each dimension."""
@@ -683,7 +686,7 @@ class Methods:
     @overload
     def size(self, dim: builtins.int) -> builtins.int:
         """The shape, or the size of `dim`."""
-    def softmax(self, dim: builtins.int, dtype: DType | builtins.type | None = None) -> Tensor:
+    def softmax(self, dim: builtins.int, dtype: DTypeLike = None) -> Tensor:
         """`exp(x) / sum(exp(x))` along `dim`."""
     def sort(self, dim: builtins.int = -1, descending: builtins.bool = False, *, stable: builtins.bool = True) -> Ranked:
         """`(values, indices)`, sorted along `dim` as `argsort` does."""
@@ -697,11 +700,11 @@ class Methods:
         """`square`, element by element."""
     def square_(self) -> Tensor:
         """The in-place form of `square`."""
-    def squeeze(self, dim: builtins.int | Sequence[builtins.int] | None = None, *more: builtins.int) -> Tensor:
+    def squeeze(self, dim: Dims = None, *more: builtins.int) -> Tensor:
         """Drop those of the dimensions `dim`, by default of all, that have size one."""
-    def squeeze_(self, dim: builtins.int | Sequence[builtins.int] | None = None, *more: builtins.int) -> Tensor:
+    def squeeze_(self, dim: Dims = None, *more: builtins.int) -> Tensor:
         """The in-place form of `squeeze`."""
-    def std(self, dim: builtins.int | Sequence[builtins.int] | None = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None) -> Tensor:
+    def std(self, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None) -> Tensor:
         """The square root of `var`."""
     @property
     def stop_gradient(self) -> builtins.bool:
@@ -710,15 +713,15 @@ class Methods:
     def stop_gradient(self, value: builtins.bool) -> None: ...
     def stride(self, dim: builtins.int | None = None) -> Any:
         """How many elements apart the neighbours along each dimension are."""
-    def sub(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, alpha: Tensor | builtins.bool | builtins.int | builtins.float = 1) -> Tensor:
+    def sub(self, other: TensorOrNumber, *, alpha: TensorOrNumber = 1) -> Tensor:
         """`input - alpha * other`."""
-    def sub_(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, alpha: Tensor | builtins.bool | builtins.int | builtins.float = 1) -> Tensor:
+    def sub_(self, other: TensorOrNumber, *, alpha: TensorOrNumber = 1) -> Tensor:
         """The in-place form of `sub`."""
-    def subtract(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, alpha: Tensor | builtins.bool | builtins.int | builtins.float = 1) -> Tensor:
+    def subtract(self, other: TensorOrNumber, *, alpha: TensorOrNumber = 1) -> Tensor:
         """`input - alpha * other`."""
-    def subtract_(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, alpha: Tensor | builtins.bool | builtins.int | builtins.float = 1) -> Tensor:
+    def subtract_(self, other: TensorOrNumber, *, alpha: TensorOrNumber = 1) -> Tensor:
         """The in-place form of `sub`."""
-    def sum(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: DType | builtins.type | None = None) -> Tensor:
+    def sum(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: DTypeLike = None) -> Tensor:
         """The sum along `dim`, or of all elements."""
     def swapaxes(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
         """`transpose`, under NumPy's name."""
@@ -742,7 +745,7 @@ class Methods:
         """The in-place form of `tanh`."""
     def tile(self, *dims: Any) -> Tensor:
         """Repeat the whole tensor along each dimension."""
-    def to(self, *targets: Any, dtype: Any = None, device: Device | str | builtins.int | None = None, non_blocking: builtins.bool = False, copy: builtins.bool = False) -> Tensor:
+    def to(self, *targets: Any, dtype: Any = None, device: DeviceLike = None, non_blocking: builtins.bool = False, copy: builtins.bool = False) -> Tensor:
         """`to(dtype)`, `to(device)`, `to(device, dtype)` or `to(other_tensor)`."""
     def tolist(self) -> Any:
         """The elements, as nested lists of Python numbers."""
@@ -762,9 +765,9 @@ class Methods:
         """Zero the elements below the `diagonal`-th diagonal."""
     def triu_(self, diagonal: builtins.int = 0) -> Tensor:
         """The in-place form of `triu`."""
-    def true_divide(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, rounding_mode: str | None = None) -> Tensor:
+    def true_divide(self, other: TensorOrNumber, *, rounding_mode: str | None = None) -> Tensor:
         """`input / other`, which `rounding_mode` may round by "floor" or "trunc"."""
-    def true_divide_(self, other: Tensor | builtins.bool | builtins.int | builtins.float, *, rounding_mode: str | None = None) -> Tensor:
+    def true_divide_(self, other: TensorOrNumber, *, rounding_mode: str | None = None) -> Tensor:
         """The in-place form of `div`."""
     def trunc(self) -> Tensor:
         """`trunc`, element by element."""
@@ -790,13 +793,13 @@ class Methods:
         """A view with a new dimension of size one at `dim`."""
     def unsqueeze_(self, dim: builtins.int) -> Tensor:
         """The in-place form of `unsqueeze`."""
-    def var(self, dim: builtins.int | Sequence[builtins.int] | None = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None) -> Tensor:
+    def var(self, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None) -> Tensor:
         """`sum((x - mean(x)) ** 2) / (n - correction)`, where `correction` is one by default."""
     def view(self, *sizes: Any, size: Sequence[builtins.int] | None = None) -> Tensor:
         """As `reshape`, but never a copy."""
     def view_as(self, other: Tensor) -> Tensor:
         """`view(other.shape)`"""
-    def where(self, condition: Tensor, other: Tensor | builtins.bool | builtins.int | builtins.float) -> Tensor:
+    def where(self, condition: Tensor, other: TensorOrNumber) -> Tensor:
         """This tensor where `condition` holds, and `other` elsewhere."""
     def zero_(self) -> Tensor:
         """Set all elements to zero."""

@@ -12,7 +12,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, final
+from typing import Any, final
 
 from treadle.core.errors import user_source
 from treadle.core.fused import Fused
@@ -24,7 +24,7 @@ from treadle.ir.op import SMALL, Needs, Op, Params, Primitive
 from treadle.ir.types import Shape, TensorType, type_of
 
 #: Where a gradient goes: to one result of a node, to a leaf, or nowhere.
-Edge: TypeAlias = "tuple[Node, int] | Tensor | None"
+type Edge = "tuple[Node, int] | Tensor | None"
 
 #: Nodes are numbered in the order that they are made in.
 next_number = itertools.count().__next__

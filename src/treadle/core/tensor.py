@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from treadle.backends.base import Backend, Device
 from treadle.core import epoch
 from treadle.core.errors import CaptureError
 from treadle.core.methods import Methods
-from treadle.core.missing import Lacking
+from treadle.core.missing import lacking
 from treadle.core.mode import mode
 from treadle.core.storage import Storage
 from treadle.ir.dtypes import BY_NUMPY, DType
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from treadle.core.tape import Hooks, Node
 
 #: The views that lead from a storage's own shape to a tensor.
-Chain: TypeAlias = tuple[tuple[View, Params], ...]
+type Chain = tuple[tuple[View, Params], ...]
 
 
 class Size(tuple[int, ...]):
@@ -45,7 +45,7 @@ class Size(tuple[int, ...]):
         return f"treadle.Size({list(self)})"
 
 
-class Tensor(Lacking, Methods):
+class Tensor(Methods):
     """An n-dimensional array that can record how it was computed."""
 
     __slots__ = (
@@ -193,6 +193,9 @@ class Tensor(Lacking, Methods):
             epoch.bump()
 
     __hash__ = object.__hash__
+
+    if not TYPE_CHECKING:  # type checkers would accept any name
+        __getattr__ = staticmethod(lacking("Tensor"))
 
 
 _allocate = object.__new__

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from numpy import ndarray
 
@@ -18,8 +18,6 @@ from treadle.ir.op import Params
 from treadle.ir.primitives.pointwise import copy
 from treadle.ir.primitives.views import Bound, View, reshape
 from treadle.ir.types import Array, Shape
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def view_of(view: View, x: Tensor, params: Params) -> Tensor:
@@ -110,10 +108,10 @@ _MOST_PARTS = 16
 _ABSENT: Any = object()
 
 #: How to take a view of one step again: of the array, and then its shape and that step.
-_Memo: TypeAlias = tuple[Bound, Shape, Chain]
+type _Memo = tuple[Bound, Shape, Chain]
 
 
-def memoised(function: Function) -> Function:
+def memoised[Function: Callable[..., Any]](function: Function) -> Function:
     """Remember which view, or tuple of views, `function(x, ...)` takes of a CPU tensor.
 
     That must follow from the layout of `x` and the other arguments alone. Calls that raise, copy

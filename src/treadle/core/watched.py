@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from treadle.core import epoch
 from treadle.core.mode import mode
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 _ABSENT = object()
 
@@ -66,7 +63,7 @@ class Watched:
         epoch.bump()
 
 
-class WatchedDict(dict[K, V]):
+class WatchedDict[K, V](dict[K, V]):
     """A dict whose items are watched. Every change goes through `__setitem__` or `__delitem__`."""
 
     #: The keys whose values reach a replay through a tensor, and so change without a new epoch.
@@ -115,7 +112,7 @@ class WatchedDict(dict[K, V]):
             del self[key]
 
 
-class WatchedList(list[V]):
+class WatchedList[V](list[V]):
     """A list whose items are watched."""
 
     __setitem__ = _announced(list.__setitem__)

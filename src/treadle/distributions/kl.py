@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from treadle.core.tensor import Tensor
 from treadle.distributions.continuous import LOG_TWO_PI, Normal, Uniform
@@ -18,7 +18,7 @@ from treadle.nn.functional import logsigmoid
 from treadle.ops.creation import full_like
 from treadle.ops.elementwise import where
 
-Rule: TypeAlias = Callable[[Any, Any], Tensor]
+type Rule = Callable[[Any, Any], Tensor]
 
 _RULES: dict[tuple[type, type], Rule] = {}
 

@@ -14,7 +14,7 @@ import random
 import warnings
 from collections.abc import Callable, Mapping, MutableMapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -31,9 +31,9 @@ from treadle.utils.data import DataLoader
 
 _KEY = "treadle.fabric"
 
-File: TypeAlias = str | os.PathLike[str]
+type File = str | os.PathLike[str]
 #: For some keys of the state, which entries of its state dict to keep.
-Filters: TypeAlias = Mapping[str, Callable[[str, Any], bool]]
+type Filters = Mapping[str, Callable[[str, Any], bool]]
 
 
 def save(
@@ -164,7 +164,7 @@ def _try_random_state(state: Mapping[str, Any]) -> None:
     for words in state["treadle"].values():
         Generator().set_state(words)
     random.Random().setstate(state["python"])
-    generator = np.random.get_bit_generator()  # type: ignore[attr-defined]
+    generator = np.random.get_bit_generator()
     trial = np.random.RandomState(copy.deepcopy(generator))
     trial.set_state(state["numpy"])
     # NumPy takes any position, and then reads the memory there.

@@ -8,7 +8,7 @@ import operator
 import os
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -31,8 +31,6 @@ from treadle.ops.arguments import as_int
 from treadle.ops.generator import manual_seed
 from treadle.optim import Optimizer
 from treadle.utils.data import DataLoader
-
-T = TypeVar("T")
 
 
 class Fabric(Watched):
@@ -113,7 +111,7 @@ class Fabric(Watched):
         """Wait for all ranks."""
         self._world.meet("barrier" if name is None else f"barrier {name!r}")
 
-    def broadcast(self, obj: T, src: int = 0) -> T:
+    def broadcast[T](self, obj: T, src: int = 0) -> T:
         """The object of rank `src`, which may be anything that can be pickled."""
         if not 0 <= operator.index(src) < self.world_size:
             raise ValueError(f"broadcast: expected a rank below {self.world_size}, but got {src}.")
@@ -233,7 +231,7 @@ class Fabric(Watched):
         """A block that computes at the precision, for code outside a wrapped module."""
         return self._precision.computing()
 
-    def to_device(self, obj: T) -> T:
+    def to_device[T](self, obj: T) -> T:
         """Move a module, or the tensors that are nested in `obj`."""
         return obj.to(self.device) if isinstance(obj, Module) else nested.moved(obj, self.device)
 
@@ -373,7 +371,7 @@ class Fabric(Watched):
         for logger in self.loggers if self.is_global_zero else ():
             logger.log_metrics(metrics=numbers, step=step)
 
-    def progress(self, items: Iterable[T], description: str = "") -> Iterable[T]:
+    def progress[T](self, items: Iterable[T], description: str = "") -> Iterable[T]:
         """`items`, with a bar of the throughput and the latest logged values on a terminal."""
         if not (self.is_global_zero and launcher.has_terminal()):
             return items

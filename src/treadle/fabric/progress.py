@@ -6,18 +6,15 @@ import operator
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-
-T = TypeVar("T")
 
 #: The seconds between two drawings. The loop itself draws, so no thread competes with a step.
 _INTERVAL = 0.1
 
 
-def shown(items: Iterable[T], description: str, metrics: Mapping[str, float]) -> Iterator[T]:
+def shown[T](items: Iterable[T], description: str, metrics: Mapping[str, float]) -> Iterator[T]:
     """`items`, under a bar on standard error that shows what `metrics` holds at the time."""
     columns = (
         TextColumn("{task.description}", markup=False),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from treadle.nn import Module, Parameter
 from treadle.serialization.structure import MAX_DEPTH
 
 #: The keys and positions that lead from the state to a value.
-Trail: TypeAlias = tuple[Any, ...]
+type Trail = tuple[Any, ...]
 
 
 def _is_stateful(value: object) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from types import MethodType
-from typing import TypeAlias
 
 from treadle.autograd import no_grad
 from treadle.capturing import capture
@@ -16,7 +15,7 @@ from treadle.ir.types import ShapeError
 from treadle.ops.arguments import check_tensors
 from treadle.ops.promotion import widened
 
-Velocity: TypeAlias = Callable[[Tensor, Tensor], Tensor]
+type Velocity = Callable[[Tensor, Tensor], Tensor]
 
 #: Runge-Kutta methods whose every stage follows the slope of the one before. For each stage: how
 #: far into the step it looks, and its weight in the result.

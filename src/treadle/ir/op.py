@@ -23,19 +23,19 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from treadle.ir.dtypes import DType
 from treadle.ir.types import TensorType
 
 #: A tensor or a graph value: anything with `shape`, `dtype`, arithmetic operators and `_apply`.
-Operand: TypeAlias = Any
-Params: TypeAlias = dict[str, Any]
-Needs: TypeAlias = tuple[bool, ...]
+type Operand = Any
+type Params = dict[str, Any]
+type Needs = tuple[bool, ...]
 #: For each operand, which dimensions are lengths: those of batches and sequences, which change from
 #: call to call. The last entry also stands for all further operands, and for results. An operation
 #: that has lengths is recorded once for a range of them, and must not branch on their values.
-Lengths: TypeAlias = tuple[slice, ...]
+type Lengths = tuple[slice, ...]
 ALL, LEADING, FIXED = slice(None), slice(-1), slice(0)
 
 
@@ -46,8 +46,8 @@ class Joint:
     rule: Callable[..., Sequence[Operand | None]]
 
 
-Rule: TypeAlias = Callable[..., Operand]
-Vjp: TypeAlias = Rule | tuple[Rule | None, ...] | Joint | None
+type Rule = Callable[..., Operand]
+type Vjp = Rule | tuple[Rule | None, ...] | Joint | None
 
 
 class Saves(NamedTuple):

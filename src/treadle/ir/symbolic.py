@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 
 class _Atom(NamedTuple):
@@ -23,7 +23,7 @@ class _Atom(NamedTuple):
 
 
 #: From each product of atoms, which are sorted, to its coefficient.
-_Terms: TypeAlias = dict[tuple[_Atom, ...], int]
+type _Terms = dict[tuple[_Atom, ...], int]
 
 
 class Symbolic:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 from treadle.ir.dtypes import DType
 
-Shape: TypeAlias = tuple[int, ...]
-Scalar: TypeAlias = bool | int | float
+type Shape = tuple[int, ...]
+type Scalar = bool | int | float
 #: A NumPy or CuPy array.
-Array: TypeAlias = Any
+type Array = Any
 
 
 class Typed(Protocol):

@@ -6,7 +6,7 @@ import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 from treadle.autograd.handles import RemovableHandle
 from treadle.core.mode import mode, using
@@ -22,10 +22,7 @@ from treadle.ops.creation import empty
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 
 
-Result = TypeVar("Result", covariant=True)
-
-
-class _Forwards(Protocol[Result]):
+class _Forwards[Result](Protocol):
     """Tells type checkers that calling a module gives what its `forward` gives."""
 
     @property
@@ -67,7 +64,7 @@ class Module(Watched):
 
     if TYPE_CHECKING:
 
-        def __call__(self: _Forwards[Result], /, *args: Any, **kwargs: Any) -> Result: ...
+        def __call__[Result](self: _Forwards[Result], /, *args: Any, **kwargs: Any) -> Result: ...
 
     else:
 

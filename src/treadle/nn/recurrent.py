@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import DType
@@ -24,8 +24,6 @@ from treadle.nn.packed import PackedSequence, within
 from treadle.nn.parameter import empty_parameter
 from treadle.ops.arguments import as_int
 from treadle.ops.joining import cat, stack
-
-Sequences = TypeVar("Sequences", Tensor, PackedSequence)
 
 
 class _Recurrent(Module):
@@ -222,7 +220,9 @@ class RNNBase(_Recurrent):
     def flatten_parameters(self) -> None:
         """PyTorch packs weights for cuDNN here. Treadle's kernels read them where they are."""
 
-    def forward(self, input: Sequences, hx: Any = None) -> tuple[Sequences, Any]:
+    def forward[Sequences: (Tensor, PackedSequence)](
+        self, input: Sequences, hx: Any = None
+    ) -> tuple[Sequences, Any]:
         """The hidden states of all steps, and the last state.
 
         The input is (L, N, input_size), (N, L, input_size) if `batch_first`, or (L, input_size). A

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import DType
@@ -20,7 +20,7 @@ from treadle.nn.module import Module
 from treadle.nn.normalization import LayerNorm
 from treadle.ops.creation import full
 
-Function: TypeAlias = Callable[[Tensor], Tensor]
+type Function = Callable[[Tensor], Tensor]
 
 _ACTIVATIONS: dict[str, Function] = {"relu": F.relu, "gelu": F.gelu}
 

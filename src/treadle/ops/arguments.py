@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -18,9 +18,9 @@ from treadle.ir.dtypes import DType
 from treadle.ir.symbolic import varies
 from treadle.ir.types import DTypeError, Scalar, Shape, ShapeError
 
-Dims: TypeAlias = int | Sequence[int] | None
-DeviceLike: TypeAlias = Device | str | int | None
-DTypeLike: TypeAlias = DType | type | None
+type Dims = int | Sequence[int] | None
+type DeviceLike = Device | str | int | None
+type DTypeLike = DType | type | None
 
 _PYTHON_DTYPES: dict[type, DType] = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64}
 

@@ -9,14 +9,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from treadle.core.mode import mode, using
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import float32, float64
 from treadle.ops.promotion import to_dtype
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PRODUCTS = {
     *("matmul", "mm", "bmm", "addmm", "baddbmm", "linear", "scaled_dot_product_attention"),
@@ -59,7 +57,7 @@ def cast_for(operation: str, x: Any) -> Any:
     return x
 
 
-def autocasting(function: Function) -> Function:
+def autocasting[Function: Callable[..., Any]](function: Function) -> Function:
     """Under autocast, cast the arguments as the lists say, and run `function` with autocast off."""
     name = function.__name__
 

@@ -187,11 +187,15 @@ def clamp(
         for bound in (min, max):
             if isinstance(bound, int) and number_as(bound, input.dtype) != bound:
                 raise RuntimeError(f"clamp: {bound} lies outside the range of {input.dtype.name}.")
+    by_tensors = isinstance(min, Tensor) or isinstance(max, Tensor)
     if max is None:
-        return binary(derived.clamp_min, *promote("clamp", input, min))
+        op = pointwise.maximum if by_tensors else derived.clamp_min
+        return binary(op, *promote("clamp", input, min))
     if min is None:
-        return binary(derived.clamp_max, *promote("clamp", input, max))
-    return apply(derived.clamp, promote("clamp", input, min, max), {})
+        op = pointwise.minimum if by_tensors else derived.clamp_max
+        return binary(op, *promote("clamp", input, max))
+    op = derived.clamp_between if by_tensors else derived.clamp
+    return apply(op, promote("clamp", input, min, max), {})
 
 
 @elementwise

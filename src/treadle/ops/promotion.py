@@ -7,7 +7,7 @@ if they are of a higher category: bool, then integer, then floating.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from treadle.ir.primitives.pointwise import cast
 from treadle.ir.types import Scalar
 from treadle.ops.arguments import as_number, check_tensors
 
-TensorOrNumber: TypeAlias = Tensor | bool | int | float
+type TensorOrNumber = Tensor | bool | int | float
 
 _CATEGORIES = {"bool": 0, "unsigned": 1, "signed": 1, "float": 2}
 _default = dtypes.float32

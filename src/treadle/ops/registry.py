@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from treadle.core.fused import Fused
 from treadle.core.mode import mode
@@ -20,8 +20,6 @@ from treadle.ir.op import SMALL
 from treadle.ir.primitives.pointwise import cast, copy
 from treadle.ir.types import DTypeError, ShapeError
 from treadle.ops.promotion import can_cast
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 
@@ -47,9 +45,9 @@ def attach(member: Any, *names: str) -> None:
 
 
 @overload
-def method(function: Function, /) -> Function: ...
+def method[Function: Callable[..., Any]](function: Function, /) -> Function: ...
 @overload
-def method(*aliases: str) -> Callable[[Function], Function]: ...
+def method[Function: Callable[..., Any]](*aliases: str) -> Callable[[Function], Function]: ...
 def method(*arguments: Any) -> Any:
     """Make a function of a tensor a method too: `@method`, or `@method("alias", ...)`.
 
@@ -67,7 +65,7 @@ def method(*arguments: Any) -> Any:
     return lambda function: decorate(function, *arguments)
 
 
-def view_method(function: Function) -> Function:
+def view_method[Function: Callable[..., Any]](function: Function) -> Function:
     """As `method`, for a function that only takes views, which are then `memoised`."""
     remembering = memoised(_checked(function))
     attach(remembering, name_of(function))
@@ -86,7 +84,7 @@ def _checked(function: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
-def numpy_keywords(function: Function) -> Function:
+def numpy_keywords[Function: Callable[..., Any]](function: Function) -> Function:
     """Let a function that is no method take `axis=` for `dim=`."""
 
     @functools.wraps(function)
@@ -105,7 +103,9 @@ def _renamed(function: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, 
     return renamed
 
 
-def in_place(function: Function, *aliases: str, fuse: bool = False) -> Function:
+def in_place[Function: Callable[..., Any]](
+    function: Function, *aliases: str, fuse: bool = False
+) -> Function:
     """Derive the method `name_`, which stores the result of `function` in its first argument.
 
     With `fuse`, a large floating tensor is updated in one pass. The function must then accept
@@ -131,7 +131,9 @@ def in_place(function: Function, *aliases: str, fuse: bool = False) -> Function:
     return function
 
 
-def elementwise(function: Function, name: str | None = None) -> Function:
+def elementwise[Function: Callable[..., Any]](
+    function: Function, name: str | None = None
+) -> Function:
     """Offer `function`, which checks its own operands, as a method and in place."""
     if name is not None:
         function.__name__ = function.__qualname__ = name
@@ -140,7 +142,7 @@ def elementwise(function: Function, name: str | None = None) -> Function:
     return in_place(function, fuse=True)
 
 
-def alias(function: Function, name: str) -> Function:
+def alias[Function: Callable[..., Any]](function: Function, name: str) -> Function:
     """Offer the method `function`, and its in-place form, under another name too."""
     attach(function, name)
     attach(getattr(Tensor, f"{function.__name__}_"), f"{name}_")

@@ -6,7 +6,7 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, ClassVar, TypeAlias, final
+from typing import Any, ClassVar, final
 
 from treadle.core.errors import CaptureError
 from treadle.core.mode import mode, using
@@ -17,7 +17,7 @@ from treadle.nn.parameter import allocate
 from treadle.optim.groups import Number, ParamGroup
 
 #: Tensors, pairs of a name and a tensor, or groups: dicts with "params" and settings of their own.
-Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
+type Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
 
 
 @final

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from treadle.core.fused import Fused
 from treadle.core.missing import lacking as _lacking
@@ -19,9 +19,9 @@ from treadle.ops.elementwise import where
 from treadle.ops.promotion import widened
 
 #: From the average, the new value and how many values the average holds, to the new average.
-Average: TypeAlias = Callable[[Tensor, Tensor, Tensor], Tensor]
+type Average = Callable[[Tensor, Tensor, Tensor], Tensor]
 #: The same for lists of averages and values, in place.
-MultiAverage: TypeAlias = Callable[[Sequence[Tensor], Sequence[Tensor], Tensor], None]
+type MultiAverage = Callable[[Sequence[Tensor], Sequence[Tensor], Tensor], None]
 
 
 @Fused

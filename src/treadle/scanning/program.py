@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import string
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias, final
+from typing import Any, NamedTuple, final
 
 from treadle.capturing import graphs
 from treadle.capturing.floats import Number
@@ -45,7 +45,7 @@ _LINEAR_IN = {
 }
 
 #: Adds a value to the program, once the loop stands in it.
-_Later: TypeAlias = Callable[[], Value]
+type _Later = Callable[[], Value]
 
 
 class Loop(NamedTuple):

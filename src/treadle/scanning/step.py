@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeAlias, TypeVar, final
+from typing import Any, NamedTuple, final
 
 from treadle.capturing import graphs
 from treadle.capturing.recorder import tracing
@@ -27,10 +27,8 @@ from treadle.ir.primitives.creation import zeros
 from treadle.scanning.body import BodyTrace
 from treadle.scanning.program import Loop, Program, build, dependents, is_worth_keeping
 
-T = TypeVar("T")
-
 #: What each input of a step takes: for a carry its first value, for a slice its whole sequence.
-Operands: TypeAlias = Mapping[Value, Tensor | Saved]
+type Operands = Mapping[Value, Tensor | Saved]
 
 
 @final
@@ -84,7 +82,7 @@ class Step:
             _Scan(self, operands, stacked, own_edges, [results[i] for i in self.tracked])
         return results[: len(self.results)]
 
-    def _cached(self, make: Callable[..., T], *arguments: Hashable) -> T:
+    def _cached[T](self, make: Callable[..., T], *arguments: Hashable) -> T:
         key = (make.__name__, *arguments)
         if key not in self._cache:
             with tracing:

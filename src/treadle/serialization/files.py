@@ -7,7 +7,7 @@ import json
 import os
 import zlib
 from collections.abc import Mapping
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 from treadle.backends.base import Device
 from treadle.core.tensor import Tensor
@@ -21,8 +21,8 @@ FORMAT_VERSION = 1
 
 _VERSION, _STRUCTURE, _CHECKSUM = _KEYS = "treadle.version", "treadle.structure", "treadle.checksum"
 
-File: TypeAlias = str | os.PathLike[str] | IO[bytes]
-MapLocation: TypeAlias = str | Device | Mapping[str, str | Device] | Place | None
+type File = str | os.PathLike[str] | IO[bytes]
+type MapLocation = str | Device | Mapping[str, str | Device] | Place | None
 
 
 def save(obj: Any, f: File) -> None:

@@ -10,7 +10,7 @@ import json
 import re
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -31,9 +31,9 @@ MAX_DEPTH = 100
 _JSON_DEPTH = 3 * (MAX_DEPTH + 1)
 
 #: The keys and positions that lead from the saved object to a value.
-Path: TypeAlias = tuple[Any, ...]
+type Path = tuple[Any, ...]
 #: Moves a loaded tensor to where it should be, given the name of the device that it was saved from.
-Place: TypeAlias = Callable[[Tensor, str], Tensor]
+type Place = Callable[[Tensor, str], Tensor]
 
 _PLAIN = (type(None), bool, int, float, str)
 _ARRAYS = (np.ndarray, np.memmap)

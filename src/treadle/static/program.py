@@ -6,7 +6,7 @@ import itertools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias, final
+from typing import Any, final
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from treadle.static.listing import listing
 from treadle.static.phases import PhasedTrace
 
 #: Tensors of a program, or their names.
-Variables: TypeAlias = Tensor | str | Iterable[Tensor | str] | None
+type Variables = Tensor | str | Iterable[Tensor | str] | None
 
 #: By age, so that a tensor in several programs gets the name that it has in the newest.
 _programs = weakref.WeakValueDictionary[int, "Program"]()

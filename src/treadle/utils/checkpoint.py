@@ -6,7 +6,7 @@ import functools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, final
+from typing import TYPE_CHECKING, Any, NamedTuple, final
 
 from treadle.capturing.trees import mapped
 from treadle.core.missing import lacking as _lacking
@@ -23,14 +23,12 @@ from treadle.ir.types import TensorType, type_of
 
 __all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential"]
 
-T = TypeVar("T")
-
 
 class CheckpointError(RuntimeError):
     """A checkpointed function did something else when it ran again."""
 
 
-def checkpoint(
+def checkpoint[T](
     function: Callable[..., T],
     *args: Any,
     use_reentrant: bool | None = None,

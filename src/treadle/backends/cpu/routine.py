@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from treadle.backends.cpu.builder import Carried, Function
 from treadle.backends.cpu.values import Int, Pointer, Vec, smaller, times
@@ -54,7 +54,7 @@ class Argument(NamedTuple):
     slot: int
 
 
-Lifted: TypeAlias = int | Argument
+type Lifted = int | Argument
 
 
 class Place(NamedTuple):
@@ -76,7 +76,7 @@ class Extent(NamedTuple):
 
 
 #: For a buffer: its entry in the table (None in scratch memory), and its offset in bytes.
-Locate: TypeAlias = Callable[[Buffer], tuple[int | None, int]]
+type Locate = Callable[[Buffer], tuple[int | None, int]]
 
 
 class Lifter:
@@ -135,7 +135,7 @@ class Lifter:
 
 
 #: Where each place points, at the indices of the loops that are open.
-Cursors: TypeAlias = dict[Place, Any]
+type Cursors = dict[Place, Any]
 
 
 class Routine(Function):

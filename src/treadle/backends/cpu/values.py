@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from treadle.ir.dtypes import DType, bool_, float32, float64, int32, int64, uint8
 
@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from treadle.backends.cpu.builder import Function
 
 #: An int64 that may be known while emitting, in which case no code is spent on it.
-Int: TypeAlias = "int | Vec"
-Number: TypeAlias = "float | Vec"
+type Int = "int | Vec"
+type Number = "float | Vec"
 
 
 def type_name(dtype: DType, lanes: int = 1) -> str:

@@ -85,6 +85,7 @@ _KINDS = {
     "DELETE_ATTR": "set attribute",
     "LOAD_CONST": "constant",
     "LOAD_SMALL_INT": "constant",
+    "LOAD_COMMON_CONSTANT": "constant",
     "BINARY_SUBSCR": "subscript",
     "IS_OP": "is",
     "CALL": "call",

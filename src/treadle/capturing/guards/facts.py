@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, TypeVar, cast, final
+from typing import Any, cast, final
 
 from treadle.capturing.guards.effects import Effect
 from treadle.capturing.guards.places import Place
@@ -17,8 +17,6 @@ from treadle.capturing.guards.values import same, shown
 from treadle.capturing.writer import Code
 from treadle.core.tensor import Tensor
 from treadle.ir.graph import Source
-
-F = TypeVar("F", bound="Fact")
 
 
 class Fact(ABC):
@@ -262,7 +260,7 @@ class Ledger:
     def __contains__(self, key: Hashable) -> bool:
         return key in self._facts
 
-    def note(self, key: Hashable, make: Callable[[], F], polled: bool = False) -> F:
+    def note[F: Fact](self, key: Hashable, make: Callable[[], F], polled: bool = False) -> F:
         if key not in self._facts:
             self._facts[key] = make()
         fact = self._facts[key]

@@ -23,7 +23,7 @@ _STANDARD = (
 )
 _NUMPY = tuple(os.path.dirname(str(module.__file__)) + os.sep for module in (np, ml_dtypes))
 _ASIDE = ("warnings.py", "_py_warnings.py", "pdb.py", "bdb.py")
-_REFLECTIVE = ("dataclasses.py", "copy.py", "pickle.py", "string.py", "pprint.py")
+_REFLECTIVE = ("dataclasses.py", "copy.py", "pickle.py", "string/__init__.py", "pprint.py")
 #: The packages that Treadle itself calls, at times in the middle of a trace.
 _DEPENDENCIES = ("llvmlite", "scipy", "cupy", "cupyx", "cupy_backends", "triton", "platformdirs")
 
@@ -59,7 +59,7 @@ def origin_of(file: str) -> Origin:
     name = os.path.basename(file)
     if name in _ASIDE or file.startswith("<frozen importlib"):
         return Origin.ASIDE
-    return Origin.REFLECTIVE if name in _REFLECTIVE else Origin.STANDARD
+    return Origin.REFLECTIVE if file.endswith(_REFLECTIVE) else Origin.STANDARD
 
 
 def origin_of_code(code: CodeType, namespace: dict[str, Any]) -> Origin:

@@ -14,12 +14,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from treadle.ir.op import Params, Primitive
 from treadle.ir.types import Array, DTypeError, Shape, ShapeError, TensorType, Typed
 
-Padding: TypeAlias = tuple[tuple[int, int], ...]
+type Padding = tuple[tuple[int, int], ...]
 
 
 class Windows(NamedTuple):

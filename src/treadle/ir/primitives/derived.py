@@ -300,32 +300,49 @@ logaddexp = formula(
     reference=lambda xp, x, y: xp.logaddexp(x, y),
 )
 
-# Unlike `maximum` and `minimum`, these give `x` the whole gradient on a tie.
+# Bounds that are numbers. Unlike `maximum` and `minimum`, these give `x` no gradient on a tie.
 clamp_min = formula(
     "clamp",
     lambda xp, x, low: xp.maximum(x, low),
-    (
-        lambda grad, x, low: where(x >= low, grad, 0),
-        lambda grad, x, low: where(x < low, grad, 0),
-    ),
+    (lambda grad, x, low: where(x > low, grad, 0), None),
     kinds=NUMBERS,
 )
 clamp_max = formula(
     "clamp",
     lambda xp, x, high: xp.minimum(x, high),
-    (
-        lambda grad, x, high: where(x <= high, grad, 0),
-        lambda grad, x, high: where(x > high, grad, 0),
-    ),
+    (lambda grad, x, high: where(x < high, grad, 0), None),
     kinds=NUMBERS,
 )
+
+
+def _clamp(xp: Any, x: Operand, low: Operand, high: Operand) -> Operand:
+    return xp.minimum(xp.maximum(x, low), high)
+
+
 clamp = formula(
     "clamp",
-    lambda xp, x, low, high: xp.minimum(xp.maximum(x, low), high),
+    _clamp,
+    (lambda grad, x, low, high: where((x > low) & (x < high), grad, 0), None, None),
+    kinds=NUMBERS,
+)
+
+
+# Bounds that are tensors share the gradient with `x` on a tie.
+clamp_between = formula(
+    "clamp",
+    _clamp,
     (
-        lambda grad, x, low, high: where((x >= low) & (x <= high), grad, 0),
-        lambda grad, x, low, high: where((x < low) & (low < high), grad, 0),
-        lambda grad, x, low, high: where((x > high) | (high < low), grad, 0),
+        lambda grad, x, low, high: where(
+            (x < low) | (x > high),
+            0,
+            where(((x == low) | (x == high)) & (low < high), grad / 2, grad),
+        ),
+        lambda grad, x, low, high: where(
+            (x < low) & (low <= high), grad, where((x == low) & (low < high), grad / 2, 0)
+        ),
+        lambda grad, x, low, high: where(
+            (x > high) | (high < low), grad, where((x == high) & (low < high), grad / 2, 0)
+        ),
     ),
     kinds=NUMBERS,
 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from treadle.ir.primitives.views import diagonal, embed_diagonal, expand, reshap
 from treadle.ir.types import Array, Shape, ShapeError, TensorType, Typed
 
 #: `(xp, x, *, axes, keepdim)`
-Fold: TypeAlias = Callable[..., Array]
+type Fold = Callable[..., Array]
 
 
 def kept(shape: Shape, axes: Shape) -> Shape:

@@ -7,7 +7,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +17,8 @@ from treadle.ir.types import Array, DTypeError, Layout, Shape, ShapeError, Tenso
 
 #: One entry for each leading dimension, all in bounds and none negative: an int drops the
 #: dimension and a range keeps part of it. None adds a dimension of size one.
-Key: TypeAlias = tuple[int | range | None, ...]
-Bound: TypeAlias = Callable[[Array], Array]
+type Key = tuple[int | range | None, ...]
+type Bound = Callable[[Array], Array]
 
 
 class View(Primitive):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 from treadle.core.tensor import Tensor
 from treadle.ir.types import Shape, ShapeError
@@ -11,7 +10,7 @@ from treadle.nn.functional.common import require_rank, require_tensors
 from treadle.ops.arguments import as_ints
 
 #: One number for all spatial dimensions, or one for each.
-Sizes: TypeAlias = int | Sequence[int]
+type Sizes = int | Sequence[int]
 
 
 def per_axis(operation: str, name: str, sizes: Sizes, spatial: int, least: int = 1) -> Shape:

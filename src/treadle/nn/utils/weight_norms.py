@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar, final
+from typing import Any, final
 
 from treadle.core.mode import using
 from treadle.core.tensor import Tensor
@@ -16,8 +16,6 @@ from treadle.nn import functional as F
 from treadle.nn.module import Module
 from treadle.nn.parameter import Parameter, settled
 from treadle.ops.random import randn
-
-M = TypeVar("M", bound=Module)
 
 
 def _parameter(operation: str, module: Module, name: str) -> Parameter:
@@ -67,7 +65,7 @@ class _WeightNorm:
         return (v * (g / self.lengths(v))).to(v.dtype)
 
 
-def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
+def weight_norm[M: Module](module: M, name: str = "weight", dim: int | None = 0) -> M:
     """Learn a weight as `g * v / |v|`, through the parameters `<name>_g` and `<name>_v`.
 
     Each slice along `dim` has a length of its own. With None or -1, the whole weight has one.
@@ -81,7 +79,7 @@ def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
     return module
 
 
-def remove_weight_norm(module: M, name: str = "weight") -> M:
+def remove_weight_norm[M: Module](module: M, name: str = "weight") -> M:
     """Undo `weight_norm`. The weight keeps the value that it has."""
     _fix("remove_weight_norm", module, name, _WeightNorm, "_g", "_v")
     return module
@@ -129,7 +127,7 @@ class _SpectralNorm:
             return weight / (u.clone() @ (self.matrix(weight) @ v.clone()))
 
 
-def spectral_norm(
+def spectral_norm[M: Module](
     module: M,
     name: str = "weight",
     n_power_iterations: int = 1,
@@ -157,7 +155,7 @@ def spectral_norm(
     return module
 
 
-def remove_spectral_norm(module: M, name: str = "weight") -> M:
+def remove_spectral_norm[M: Module](module: M, name: str = "weight") -> M:
     """Undo `spectral_norm`. The weight keeps its normalised value."""
     if isinstance(rule := module._derived.get(name), _SpectralNorm):
         _in_use.add(rule)

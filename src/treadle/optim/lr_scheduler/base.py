@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from treadle.core.errors import CaptureError
 from treadle.core.mode import mode
 from treadle.optim.optimizer import Optimizer
 
 #: One value for all groups, or one for each.
-PerGroup: TypeAlias = float | Sequence[float]
+type PerGroup = float | Sequence[float]
 
 
 class LRScheduler:

@@ -7,33 +7,31 @@ import itertools
 import math
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from treadle.core.tensor import Tensor
 from treadle.ir.types import ShapeError
 from treadle.ops.generator import Generator
 from treadle.utils.data.sampler import host_generator
 
-T_co = TypeVar("T_co", covariant=True)
 
-
-class Dataset(Generic[T_co]):
+class Dataset[T]:
     """Samples by index. A subclass defines `__getitem__`, and usually `__len__`.
 
     It may also define `__getitems__(indices)`, which returns the list of samples of one batch.
     """
 
-    def __getitem__(self, index: Any) -> T_co:
+    def __getitem__(self, index: Any) -> T:
         raise NotImplementedError(f"{type(self).__name__} must define __getitem__.")
 
-    def __add__(self, other: Dataset[T_co]) -> ConcatDataset[T_co]:
+    def __add__(self, other: Dataset[T]) -> ConcatDataset[T]:
         return ConcatDataset([self, other])
 
 
-class IterableDataset(Dataset[T_co]):
+class IterableDataset[T](Dataset[T]):
     """A stream of samples. Each worker iterates over its own copy: see `get_worker_info`."""
 
-    def __iter__(self) -> Iterator[T_co]:
+    def __iter__(self) -> Iterator[T]:
         raise NotImplementedError(f"{type(self).__name__} must define __iter__.")
 
 
@@ -60,14 +58,14 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
         return self.tensors[0].shape[0]
 
 
-class Subset(Dataset[T_co]):
+class Subset[T](Dataset[T]):
     """Sample `i` is `dataset[indices[i]]`."""
 
-    def __init__(self, dataset: Dataset[T_co], indices: Sequence[int]) -> None:
+    def __init__(self, dataset: Dataset[T], indices: Sequence[int]) -> None:
         self.dataset = dataset
         self.indices = indices
 
-    def __getitem__(self, index: Any) -> T_co:
+    def __getitem__(self, index: Any) -> T:
         if isinstance(index, list):
             return self.dataset[[self.indices[i] for i in index]]
         return self.dataset[self.indices[index]]
@@ -76,7 +74,7 @@ class Subset(Dataset[T_co]):
         return len(self.indices)
 
 
-class ConcatDataset(Dataset[T_co]):
+class ConcatDataset[T](Dataset[T]):
     """The samples of each of `datasets`, one after another."""
 
     def __init__(self, datasets: Iterable[Any]) -> None:
@@ -85,7 +83,7 @@ class ConcatDataset(Dataset[T_co]):
             raise ValueError("ConcatDataset: expected one or more data sets that take indices.")
         self.cumulative_sizes = list(itertools.accumulate(map(len, self.datasets)))
 
-    def __getitem__(self, index: int) -> T_co:
+    def __getitem__(self, index: int) -> T:
         if not -len(self) <= index < len(self):
             raise IndexError(f"ConcatDataset: index {index} is out of range for {len(self)}.")
         index = int(index) % len(self)

@@ -8,7 +8,7 @@ import numbers
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from treadle.ops.generator import Generator, default_generator
 from treadle.utils.data.collate import default_collate, default_convert
@@ -23,9 +23,7 @@ from treadle.utils.data.sampler import (
     draw_seed,
     require_count,
 )
-from treadle.utils.data.workers import Task, WorkerPool, unwrap
-
-T_co = TypeVar("T_co", covariant=True)
+from treadle.utils.data.workers import Task, WorkerPool, default_context, unwrap
 
 
 @dataclass
@@ -39,7 +37,7 @@ class _Position:
     batches: int = 0
 
 
-class DataLoader(Generic[T_co]):
+class DataLoader[T]:
     """Batches of `dataset`, with PyTorch's arguments. docs/data.md describes resuming and seeding.
 
     A batch of a `TensorDataset`, also through `Subset`s, is one gather for each tensor. Batches
@@ -202,7 +200,7 @@ class DataLoader(Generic[T_co]):
         return itertools.chain(first, requests)
 
     def _from_workers(self, fetcher: Fetcher, tasks: Iterator[Task], seed: int) -> Iterator[Any]:
-        context = self.multiprocessing_context or multiprocessing.get_context()
+        context = self.multiprocessing_context or default_context()
         pool, self._idle_pool = self._idle_pool, None
         pool = pool or WorkerPool(context, fetcher, self.num_workers, self.worker_init_fn)
         try:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +20,6 @@ from treadle.ir.types import Array
 from treadle.ops.creation import as_tensor
 from treadle.ops.generator import Generator
 from treadle.ops.random import randint
-
-T_co = TypeVar("T_co", covariant=True)
 
 #: Indices are drawn and turned into Python numbers this many at a time.
 _CHUNK = 4096
@@ -65,10 +63,10 @@ def count_batches(count: int, size: int, drop_last: bool) -> int:
     return count // size if drop_last else ceil_div(count, size)
 
 
-class Sampler(Generic[T_co]):
+class Sampler[T]:
     """A subclass defines `__iter__` over indices, and usually `__len__`."""
 
-    def __iter__(self) -> Iterator[T_co]:
+    def __iter__(self) -> Iterator[T]:
         raise NotImplementedError(f"{type(self).__name__} must define __iter__.")
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import pickle
 import random
 import signal
+import sys
 import traceback
 import weakref
 from collections import deque
@@ -115,6 +117,17 @@ def _serve(
             except Exception as error:
                 answer = pickle.dumps(_Failure.of(error, number))
             sender.submit(pipe.send_bytes, answer)
+
+
+def default_context() -> Any:
+    """Fork on Linux, unless the program has chosen to spawn its processes.
+
+    Python's own default there, a fork server, must pickle the data set and import the script
+    again, which rules out lambdas, local classes and scripts without a main guard.
+    """
+    # Any earlier use of multiprocessing records the default as if it had been chosen.
+    spawns = sys.platform != "linux" or multiprocessing.get_start_method(allow_none=True) == "spawn"
+    return multiprocessing.get_context(None if spawns else "fork")
 
 
 class _Worker:
