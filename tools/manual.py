@@ -30,8 +30,8 @@ EXTRAS = [
     "treadle:load",
     "treadle:save",
     "treadle.capturing.function:Captured",
-    "treadle.capturing.result:StepResult",
-    "treadle.capturing.step:CapturedStep",
+    "treadle.capturing.step.result:StepResult",
+    "treadle.capturing.step.training:CapturedStep",
 ]
 PATHS = ["treadle", "treadle.Tensor", *(f"treadle.{name}" for name in MODULES)]
 

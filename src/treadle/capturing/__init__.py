@@ -2,7 +2,7 @@
 
 from treadle.capturing.function import Captured, capture
 from treadle.capturing.printing import print
-from treadle.capturing.result import StepResult
-from treadle.capturing.step import CapturedStep, capture_step
+from treadle.capturing.step.result import StepResult
+from treadle.capturing.step.training import CapturedStep, capture_step
 
 __all__ = ["Captured", "CapturedStep", "StepResult", "capture", "capture_step", "print"]

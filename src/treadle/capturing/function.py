@@ -14,14 +14,14 @@ import numpy as np
 
 from treadle.backends.base import totals
 from treadle.capturing import trees
-from treadle.capturing.draft import Subject, draft, settings
 from treadle.capturing.guards.facts import Fact, Holds, Stays
 from treadle.capturing.guards.objects import own_attributes
 from treadle.capturing.guards.values import ABSENT, is_plain
 from treadle.capturing.reasons import Reasons, causes_of
-from treadle.capturing.recorder import tracing
-from treadle.capturing.recording import AUDIT, MISS, NotReplayed, Recording, Replay
+from treadle.capturing.replay.recording import AUDIT, MISS, NotReplayed, Recording, Replay
 from treadle.capturing.report import Report
+from treadle.capturing.tracing.call import Subject, settings, trace_call
+from treadle.capturing.tracing.recorder import tracing
 from treadle.core.errors import CaptureError
 from treadle.core.mode import mode
 from treadle.ops.exchange import from_numpy
@@ -82,7 +82,7 @@ class Captured:
     def _promote(self, recording: Recording) -> None:
         others = [other for other in self._recordings if other is not recording]
         for other in others:
-            other.announced.drop_outdated()
+            other.watched.drop_outdated()
         self._recordings = (recording, *others[: MAX_RECORDINGS - 1])
         self._latest = recording.replay
 
@@ -120,7 +120,7 @@ class Captured:
         broken = {r: [fact for fact in r.facts if not fact.holds()] for r in self._recordings}
         for fact in itertools.chain(*broken.values()):
             self._subject.learn(fact)
-        traced = draft(self._subject, args, kwargs)
+        traced = trace_call(self._subject, args, kwargs)
         totals.traces += 1
         try:
             recording = Recording(traced, self._on_failure)
@@ -153,8 +153,8 @@ class Captured:
         """Trace again, in case the function reads something that no guard can see."""
         with tracing:
             totals.audits += 1
-            missed = recording.announced.missed_a_change()
-            if recording.agrees_with(draft(recording.subject, args, kwargs)):
+            missed = recording.watched.missed_a_change()
+            if recording.agrees_with(trace_call(recording.subject, args, kwargs)):
                 recording.audited()
                 return
             self._recordings = tuple(r for r in self._recordings if r is not recording)

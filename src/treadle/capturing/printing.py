@@ -9,7 +9,7 @@ import numpy as np
 
 from treadle.backends.cpu import CPU
 from treadle.capturing import trees
-from treadle.capturing.floats import Number
+from treadle.capturing.tracing.floats import Number
 from treadle.core.dispatch import apply
 from treadle.core.fused import number
 from treadle.core.mode import mode

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import final
 
 from treadle.capturing.guards.facts import Fact
-from treadle.capturing.recording import Recording
+from treadle.capturing.replay.recording import Recording
 from treadle.core.errors import user_source
 
 _KEPT = 64

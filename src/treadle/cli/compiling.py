@@ -10,7 +10,7 @@ from typing import Any, final
 import numpy as np
 
 from treadle.capturing import capture, trees
-from treadle.capturing.rehearsal import capture_harmlessly, is_observed, rehearse
+from treadle.capturing.trial import capture_harmlessly, is_observed, run_trial
 from treadle.core.errors import CaptureError, user_source
 from treadle.nn import Module
 
@@ -39,7 +39,7 @@ class _Attempt:
         return self._call(*args, **kwargs)
 
     def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
-        result, objection = rehearse(self._captured.__name__, self.function, args, kwargs)
+        result, objection = run_trial(self._captured.__name__, self.function, args, kwargs)
         trees.mapped(self._check_argument, (args, kwargs))
         if objection:
             self._give_up(objection)

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, final
 
-from treadle.capturing.rules import StepRules
+from treadle.capturing.step.rules import StepRules
 from treadle.core.mode import using
 from treadle.core.tensor import Tensor
 from treadle.core.watched import Watched

@@ -9,7 +9,7 @@ from typing import Any, final
 
 import numpy as np
 
-from treadle.capturing.rules import replicated
+from treadle.capturing.step.rules import replicated
 from treadle.core.mode import mode, using
 from treadle.core.tensor import Tensor
 from treadle.core.watched import Watched

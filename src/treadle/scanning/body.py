@@ -8,7 +8,7 @@ from typing import Any, final
 
 from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
-from treadle.capturing.floats import numbers_in
+from treadle.capturing.tracing.floats import numbers_in
 from treadle.core.engine import backpropagate
 from treadle.core.errors import CaptureError
 from treadle.core.mode import mode, using

@@ -11,8 +11,8 @@ import string
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, final
 
-from treadle.capturing import graphs
-from treadle.capturing.floats import Number
+from treadle.capturing.replay import graphs
+from treadle.capturing.tracing.floats import Number
 from treadle.core.errors import CaptureError
 from treadle.core.fused import Fused, shared_backend
 from treadle.core.mode import mode

@@ -13,8 +13,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, final
 
-from treadle.capturing import graphs
-from treadle.capturing.recorder import tracing
+from treadle.capturing.replay import graphs
+from treadle.capturing.tracing.recorder import tracing
 from treadle.core.errors import CaptureError
 from treadle.core.fused import shared_backend
 from treadle.core.mode import mode

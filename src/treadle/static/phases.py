@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, final
 
 from treadle.backends.base import Backend
-from treadle.capturing.graphs import ancestry
+from treadle.capturing.replay.graphs import ancestry
 from treadle.core.mode import mode, using
 from treadle.core.storage import Storage
 from treadle.core.tensor import Tensor

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from treadle.autograd.differentiate import Gradients
-from treadle.capturing.clipping import as_limit, clipped
+from treadle.capturing.step.clipping import as_limit, clipped
 from treadle.core.mode import using
 from treadle.core.tensor import Tensor
 from treadle.ops.clipping import total_norm

@@ -7,13 +7,13 @@ import functools
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, final
 
-from treadle.capturing.floats import Number
 from treadle.capturing.guards import effects
 from treadle.capturing.guards.bytecode import Use
 from treadle.capturing.guards.facts import Holds, Ledger, Probe
 from treadle.capturing.guards.origin import Origin, origin_of
 from treadle.capturing.guards.places import Attribute, Place
 from treadle.capturing.guards.values import ABSENT, is_immutable
+from treadle.capturing.tracing.floats import Number
 from treadle.core.watched import Watched, WatchedDict, WatchedList
 from treadle.ir.graph import Source
 

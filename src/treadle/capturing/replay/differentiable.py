@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, final
 
 from treadle.backends.base import Backend, Executable
-from treadle.capturing import graphs
-from treadle.capturing.floats import ValueNeeded
-from treadle.capturing.recorder import Recorder, tracing
+from treadle.capturing.replay import graphs
+from treadle.capturing.tracing.floats import ValueNeeded
+from treadle.capturing.tracing.recorder import Recorder, tracing
 from treadle.core.engine import backpropagate
 from treadle.core.errors import CaptureError
 from treadle.core.mode import mode, using

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any, final
 
 from treadle.capturing import trees
-from treadle.capturing.floats import Number
 from treadle.capturing.guards.values import is_plain, is_traced
-from treadle.capturing.recorder import Recorder
-from treadle.capturing.result import StepResult
+from treadle.capturing.step.result import StepResult
+from treadle.capturing.tracing.floats import Number
+from treadle.capturing.tracing.recorder import Recorder
 from treadle.core.errors import CaptureError
 from treadle.core.tensor import Tensor, wrap
 from treadle.ir.graph import Value

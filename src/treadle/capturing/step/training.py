@@ -11,14 +11,14 @@ import numpy as np
 from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
 from treadle.capturing import trees
-from treadle.capturing.accumulation import Accumulator
-from treadle.capturing.clipping import as_limit, clipped
 from treadle.capturing.function import Captured
 from treadle.capturing.guards.places import Attribute
-from treadle.capturing.recorder import Recorder, guard
 from treadle.capturing.report import Report
-from treadle.capturing.result import StepResult
-from treadle.capturing.rules import StepRules
+from treadle.capturing.step.accumulation import Accumulator
+from treadle.capturing.step.clipping import as_limit, clipped
+from treadle.capturing.step.result import StepResult
+from treadle.capturing.step.rules import StepRules
+from treadle.capturing.tracing.recorder import Recorder, guard
 from treadle.core.errors import CaptureError, NonFiniteError
 from treadle.core.mode import mode, using
 from treadle.core.tensor import Tensor, wrap

@@ -37,11 +37,11 @@ class _Spectator(Observer):
 
 
 def is_observed() -> bool:
-    """Whether the caller runs inside a trace or a rehearsal."""
+    """Whether the caller runs inside a trace or a trial."""
     return isinstance(getattr(sys.getprofile(), "__self__", None), Observer)
 
 
-def rehearse(
+def run_trial(
     name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Any, CaptureError | None]:
     """The result of an eager call, and the first of its effects outside of Python's objects."""

@@ -11,15 +11,16 @@ import numpy as np
 
 from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
-from treadle.capturing import aliasing, graphs, side_effects
-from treadle.capturing.differentiable import Stage, sources_of
-from treadle.capturing.floats import Number, ValueNeeded
 from treadle.capturing.guards.facts import Fact, Holds, Probe
 from treadle.capturing.guards.observer import Observer
 from treadle.capturing.guards.places import Attribute, Place
 from treadle.capturing.guards.values import is_traced
-from treadle.capturing.outputs import Outputs
-from treadle.capturing.recorder import Recorder
+from treadle.capturing.replay import aliasing, graphs
+from treadle.capturing.replay.differentiable import Stage, sources_of
+from treadle.capturing.replay.outputs import Outputs
+from treadle.capturing.tracing import side_effects
+from treadle.capturing.tracing.floats import Number, ValueNeeded
+from treadle.capturing.tracing.recorder import Recorder
 from treadle.core import epoch
 from treadle.core.errors import CaptureError
 from treadle.core.mode import Mode, mode, using
@@ -106,7 +107,7 @@ def _global_settings() -> list[Fact]:
 
 
 @final
-class Draft:
+class TracedCall:
     """A finished trace, not yet compiled."""
 
     def __init__(self, subject: Subject, fixed: set[Hashable], pinned: set[Storage]) -> None:
@@ -211,11 +212,11 @@ class Draft:
                 )
 
 
-def draft(subject: Subject, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Draft:
+def trace_call(subject: Subject, args: Sequence[Any], kwargs: Mapping[str, Any]) -> TracedCall:
     """Trace a call, again and again with fewer stand-ins until none is in the way."""
     fixed, pinned = set(subject.fixed), set[Storage]()
     while True:
-        attempt = Draft(subject, fixed, pinned)
+        attempt = TracedCall(subject, fixed, pinned)
         roots = attempt.recorder.floats.roots
         try:
             conflicts = attempt.trace(args, kwargs)

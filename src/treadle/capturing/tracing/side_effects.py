@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from treadle.capturing import trees
-from treadle.capturing.floats import Number
 from treadle.capturing.guards.facts import Fact, Holds, Members, Stays, Untouched
 from treadle.capturing.guards.origin import Origin, origin_of
 from treadle.capturing.guards.values import is_traced
-from treadle.capturing.recorder import Recorder
+from treadle.capturing.tracing.floats import Number
+from treadle.capturing.tracing.recorder import Recorder
 from treadle.core import epoch
 from treadle.core.errors import CaptureError
 from treadle.core.watched import WatchedDict

@@ -13,9 +13,9 @@ import numpy as np
 from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
 from treadle.capturing import trees
-from treadle.capturing.floats import Floats
 from treadle.capturing.guards.reach import Reach
 from treadle.capturing.guards.values import equals, is_plain, is_traced, same, shown
+from treadle.capturing.tracing.floats import Floats
 from treadle.capturing.writer import Code
 from treadle.core.errors import CaptureError
 from treadle.core.mode import using

@@ -16,7 +16,7 @@ from treadle.core.watched import Watched
 
 
 @final
-class Announced:
+class WatchedFacts:
     """Facts that are checked again only after a sign of change.
 
     The usual sign is a new epoch. But `object.__setattr__` writes to a module without a word, so
@@ -77,7 +77,7 @@ def _owner(fact: Fact) -> object:
 
 
 def needs_own_check(fact: Fact) -> bool:
-    """Whether each call must check `fact` by itself, and `Announced` will not do.
+    """Whether each call must check `fact` by itself, and `WatchedFacts` will not do.
 
     That compares attributes by `==`, to which 2.0 passes for 2, and one list for another.
     """

@@ -9,12 +9,12 @@ from typing import Any, final
 
 from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
-from treadle.capturing.first_use import NewState
-from treadle.capturing.floats import Floats, Number, ValueNeeded, numbers_in
 from treadle.capturing.guards.facts import Fact, Holds
 from treadle.capturing.guards.places import Place
 from treadle.capturing.guards.reach import Reach
-from treadle.capturing.inputs import Inputs
+from treadle.capturing.tracing.first_use import NewState
+from treadle.capturing.tracing.floats import Floats, Number, ValueNeeded, numbers_in
+from treadle.capturing.tracing.inputs import Inputs
 from treadle.capturing.writer import Code
 from treadle.core.errors import CaptureError, user_source
 from treadle.core.mode import mode, using

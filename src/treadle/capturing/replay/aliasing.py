@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from treadle.capturing.guards.facts import Probe, Stays
-from treadle.capturing.inputs import Input
-from treadle.capturing.recorder import Recorder
+from treadle.capturing.tracing.inputs import Input
+from treadle.capturing.tracing.recorder import Recorder
 from treadle.core.errors import CaptureError
 from treadle.core.storage import Storage
 from treadle.core.tensor import Tensor

@@ -10,7 +10,7 @@ import numpy as np
 
 from treadle.backends.cpu import CPU
 from treadle.capturing.guards.places import Attribute, Item
-from treadle.capturing.recorder import afterwards, guard
+from treadle.capturing.tracing.recorder import afterwards, guard
 from treadle.core.mode import using
 from treadle.core.tensor import Tensor, wrap
 from treadle.ops.creation import zeros

@@ -1,0 +1,1 @@
+"""Turn a traced call into a program, and the straight-line function that launches it."""

@@ -1,0 +1,1 @@
+"""The captured training step: forward, backward, clipping and the update."""

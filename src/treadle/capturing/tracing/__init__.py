@@ -1,0 +1,1 @@
+"""Run a function on stand-ins, and note what it takes from outside and leaves there."""
