@@ -2,13 +2,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check-install oldest lint format docs bench gpu
+.PHONY: demo test test-arm test-windows check-install oldest lint format docs bench gpu
 
 demo: .venv/examples.installed
 	$(BIN)/python examples/digits.py $(ARGS)
 
 test: .venv/test.installed
 	$(BIN)/python -m pytest -q -n auto $(ARGS)
+
+# As on another system, in an emulator. ARGS=--short runs only the part that CI does.
+test-arm test-windows: test-%: .venv/emulators.installed
+	$(BIN)/python tools/emulate.py $* $(ARGS)
 
 check-install: .venv/test.installed .venv/lint.installed
 	$(BIN)/python tools/check_install.py

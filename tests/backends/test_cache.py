@@ -9,6 +9,7 @@ import stat
 import pytest
 
 from treadle.backends import cache
+from treadle.system import NotPrivateError
 
 #: Ten of them fit into a megabyte, and seven stay after an eviction.
 SIZE = 24 * 4096 - 32
@@ -103,7 +104,7 @@ def test_a_folder_that_others_could_have_filled_is_left_alone(folder, monkeypatc
     before = sorted(folder.iterdir())
     with pytest.warns(RuntimeWarning, match="not cached.*set TREADLE_CACHE_DIR"):
         assert [is_built(0), is_built(1)] == [True, True]
-    with pytest.raises(cache.NotPrivateError):
+    with pytest.raises(NotPrivateError):
         cache.clear()
     assert sorted(folder.iterdir()) == before
 

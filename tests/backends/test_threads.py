@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 import treadle as td
-from treadle import nn
-from treadle.backends.cpu import threads
+from treadle import nn, system
 
 
 @pytest.fixture(autouse=True)
@@ -115,13 +114,26 @@ print(td.get_num_threads(), threading.active_count())
 
 
 @pytest.mark.parametrize(
-    ("quota", "cores"), [("150000 100000", 2), ("max 100000", 8), ("-1 100000", 8)]
+    ("own", "files", "cores"),
+    [
+        ("0::/", {"cpu.max": "150000 100000"}, 2),
+        ("0::/", {"cpu.max": "max 100000"}, 8),
+        ("0::/job/step", {"job/step/cpu.max": "300000 100000"}, 3),
+        ("0::/job/step", {"job/step/cpu.max": "max 100000", "job/cpu.max": "100000 100000"}, 1),
+        ("0::/job", {"other/cpu.max": "100000 100000"}, 8),
+        ("3:cpu,cpuacct:/a", {"cpu/a/cpu.cfs_quota_us": "4", "cpu/a/cpu.cfs_period_us": "1"}, 4),
+        ("3:cpu,cpuacct:/a", {"cpu/cpu.cfs_quota_us": "2", "cpu/cpu.cfs_period_us": "1"}, 2),
+        ("3:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "1"}, 8),
+    ],
 )
-def test_a_cpu_quota_limits_the_threads(quota, cores, tmp_path, monkeypatch):
-    (tmp_path / "cpu.max").write_text(quota)
-    monkeypatch.setattr(threads, "_QUOTA_FILES", [[tmp_path / "cpu.max"]])
+def test_the_quota_of_any_cgroup_around_it_counts(own, files, cores, tmp_path, monkeypatch):
+    for name, text in {"own": f"4:memory:/x\n{own}\n", **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(system, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(system, "_OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
-    assert threads.available_cores() == cores
+    assert system.available_cores() == cores
 
 
 def test_a_bad_thread_count_is_refused():

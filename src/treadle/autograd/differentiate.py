@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from typing import Any, final
 
+from treadle import system
 from treadle.core.engine import backpropagate
 from treadle.core.mode import mode
 from treadle.core.tape import Node, anomaly, edge_of
@@ -29,7 +29,7 @@ def _forget_other_threads() -> None:
     _accumulating = threading.Lock()
 
 
-os.register_at_fork(after_in_child=_forget_other_threads)
+system.register_at_fork(after_in_child=_forget_other_threads)
 
 
 def backward(

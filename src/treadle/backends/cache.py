@@ -14,11 +14,13 @@ import os
 import re
 import stat
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import platformdirs
+
+from treadle.system import Folder, NotPrivateError, private_folder, user_id
 
 MEGABYTE = 1_000_000
 _DEFAULT_MEGABYTES = 256
@@ -29,10 +31,6 @@ _SHARE_KEPT = 0.75
 #: A file that gains a byte for each block stored. Its length says how full the cache is.
 _TALLY = "tally"
 _KERNEL_NAME = re.compile(r"[0-9a-f]{64}\.kernel")
-
-
-class NotPrivateError(OSError):
-    """Somebody else may have put code into the cache's folder."""
 
 
 class Usage(NamedTuple):
@@ -49,7 +47,7 @@ class _Entry(NamedTuple):
 def directory() -> Path:
     """This user's folder. The one around it may be shared, or hold other files."""
     around = os.environ.get("TREADLE_CACHE_DIR") or platformdirs.user_cache_dir("treadle")
-    return Path(os.path.expanduser(around), f"kernels-{os.geteuid()}")
+    return Path(os.path.expanduser(around), f"kernels-{user_id()}")
 
 
 def limit() -> int:
@@ -68,7 +66,9 @@ def cached(recipe: str, build: Callable[[], bytes]) -> bytes:
     try:
         return _load(key)
     except NotPrivateError as error:
-        warnings.warn(str(error), RuntimeWarning, stacklevel=1)
+        advice = "Delete it, or set TREADLE_CACHE_DIR to another place."
+        message = f"Compiled kernels are not cached. {error} {advice}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
     except OSError:
         pass
     image = build()
@@ -78,7 +78,7 @@ def cached(recipe: str, build: Callable[[], bytes]) -> bytes:
 
 
 def usage() -> Usage:
-    with contextlib.suppress(FileNotFoundError), _private_folder() as folder:
+    with contextlib.suppress(FileNotFoundError), private_folder(directory()) as folder:
         entries = _entries(folder)
         return Usage(len(entries), _BLOCK * sum(entry.blocks for entry in entries))
     return Usage(0, 0)
@@ -86,18 +86,18 @@ def usage() -> Usage:
 
 def clear() -> None:
     """Delete the kernels, and no other file."""
-    with contextlib.suppress(FileNotFoundError), _private_folder() as folder:
+    with contextlib.suppress(FileNotFoundError), private_folder(directory()) as folder:
         _evict(folder, kept_bytes=0)
 
 
 def _load(key: bytes) -> bytes:
-    with _private_folder() as folder, _open(folder, _name(key), "rb") as file:
+    with private_folder(directory()) as folder, folder.open(_name(key), "rb") as file:
         stored = file.read(min(os.fstat(file.fileno()).st_size, limit()))
         checksum, image = stored[: len(key)], stored[len(key) :]
         if checksum != _checksum(key, image):
             raise OSError(f"{file.name} is damaged.")
         with contextlib.suppress(OSError):
-            os.utime(file.fileno())  # Few file systems keep the time of the last read.
+            folder.touch(_name(key))  # Few file systems keep the time of the last read.
     return image
 
 
@@ -105,77 +105,42 @@ def _store(key: bytes, image: bytes) -> None:
     path = directory()
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     path.mkdir(mode=0o700, exist_ok=True)
-    with _private_folder() as folder:
-        _delete(folder, _name(key))
-        with _open(folder, _name(key), "xb") as file:
+    with private_folder(path) as folder:
+        folder.delete(_name(key))
+        with folder.open(_name(key), "xb") as file:
             size = file.write(_checksum(key, image) + image)
         if _count(folder, _blocks(size)) > limit():
             _evict(folder, kept_bytes=int(_SHARE_KEPT * limit()))
 
 
-def _evict(folder: int, kept_bytes: int) -> None:
+def _evict(folder: Folder, kept_bytes: int) -> None:
     """Delete all but the most recently used kernels, and count those."""
     # The tally starts again first, so what others store meanwhile is counted at least once.
-    _delete(folder, _TALLY)
+    folder.delete(_TALLY)
     entries = sorted(_entries(folder), reverse=True)
     blocks = sum(entry.blocks for entry in entries)
     while blocks * _BLOCK > kept_bytes:
         oldest = entries.pop()
-        _delete(folder, oldest.name)
+        folder.delete(oldest.name)
         blocks -= oldest.blocks
     _count(folder, blocks)
 
 
-def _count(folder: int, blocks: int) -> int:
+def _count(folder: Folder, blocks: int) -> int:
     """Add to the tally, and give the bytes that it now stands for."""
-    with _open(folder, _TALLY, "ab") as tally:
+    with folder.open(_TALLY, "ab") as tally:
         tally.write(bytes(blocks))
         return tally.tell() * _BLOCK
 
 
-def _entries(folder: int) -> list[_Entry]:
+def _entries(folder: Folder) -> list[_Entry]:
     entries = []
-    for name in filter(_KERNEL_NAME.fullmatch, os.listdir(folder)):
+    for name in filter(_KERNEL_NAME.fullmatch, folder.names()):
         with contextlib.suppress(FileNotFoundError):  # evicted by another process
-            status = os.lstat(name, dir_fd=folder)
+            status = folder.status(name)
             if stat.S_ISREG(status.st_mode):
                 entries.append(_Entry(status.st_mtime_ns, name, _blocks(status.st_size)))
     return entries
-
-
-@contextlib.contextmanager
-def _private_folder() -> Iterator[int]:
-    """A descriptor of the folder, which unlike its path cannot be swapped after the check."""
-    path = directory()
-    _require_private(path, path.lstat())
-    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        _require_private(path, os.fstat(folder))
-        yield folder
-    finally:
-        os.close(folder)
-
-
-def _require_private(path: Path, status: os.stat_result) -> None:
-    is_ours = stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()
-    if not is_ours or status.st_mode & (stat.S_IRWXG | stat.S_IRWXO):
-        raise NotPrivateError(
-            f"Compiled kernels are not cached. {path} must be a folder that only user "
-            f"{os.geteuid()} can use, but it is {stat.filemode(status.st_mode)} and belongs to "
-            f"user {status.st_uid}. Delete it, or set TREADLE_CACHE_DIR to another place."
-        )
-
-
-def _open(folder: int, name: str, mode: str) -> IO[bytes]:
-    def opener(name: str, flags: int) -> int:
-        return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600, dir_fd=folder)
-
-    return open(name, mode, opener=opener)
-
-
-def _delete(folder: int, name: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(name, dir_fd=folder)
 
 
 def _name(key: bytes) -> str:

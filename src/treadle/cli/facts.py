@@ -6,6 +6,7 @@ import importlib.metadata
 import os
 import platform
 
+from treadle import system
 from treadle.backends import cache
 from treadle.backends.cpu import isa, threads
 from treadle.backends.cuda.backend import open_gpu
@@ -31,7 +32,7 @@ def vectors() -> str:
 
 
 def thread_count() -> str:
-    return f"{threads.get_num_threads()} (cores available: {threads.available_cores()})"
+    return f"{threads.get_num_threads()} (cores available: {system.available_cores()})"
 
 
 def gpus() -> str:

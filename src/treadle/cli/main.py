@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from treadle import system
 from treadle.backends import cache
 from treadle.cli import facts
 from treadle.fabric.launcher import exec_script
@@ -49,7 +50,7 @@ def run(
             exec_script(devices, argv, environment)
     # A fresh interpreter takes this one's place, so `__main__`, signals, tracebacks and the exit
     # status are Python's own, and the script's worker processes find the same `torch`.
-    os.execve(sys.executable, [sys.executable, "--", *argv], environment)
+    system.replace_process([sys.executable, "--", *argv], environment)
 
 
 @app.command()

@@ -18,6 +18,7 @@ from typing import Any, NoReturn, final
 
 import numpy as np
 
+from treadle import system
 from treadle.backends.cpu import threads
 from treadle.backends.cuda.backend import open_gpu
 from treadle.backends.cuda.nccl import Communicator
@@ -251,7 +252,7 @@ def _cores() -> set[int]:
 
 def _divide_cores(neighbours: list[set[int]]) -> None:
     """Share this rank's cores with the ranks that may run on them too, unless the user chose."""
-    available = threads.available_cores()
+    available = system.available_cores()
     if not os.environ.get("TREADLE_NUM_THREADS") and threads.get_num_threads() == available:
         sharing = sum(not cores.isdisjoint(_cores()) for cores in neighbours)
         threads.set_num_threads(max(1, available // sharing))

@@ -16,6 +16,7 @@ from typing import IO, Any, NamedTuple, Self, final
 
 import numpy as np
 
+from treadle import system
 from treadle.backends.cpu import CPU
 from treadle.core.errors import CaptureError, user_source
 from treadle.core.mode import mode
@@ -252,7 +253,7 @@ class GammaBDataset:
     def _read_row(self, entry: container.Entry, row: int, out: Array) -> None:
         # A mapped file would crash the interpreter if it were cut short.
         offset = self._start + entry.start + row * out.nbytes
-        if os.preadv(self._file.fileno(), [out], offset) != out.nbytes:
+        if system.read_at(self._file, offset, out) != out.nbytes:
             raise LoadError("was truncated after it was opened.")
 
     def _warn_once(self, key: str, shape: Shape) -> None:

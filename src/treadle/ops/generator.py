@@ -14,6 +14,7 @@ from typing import Any, final
 
 import numpy as np
 
+from treadle import system
 from treadle.backends.base import Backend, Device, Executable
 from treadle.backends.cpu import CPU
 from treadle.core.errors import CaptureError
@@ -148,7 +149,7 @@ def _forget_other_threads() -> None:
     _drawing = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_forget_other_threads)
+system.register_at_fork(after_in_child=_forget_other_threads)
 
 
 @functools.lru_cache(256)

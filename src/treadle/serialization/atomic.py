@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 import errno
-import fcntl
 import io
 import os
 import shutil
+import socket
 import sys
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, final
 
+from treadle import system
+
 _LARGE_WRITE = 1 << 20
+_PREFIX, _SUFFIX = ".treadle-", ".partial"
+#: For the file of another machine, whose lock a network's file system may not show.
+_SECONDS_UNTIL_ABANDONED = 3600
+#: A large folder is searched less often, so that filling it does not take quadratic time.
+_NAMES_PER_SAVE = 1000
+_saves_until_search: dict[Path, int] = {}
 
 
 @final
@@ -48,44 +57,47 @@ def replacing(path: str | os.PathLike[str], size: int) -> Iterator[IO[bytes]]:
         raise FileNotFoundError(errno.ENOENT, "No such directory to save in", str(target.parent))
     if target.exists() and not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, "The file is read-only", str(target))
-    # One name for each target, so that the next save reuses what a killed one has left.
-    partial = target.with_name(f".treadle-{zlib.crc32(os.fsencode(target.name)):08x}.partial")
-    with _locked(partial) as file:
+    _delete_abandoned(target.parent)
+    with _partial(target.parent) as (partial, file):
         try:
-            file.truncate(0)
             file.reserve(size)
             if target.exists():
                 shutil.copymode(target, partial)
             yield file
             os.fsync(file.fileno())
+            system.replace_file(partial, target)
         except BaseException:
-            partial.unlink()
+            partial.unlink(missing_ok=True)
             raise
-        partial.replace(target)
-    _sync_directory(target.parent)
+
+
+def _own_prefix() -> str:
+    return f"{_PREFIX}{zlib.crc32(os.fsencode(socket.gethostname())):08x}-"
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[_HintedFile]:
-    """Open `path` for writing once nobody else is writing it."""
+def _partial(folder: Path) -> Iterator[tuple[Path, _HintedFile]]:
+    """A new hidden file. Its lock says that its writer is alive."""
     while True:
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-        with _HintedFile(descriptor, "wb") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            if _is_at(descriptor, path):  # the writer that we waited for may have renamed it
-                yield file
+        path = folder / f"{_own_prefix()}{os.urandom(8).hex()}{_SUFFIX}"
+        with _HintedFile(system.open_alone(path, create=True), "wb") as file:
+            if path.exists():  # before it was locked, another save may have taken it for abandoned
+                yield path, file
                 return
 
 
-def _is_at(descriptor: int, path: Path) -> bool:
-    with suppress(FileNotFoundError):
-        return os.path.samestat(os.fstat(descriptor), path.stat())
-    return False
-
-
-def _sync_directory(directory: Path) -> None:
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _delete_abandoned(folder: Path) -> None:
+    """Delete what killed saves have left."""
+    if saves := _saves_until_search.pop(folder, 0):
+        _saves_until_search[folder] = saves - 1
+        return
+    names = os.listdir(folder)
+    if saves := len(names) // _NAMES_PER_SAVE:
+        _saves_until_search[folder] = saves
+    for name in names:
+        if name.startswith(_PREFIX) and name.endswith(_SUFFIX):
+            with suppress(OSError):  # its writer is alive, or it is another user's
+                age = time.time() - (folder / name).lstat().st_mtime
+                if name.startswith(_own_prefix()) or age > _SECONDS_UNTIL_ABANDONED:
+                    with io.FileIO(system.open_alone(folder / name, create=False), "wb"):
+                        (folder / name).unlink()

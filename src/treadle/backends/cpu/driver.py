@@ -4,6 +4,13 @@ The tasks of a kernel are dealt out in equal ranges, one to each thread, so that
 same data step after step. A thread that has finished its own range takes from the others. The
 caller waits for finished tasks, never for threads: a worker that is asleep or has lost its core
 holds nobody up.
+
+Four pairs of atomic operations order everything else, also on a processor with weak ordering:
+
+    a range is published     -> a task is taken from it    the record, the table and all inputs
+    FINISHED is added to     -> the caller reads it        the results of the tasks
+    IN_USE is cleared        -> another caller sets it     the words of the pool
+    ASLEEP and GENERATION    are sequentially consistent   so that no wake-up is lost
 """
 
 from __future__ import annotations
@@ -12,6 +19,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
+from treadle import system
 from treadle.backends.cpu.builder import Carried, Function
 from treadle.backends.cpu.isa import Isa
 from treadle.backends.cpu.routine import GRID_RANK, Task
@@ -246,6 +254,9 @@ class _Team:
                     record, table = (pool.follow(w, int64) for w in (Shared.RECORD, Shared.TABLE))
                     launch = pool[Shared.LAUNCH]
                     afresh, self.last_launch[0] = launch.ne(self.last_launch[0]), launch
+                    if not self.isa.is_x86:
+                        with code.when(afresh):
+                            self._fetch_code_again()
                     self.run_task(record, table, own.select(first, last), thread, afresh)
                     done.value += 1
                 seen.value = _read(word)
@@ -276,14 +287,18 @@ class _Team:
             code.call(pool.follow(Shared.ACQUIRE, uint8), seat[Seat.LOCK], 1)
 
     def _yield(self) -> None:
-        self.code.value(int32, 1, self.code.declared("sched_yield", "i32", []))
+        self.code.value(int32, 1, self.code.declared(system.YIELD, "i32", []))
 
     def _pause(self) -> None:
         code = self.code
-        if self.isa.triple.startswith("x86_64"):
+        if self.isa.is_x86:
             code.emit(code.declared("llvm.x86.sse2.pause", "void", []))
         else:
-            code.emit(code.declared("llvm.aarch64.isb", "void", [code.const(15, int32)]))
+            self._fetch_code_again()  # the usual way to wait a moment on AArch64
+
+    def _fetch_code_again(self) -> None:
+        """An AArch64 core may run code that another has written only after this barrier."""
+        self.code.emit(self.code.declared("llvm.aarch64.isb", "void", [self.code.const(15, int32)]))
 
 
 @contextmanager

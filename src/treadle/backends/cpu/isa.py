@@ -24,6 +24,15 @@ class Isa(NamedTuple):
         return self.vector_bytes == 64
 
     @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def has_jit_link(self) -> bool:
+        """Whether llvmlite offers LLVM's newer linker."""
+        return "windows" not in self.triple
+
+    @property
     def tile_vectors(self) -> int:
         """How many vectors wide a product's register tile is, given enough columns."""
         return self.registers // 8
@@ -43,6 +52,8 @@ NEON = Isa("NEON", 16, 32, "aarch64-unknown-linux-gnu", "generic", "+neon")
 @functools.cache
 def host() -> Isa:
     triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    if "windows" in triple:  # its calling convention, in objects that need no unwind tables
+        triple += "-elf"
     if not triple.startswith("x86_64"):
         shape = NEON[:3]
     elif features["avx512bw"] and features["avx512vl"]:

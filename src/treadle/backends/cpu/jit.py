@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
+from treadle import system
 from treadle.backends.cache import cached
 from treadle.backends.cpu.builder import ENTRY
-from treadle.backends.cpu.isa import Isa
+from treadle.backends.cpu.isa import Isa, host
 
 #: Each takes two memory mappings, of which Linux allows a process 65,530.
 _LOADED_FUNCTIONS = 4096
@@ -23,7 +23,7 @@ _LIBRARIES_PER_LINKER = 64
 _numbers = itertools.count()
 # A child that is forked in the middle of a compile would wait for LLVM's own lock for ever.
 _lock = threading.RLock()
-os.register_at_fork(
+system.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
 
@@ -44,6 +44,8 @@ def load(isa: Isa, emit: Callable[..., str], *arguments: Hashable) -> MachineCod
             repr((llvm.llvm_version_info, isa, module)), lambda: object_code(isa, module)
         )
         builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
+        for name, address in system.stack_probes().items():
+            builder.import_symbol(name, address)
         if (number := next(_numbers)) % _LOADED_FUNCTIONS == 0:
             # Were only the least used dropped, a popular function would keep each old linker alive.
             load.cache_clear()
@@ -63,8 +65,10 @@ def object_code(isa: Isa, module: str) -> bytes:
 def _machine(isa: Isa) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    # Without JITLink, a function's code and its constants may lie any distance apart.
+    reloc, model = ("pic", "small") if isa.has_jit_link else ("static", "large")
     return llvm.Target.from_triple(isa.triple).create_target_machine(
-        isa.cpu, isa.features, opt=2, reloc="pic", codemodel="small"
+        isa.cpu, isa.features, opt=2, reloc=reloc, codemodel=model
     )
 
 
@@ -72,4 +76,4 @@ def _machine(isa: Isa) -> Any:
 def _linker(generation: int) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+    return llvm.create_lljit_compiler(use_jit_link=host().has_jit_link, suppress_errors=True)

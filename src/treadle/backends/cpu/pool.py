@@ -5,13 +5,13 @@ from __future__ import annotations
 import atexit
 import ctypes
 import functools
-import os
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from treadle import system
 from treadle.backends.cpu import driver, isa, jit, threads
 from treadle.backends.cpu.arrays import aligned_empty
 from treadle.backends.cpu.driver import LINE, Seat, Shared
@@ -90,5 +90,5 @@ def _forget_workers() -> None:
     _current, _lock = ALONE, threading.Lock()
 
 
-os.register_at_fork(after_in_child=_forget_workers)
+system.register_at_fork(after_in_child=_forget_workers)
 atexit.register(lambda: _current.stop())

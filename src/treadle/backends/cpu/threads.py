@@ -2,31 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import math
 import operator
 import os
-from pathlib import Path
+
+from treadle.system import available_cores
 
 _MOST_THREADS = 1024
-_QUOTA_FILES = (
-    ["/sys/fs/cgroup/cpu.max"],
-    ["/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "/sys/fs/cgroup/cpu/cpu.cfs_period_us"],
-)
 
 #: What `set_num_threads` was given, or the default once it has been looked up.
 chosen: int | None = None
-
-
-def available_cores() -> int:
-    """The cores that this process may run on, within its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    for files in _QUOTA_FILES:
-        with contextlib.suppress(OSError, ValueError):  # no such cgroup, or a quota of "max"
-            quota, period = map(int, " ".join(Path(file).read_text() for file in files).split())
-            if quota > 0:
-                return min(cores or 1, math.ceil(quota / period))
-    return cores or 1
 
 
 def get_num_threads() -> int:

@@ -26,6 +26,8 @@ from treadle.utils.data.fetch import Fetcher, Signal
 
 #: How long an idle worker gets to exit by itself, in seconds.
 _GRACE = 5.0
+#: The exit code after SIGKILL, which Windows does not name.
+_KILLED = -9
 
 
 @dataclass(frozen=True)
@@ -151,7 +153,7 @@ class _Worker:
                 return self.pipe.recv()
         self.process.join(_GRACE)
         code = self.process.exitcode
-        hint = " It was killed, perhaps for lack of memory." if code == -signal.SIGKILL else ""
+        hint = " It was killed, perhaps for lack of memory." if code == _KILLED else ""
         raise RuntimeError(
             f"DataLoader: a worker process ended unexpectedly with exit code {code}.{hint} "
             "Set num_workers=0 to see the failure in this process."

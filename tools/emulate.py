@@ -1,0 +1,127 @@
+"""Run the tests as on another system: `arm` is Linux on AArch64 in qemu, `windows` is Wine.
+
+    python tools/emulate.py SYSTEM [--short] [pytest's arguments]
+
+It runs on Debian for x86-64. It installs the emulator if that is missing, which needs root, and
+puts the other system's Python and libraries into .venv/SYSTEM.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parent.parent
+#: The newest that conda-forge has for both systems.
+PYTHON = "3.14"
+#: The tests that need no PyTorch, and take about a minute.
+SHORT = ["tests/systems"]
+_KERNELS_TO_MODELS = ["backends", "compiler", "ops", "capture", "nn", "models", "test_scan.py"]
+_AROUND_THEM = ["serialization", "data", "flow", "cli", "fabric", "optim", "released"]
+_LIBRARIES = ["hypothesis", "mpmath", "pytest", "pytest-xdist", "safetensors", "scipy"]
+_ORACLE = ["expecttest", "torch==2.16.0"]
+
+
+class System(NamedTuple):
+    emulator: str
+    debian_packages: list[str]
+    conda_platform: str
+    wheel_platform: str
+    site_packages: str
+    tests: list[str]
+
+
+SYSTEMS = {
+    "arm": System(
+        "qemu-aarch64-static",
+        ["qemu-user-static", "libc6-arm64-cross", "libstdc++6-arm64-cross"],
+        "linux-aarch64",
+        "aarch64-manylinux_2_36",
+        f"lib/python{PYTHON}/site-packages",
+        _KERNELS_TO_MODELS,
+    ),
+    "windows": System(
+        "wine",
+        ["wine", "wine64"],
+        "win-64",
+        "x86_64-pc-windows-msvc",
+        "Lib/site-packages",
+        _KERNELS_TO_MODELS + _AROUND_THEM,
+    ),
+}
+
+
+def run(*command: str | Path, **environment: str) -> None:
+    subprocess.run(command, check=True, env=os.environ | environment)
+
+
+def install(system: System, home: Path, *, with_oracle: bool) -> None:
+    if not shutil.which(system.emulator):
+        run("apt-get", "update", "-qq")
+        run("apt-get", "install", "-qqy", "--no-install-recommends", *system.debian_packages)
+    if not (home / "conda-meta").exists():
+        if not shutil.which("micromamba"):
+            sys.exit("The other system's Python comes from conda-forge. Install micromamba.")
+        where = ("--platform", system.conda_platform, "--prefix", home, "--channel", "conda-forge")
+        run("micromamba", "create", "-qy", *where, f"python={PYTHON}", CONDA_OVERRIDE_GLIBC="2.36")
+    # Unlike pip, uv chooses the dependencies of a wheel for the system that it is meant for.
+    run(
+        *(sys.executable, "-m", "uv", "pip", "install", "--quiet", "--system-certs"),
+        *("--only-binary", ":all:", "--target", home / system.site_packages),
+        *("--python-version", PYTHON, "--python-platform", system.wheel_platform),
+        *("--requirements", ROOT / "pyproject.toml", *_LIBRARIES, *_ORACLE * with_oracle),
+    )
+
+
+def python_of(name: str, home: Path) -> tuple[list[str], dict[str, str]]:
+    """The command that starts Python there, and its environment."""
+    # These would name kernels for the machine that emulates.
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
+    if name == "windows":
+        return ["wine", str(home / "python.exe")], environment | {
+            "PYTHONPATH": f"Z:{ROOT / 'src'}",
+            "WINEDEBUG": "-all",
+            "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml=",
+            "WINEPATH": f"Z:{home};Z:{home / 'Library' / 'bin'}",
+            "WINEPREFIX": str(home / "wine"),
+        }
+    # Python takes this script for itself, so the processes that tests start are emulated too.
+    script = home / "bin" / "emulated"
+    qemu = 'qemu-aarch64-static -cpu neoverse-n1 -L /usr/aarch64-linux-gnu -0 "$0"'
+    script.write_text(f'#!/bin/sh\nexec {qemu} "$(dirname "$0")/python{PYTHON}" "$@"\n')
+    script.chmod(0o755)
+    return [str(script)], environment | {"PYTHONPATH": str(ROOT / "src")}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("system", choices=SYSTEMS)
+    parser.add_argument("--short", action="store_true", help="only the part that CI runs")
+    options, arguments = parser.parse_known_args()
+    system, home = SYSTEMS[options.system], (ROOT / ".venv" / options.system).resolve()
+    install(system, home, with_oracle=not options.short)
+    tests = SHORT + ([] if options.short else [f"tests/{name}" for name in system.tests])
+    python, environment = python_of(options.system, home)
+    command = [*python, "-m", "pytest", "-q", "-rsf", "-o", f"testpaths={' '.join(tests)}"]
+    # Python on Wine refuses a standard stream that is closed or an ordinary file.
+    with subprocess.Popen(
+        [*command, *arguments],
+        cwd=ROOT,
+        env=environment,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    ) as tested:
+        assert tested.stdout is not None
+        while output := os.read(tested.stdout.fileno(), 4096):
+            os.write(sys.stdout.fileno(), output)
+    sys.exit(tested.returncode)
+
+
+if __name__ == "__main__":
+    main()
