@@ -47,7 +47,8 @@ def test_from_dlpack_shares_memory(source):
 def test_reshaping_a_shared_array_in_place_leaves_the_tensor_alone():
     array = np.zeros(4)
     x = td.from_numpy(array)
-    array.shape = x.numpy().shape = (2, 2)
+    for shared in (array, x.numpy()):
+        shared.resize(2, 2)
     assert (x + 1).shape == (4,)
 
 
@@ -64,7 +65,7 @@ def test_history_is_not_dropped_silently():
     assert x.numpy(force=True).tolist() == [1, 1]
 
 
-@pytest.mark.parametrize("dtype", [np.complex64, np.uint32, np.uint64, object, "U1"])
+@pytest.mark.parametrize("dtype", [np.complex64, object, "U1"])
 def test_arrays_of_other_dtypes_are_refused(dtype):
     for make in (td.from_numpy, td.tensor):
         with pytest.raises(TypeError, match="no dtype for"):

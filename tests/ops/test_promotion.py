@@ -42,7 +42,7 @@ def test_promote_types_agrees_with_pytorch():
 @pytest.mark.parametrize("size", [3, 20_000])
 def test_integers_wrap_around(size):
     x = td.full((size,), 200, dtype=td.uint8)
-    assert [(x + 100).max().item(), (x + -1).max().item(), (x * 257).max().item()] == [44, 199, 200]
+    assert [(x + 100).max().item(), (x - 201).max().item(), (x * 2).max().item()] == [44, 255, 144]
 
 
 def test_an_integer_beyond_64_bits_is_refused():

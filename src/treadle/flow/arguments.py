@@ -12,6 +12,7 @@ from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
 from treadle.ir.types import Array, DTypeError, ShapeError
 from treadle.ops.arguments import as_int, check_floating, check_tensors
+from treadle.ops.exchange import refuse_masked
 
 
 def as_count(operation: str, name: str, value: Any, least: int = 1) -> int:
@@ -43,6 +44,7 @@ def as_floats(operation: str, latents: Any) -> Array:
     """A copy on the host: in float32, or in float64 if the values need it."""
     if isinstance(latents, Tensor):
         latents = latents.detach().cpu()._values(operation)
+    refuse_masked(operation, latents)
     array = np.asarray(latents)
     if array.dtype.kind not in "buif" and array.dtype != dtypes.bfloat16.numpy:
         raise DTypeError(f"{operation}: expected real numbers, but got an array of {array.dtype}.")

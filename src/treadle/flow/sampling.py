@@ -38,7 +38,7 @@ def _step(model: Velocity, x: Tensor, t: float, h: float, method: str, dtype: DT
 
 
 def _velocity(model: Velocity, x: Tensor, t: Tensor) -> Tensor:
-    velocity = model(x, t.to(x.dtype))
+    velocity = model(x, t)
     check_tensors("sample: the model's result", velocity)
     if velocity.shape != x.shape:
         raise ShapeError(
@@ -51,8 +51,9 @@ def _velocity(model: Velocity, x: Tensor, t: Tensor) -> Tensor:
 def sample(model: Velocity, noise: Tensor, steps: int = 50, method: str = "euler") -> Tensor:
     """Solve `dx/dt = model(x, t)` from `noise [B, ...]` in equal steps, without gradients.
 
-    The model gets `t` as `[B]`. `method` is "euler", "midpoint" or "rk4", which call it once,
-    twice and four times a step. One step is captured, and serves any number of steps.
+    The model gets `t` as `[B]`, in float32 at least. `method` is "euler", "midpoint" or "rk4",
+    which call it once, twice and four times a step. One step is captured, and serves any number
+    of steps.
     """
     if not callable(model):
         raise TypeError(f"sample: expected a model to call with (x, t), but got {model!r}.")

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
+import sys
 import weakref
 from typing import Any
 
 from treadle.core.mode import mode, using
 from treadle.core.storage import Storage
-from treadle.core.tensor import Tensor, not_a_tensor, wrap
+from treadle.core.tensor import Tensor, not_a_tensor, require_writable, wrap
 from treadle.ir.dtypes import DType
 from treadle.ir.types import Shape
 from treadle.ops.creation import empty
@@ -34,21 +35,39 @@ def settled(x: Tensor) -> Tensor:
         return allocate(x).copy_(x)
 
 
-class Parameter(Tensor):
-    """A tensor that a module learns. It always has the whole of a storage to itself.
+def _references(x: Tensor) -> int:
+    return sys.getrefcount(x._storage)
 
-    It shares that storage with `data`, unless `data` is a view or its memory belongs to NumPy.
+
+def _is_only_user(x: Tensor) -> bool:
+    """Whether no other tensor or array sees the memory of `x`, so that it can move unnoticed."""
+    return not (x._chain or x._storage.lent) and _references(x) == _references(empty(0))
+
+
+def _is_writable(x: Tensor) -> bool:
+    try:
+        require_writable(x)
+    except RuntimeError:
+        return False
+    return True
+
+
+class Parameter(Tensor):
+    """A tensor that a module learns, on the memory of `data`.
+
+    Data that no optimizer could write to, as after `expand`, is copied.
     """
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Parameter:
         data = empty(0) if data is None else data
         if not isinstance(data, Tensor):
             raise not_a_tensor("Parameter", data)
-        own = settled(data)
-        if own._storage is not data._storage and not data._chain and not data._storage.lent:
+        if mode.trace is None and data._storage not in _allocated and _is_only_user(data):
             # `data` moves along, so that initialising it afterwards reaches the parameter.
-            own._storage.version = data._storage.version
-            data._rebind(own)
+            moved = settled(data)
+            moved._storage.version = data._storage.version
+            data._rebind(moved)
+        own = data._alias() if _is_writable(data) else settled(data)
         self = object.__new__(cls)
         self._become(own)
         self.requires_grad = requires_grad

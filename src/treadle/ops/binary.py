@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,15 +13,21 @@ from treadle.core.fused import number
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor, not_a_tensor
 from treadle.ir import dtypes
+from treadle.ir.dtypes import DType
 from treadle.ir.primitives import derived, pointwise
 from treadle.ir.primitives.pointwise import Elementwise
 from treadle.ir.types import DTypeError
 from treadle.ops.arguments import as_number, check_tensors
 from treadle.ops.autocast import cast_for
 from treadle.ops.creation import tensor
+from treadle.ops.limits import LARGEST
 from treadle.ops.promotion import (
     TensorOrNumber,
+    integer_range,
+    number_as,
     promote,
+    promote_types,
+    to_dtype,
 )
 from treadle.ops.registry import alias, attach, elementwise, export, in_place
 
@@ -31,11 +38,19 @@ def _is_mask(x: Any) -> bool:
     return isinstance(x, Tensor) and x.dtype is dtypes.bool_
 
 
+def _within_width(mask: Any, x: Any) -> Any:
+    """An unsigned `x` has no bits beyond its width, so those of a mask such as `~1` are idle."""
+    is_unsigned = isinstance(x, Tensor) and x.dtype.kind == "unsigned"
+    return number_as(mask, x.dtype) if is_unsigned and type(mask) is int else mask
+
+
 def _promoted(
     name: str, x: Any, y: Any, floating: bool = False, wide: bool = False
 ) -> Sequence[Any]:
     if name == "sub" and (_is_mask(x) or _is_mask(y)):
         raise DTypeError("sub: expected numbers, but got bool. Invert a mask with ~.")
+    if name == "bitwise_and":
+        x, y = _within_width(x, y), _within_width(y, x)
     if not isinstance(x, Tensor):
         if not isinstance(y, Tensor):
             raise not_a_tensor(name, x)
@@ -62,6 +77,42 @@ def _binary(name: str, op: Elementwise, *, swap: bool = False, **rules: bool) ->
     return function
 
 
+def _comparison(name: str, op: Elementwise, *, swap: bool = False) -> _Binary:
+    """As `_binary`, but exact for integers that the dtype of the other operand cannot hold."""
+    compare = _binary(name, op, swap=swap)
+    holds = getattr(operator, name)
+
+    def function(input: Any, other: Any) -> Tensor:
+        if isinstance(other, Tensor):
+            if not isinstance(input, Tensor):
+                return getattr(other, _MIRRORED[name])(input)
+            if input.dtype is not other.dtype and input.dtype.kind != "float" != other.dtype.kind:
+                input = to_dtype(input, promote_types(input.dtype, other.dtype))
+                other = to_dtype(other, input.dtype)
+        elif isinstance(input, Tensor) and isinstance(other, _INTEGERS) and not 0 <= other < 128:
+            other = int(other)
+            if (nearest := _nearest(other, input.dtype)) != other:
+                # No element lies between the two, so only a tie with `nearest` can change.
+                result, ties = compare(input, nearest), input == nearest
+                return result | ties if holds(nearest, other) else result & ~ties
+        return compare(input, other)
+
+    function.__name__ = function.__qualname__ = name
+    return elementwise(function)
+
+
+_INTEGERS = (int, np.integer)
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+
+
+def _nearest(value: int, dtype: DType) -> int | float:
+    """`value` as a number that a tensor of `dtype` can be compared with."""
+    if dtype.is_floating_point:
+        return float(dtype.numpy.type(float(max(-LARGEST[dtype], min(value, LARGEST[dtype])))))
+    values = integer_range(dtypes.int64 if dtype is dtypes.bool_ else dtype)
+    return max(values.start, min(value, values.stop - 1))
+
+
 def _of_tensors(name: str, op: Elementwise, **rules: bool) -> _Binary:
     combine = _binary(name, op, **rules)
 
@@ -76,12 +127,12 @@ _add = _binary("add", pointwise.add, wide=True)
 _sub = _binary("sub", pointwise.sub, wide=True)
 _div = _binary("div", pointwise.div, wide=True, floating=True)
 mul = elementwise(_binary("mul", pointwise.mul, wide=True))
-eq = elementwise(_binary("eq", pointwise.eq))
-ne = elementwise(_binary("ne", pointwise.ne))
-lt = elementwise(_binary("lt", pointwise.lt))
-le = elementwise(_binary("le", pointwise.le))
-gt = elementwise(_binary("gt", pointwise.lt, swap=True))
-ge = elementwise(_binary("ge", pointwise.le, swap=True))
+eq = _comparison("eq", pointwise.eq)
+ne = _comparison("ne", pointwise.ne)
+lt = _comparison("lt", pointwise.lt)
+le = _comparison("le", pointwise.le)
+gt = _comparison("gt", pointwise.lt, swap=True)
+ge = _comparison("ge", pointwise.le, swap=True)
 bitwise_and = elementwise(_binary("bitwise_and", pointwise.bit_and))
 bitwise_or = elementwise(_binary("bitwise_or", pointwise.bit_or))
 bitwise_xor = elementwise(_binary("bitwise_xor", pointwise.bit_xor))
@@ -217,14 +268,14 @@ _OPERANDS = (Tensor, float, int, np.generic)
 
 
 def _operator(function: _Binary, *, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
-    def operator(self: Tensor, other: Any) -> Tensor:
+    def method(self: Tensor, other: Any) -> Tensor:
         if not isinstance(other, _OPERANDS):
             if not isinstance(other, np.ndarray):
                 return NotImplemented
             other = tensor(other)
         return function(other, self) if reflected else function(self, other)
 
-    return operator
+    return method
 
 
 def _in_place_operator(name: str) -> Callable[[Tensor, Any], Any]:
@@ -248,7 +299,7 @@ for _symbol, _function in {
     attach(_operator(_function), f"__{_symbol}__")
     attach(_operator(_function, reflected=True), f"__r{_symbol}__")
     attach(_in_place_operator(_function.__name__), f"__i{_symbol}__")
-for _comparison in (eq, ne, lt, le, gt, ge):
-    attach(_operator(_comparison), f"__{_comparison.__name__}__")
+for _function in (eq, ne, lt, le, gt, ge):
+    attach(_operator(_function), f"__{_function.__name__}__")
 
 export(globals())

@@ -23,7 +23,7 @@ from treadle.ir.primitives import pointwise, views
 from treadle.ir.types import DTypeError, Scalar, ShapeError, broadcast_shapes
 from treadle.ops.arguments import DeviceLike, as_backend, as_dtype, as_number, check_tensors
 from treadle.ops.limits import LARGEST
-from treadle.ops.promotion import number_as, to_dtype
+from treadle.ops.promotion import NumberOverflowError, check_fits, number_as, to_dtype
 from treadle.ops.registry import attach, method
 
 __all__ = ["clone", "detach"]
@@ -181,14 +181,12 @@ for _name, _dtype in dtypes.BY_METHOD.items():
 def checked_number(name: str, value: Any, dtype: DType) -> Scalar:
     """`value` as `dtype` stores it. A finite number beyond its range is refused."""
     value = as_number(name, value)
-    if dtype.is_floating_point:
-        fits = not LARGEST[dtype] < abs(value) < math.inf
-    elif dtype is dtypes.bool_:
-        fits = True
-    else:  # as in PyTorch, unsigned types take negative numbers too, which wrap around
-        fits = -LARGEST[dtype] - dtype.is_signed <= value <= LARGEST[dtype]
-    if not fits:
-        raise RuntimeError(f"{name}: {value} cannot be converted to {dtype.name} without overflow.")
+    if not dtype.is_floating_point:
+        check_fits(name, value, dtype)
+    elif LARGEST[dtype] < abs(value) < math.inf:
+        raise NumberOverflowError(
+            f"{name}: {value} cannot be converted to {dtype.name} without overflow."
+        )
     return number_as(value, dtype)
 
 

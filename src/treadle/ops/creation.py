@@ -32,8 +32,15 @@ from treadle.ops.arguments import (
     one_shape,
 )
 from treadle.ops.conversion import checked_number, converted
-from treadle.ops.exchange import dtype_of_array, from_numpy, refuse_arrays_in_a_trace
+from treadle.ops.exchange import (
+    dtype_of_array,
+    from_numpy,
+    is_shareable,
+    refuse_arrays_in_a_trace,
+    refuse_masked,
+)
 from treadle.ops.promotion import (
+    check_fits,
     dtype_of_number,
     get_default_dtype,
     promote_types,
@@ -93,6 +100,7 @@ def _representatives(data: Any) -> Iterator[Any]:
     """Enough of the leaves of nested sequences to tell their common dtype."""
     if isinstance(data, np.ndarray):
         refuse_arrays_in_a_trace("tensor")
+        refuse_masked("tensor", data)
     if isinstance(data, bool | int | float | np.generic | np.ndarray | Tensor):
         yield data
     elif not isinstance(data, Sequence) or isinstance(data, str | bytes):
@@ -127,7 +135,7 @@ def _from_host(data: Any, dtype: DType, backend: Backend) -> Tensor:
 
 def as_tensor(data: Any, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
     """As `tensor`, but it keeps the history of a tensor, and shares memory where it can."""
-    if isinstance(data, np.ndarray) and data.dtype in dtypes.BY_NUMPY:
+    if isinstance(data, np.ndarray) and is_shareable(data):
         data = from_numpy(data)
     if not isinstance(data, Tensor):
         return tensor(data, dtype=dtype, device=device)
@@ -302,6 +310,8 @@ def arange(
     whole = not isinstance(start + end + step, float)
     size = -int((start - end) // step) if whole else math.ceil((end - start) / step)
     wanted = as_dtype("arange", dtype, dtypes.int64 if whole else get_default_dtype())
+    for value in (start, start + (size - 1) * step) if size else ():
+        check_fits("arange", value, wanted)
     if start == 0 and step == 1 and size <= SMALL:
         values = to_dtype(apply(creation.iota, (), {"size": size}, as_backend(device)), wanted)
     else:
@@ -323,6 +333,9 @@ def linspace(
     (count,) = as_shape("linspace", (steps,))
     start, end = _end_point(start), _end_point(end)
     wanted = as_dtype("linspace", dtype, get_default_dtype())
+    for value in (start, end):
+        if not isinstance(value, Tensor):
+            check_fits("linspace", value, wanted)
     return _leaf(_linspace(_place(device), start, end, size=count, dtype=wanted), requires_grad)
 
 

@@ -20,7 +20,7 @@ from treadle.ops.limits import LARGEST
 from treadle.ops.promotion import (
     TensorOrNumber,
     in_one_dtype,
-    number_as,
+    integer_range,
     promote,
     result_type,
     to_dtype,
@@ -183,10 +183,10 @@ def clamp(
     check_tensors("clamp", input)
     if min is None and max is None:
         raise RuntimeError("clamp: expected at least one of min and max.")
-    if input.dtype.kind in pointwise.INTEGERS:
-        for bound in (min, max):
-            if isinstance(bound, int) and number_as(bound, input.dtype) != bound:
-                raise RuntimeError(f"clamp: {bound} lies outside the range of {input.dtype.name}.")
+    if input.dtype.kind in pointwise.INTEGERS:  # a bound beyond all values has no effect
+        values = integer_range(input.dtype)
+        min = values.start if isinstance(min, int) and min < values.start else min
+        max = values[-1] if isinstance(max, int) and max >= values.stop else max
     by_tensors = isinstance(min, Tensor) or isinstance(max, Tensor)
     if max is None:
         op = pointwise.maximum if by_tensors else derived.clamp_min
@@ -230,7 +230,7 @@ def _add_scaled(op: Elementwise, tensors: tuple[Tensor, ...], value: TensorOrNum
     dtype = operands[0].dtype.compute
     if isinstance(value, Tensor):
         return apply(op, (*operands, to_dtype(value, dtype)), {})
-    return apply(op, (*operands, number_as(as_number(op.name, value), dtype)), {})
+    return apply(op, (*operands, checked_number(op.name, value, dtype)), {})
 
 
 @elementwise

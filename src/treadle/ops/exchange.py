@@ -79,18 +79,42 @@ def refuse_arrays_in_a_trace(name: str) -> None:
         mode.trace.from_host(name)
 
 
+def refuse_masked(name: str, array: Array) -> None:
+    if type(array) is not np.ndarray and isinstance(array, np.ndarray) and np.ma.is_masked(array):
+        raise TypeError(
+            f"{name}: a tensor has no mask, so the masked elements of this array would count as "
+            "values. Replace them with .filled(value), or drop the mask with .data."
+        )
+
+
 def dtype_of_array(name: str, array: Array) -> DType:
+    """The dtype that holds the values of `array`: a wider, signed one for wide unsigned ones."""
+    if array.dtype.kind == "u" and array.itemsize > 1:
+        if array.itemsize == 8 and array.size and int(array.max()) >> 63:
+            raise OverflowError(f"{name}: {array.max()} does not fit into int64.")
+        return dtypes.int32 if array.itemsize == 2 else dtypes.int64
     dtype = dtypes.BY_NUMPY.get(array.dtype.newbyteorder("="))
-    if dtype is None or dtype is dtypes.uint32:
+    if dtype is None:
         raise DTypeError(
             f"{name}: Treadle has no dtype for NumPy's {array.dtype}. Convert it with .astype()."
         )
     return dtype
 
 
+def is_shareable(array: Array) -> bool:
+    """Whether a tensor can use the memory of `array` as it is."""
+    is_aligned = not isinstance(array, np.ndarray) or array.flags.aligned
+    return is_aligned and dtypes.BY_NUMPY.get(array.dtype, dtypes.uint32) is not dtypes.uint32
+
+
 def _borrowed(name: str, array: Array, backend: Backend) -> Tensor:
     refuse_arrays_in_a_trace(name)
-    if dtype_of_array(name, array).numpy != array.dtype or not _is_aligned(array):
+    if not is_shareable(array):
+        if (dtype := dtype_of_array(name, array)).kind != "unsigned" and array.dtype.kind == "u":
+            raise DTypeError(
+                f"{name}: Treadle has no dtype for NumPy's {array.dtype}. treadle.tensor() copies "
+                f"it as {dtype.name}."
+            )
         raise ValueError(
             f"{name}: an array that is unaligned or byte-swapped cannot be shared. Copy it with "
             "treadle.tensor()."
@@ -101,14 +125,11 @@ def _borrowed(name: str, array: Array, backend: Backend) -> Tensor:
     return result
 
 
-def _is_aligned(array: Array) -> bool:
-    return not isinstance(array, np.ndarray) or array.flags.aligned
-
-
 def from_numpy(array: np.ndarray[Any, Any]) -> Tensor:
     """A tensor on the memory of `array`."""
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, but got {type(array).__name__}.")
+    refuse_masked("from_numpy", array)
     return _borrowed("from_numpy", np.asarray(array), CPU)
 
 
@@ -116,6 +137,7 @@ def from_dlpack(source: Any) -> Tensor:
     """A tensor on the memory of any object that has `__dlpack__`."""
     if not hasattr(source, "__dlpack_device__"):
         raise TypeError(f"from_dlpack: expected an array, but got {type(source).__name__}.")
+    refuse_masked("from_dlpack", source)
     kind, index = source.__dlpack_device__()
     backend = as_backend(index) if kind == _DLPACK_CUDA else CPU
     return _borrowed("from_dlpack", backend.xp.from_dlpack(source), backend)

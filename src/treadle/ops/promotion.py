@@ -17,7 +17,7 @@ from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
 from treadle.ir.dtypes import DType
 from treadle.ir.interpreter import QUIET
-from treadle.ir.primitives.pointwise import cast
+from treadle.ir.primitives.pointwise import INTEGERS, cast
 from treadle.ir.types import Scalar
 from treadle.ops.arguments import as_number, check_tensors
 
@@ -91,6 +91,27 @@ def widened(x: Tensor) -> Tensor:
     return to_dtype(x, x.dtype.compute)
 
 
+class NumberOverflowError(OverflowError, RuntimeError):
+    """PyTorch raises the second base for this."""
+
+
+def integer_range(dtype: DType) -> range:
+    """The values of an integer dtype."""
+    span = 1 << 8 * dtype.itemsize
+    return range(-span // 2, span // 2) if dtype.is_signed else range(span)
+
+
+def check_fits(name: str, value: Scalar, dtype: DType) -> None:
+    """Refuse a number that would wrap around in an integer `dtype`."""
+    if dtype.kind in INTEGERS:
+        values = integer_range(dtype)
+        if not values.start - 1 < value < values.stop:
+            raise NumberOverflowError(
+                f"{name}: {value} cannot be converted to {dtype.name} without overflow. Use a "
+                "wider dtype."
+            )
+
+
 def number_as(value: Scalar, dtype: DType) -> Scalar:
     """The Python number that `value` becomes in `dtype`. Integers wrap around."""
     if dtype.is_floating_point:
@@ -101,9 +122,8 @@ def number_as(value: Scalar, dtype: DType) -> Scalar:
         return bool(value)
     if not -(1 << 63) <= value < 1 << 64:
         raise OverflowError(f"{value} does not fit into {dtype.name}.")
-    span = 1 << 8 * dtype.itemsize
-    lowest = -span // 2 if dtype.is_signed else 0
-    return (int(value) - lowest) % span + lowest
+    values = integer_range(dtype)
+    return (int(value) - values.start) % (values.stop - values.start) + values.start
 
 
 def _are_alike(operands: Sequence[Any], floating: bool) -> bool:
@@ -152,6 +172,7 @@ def _converted(name: str, operands: Sequence[Any], floating: bool, wide: bool) -
 
     def convert(x: TensorOrNumber) -> TensorOrNumber:
         if not isinstance(x, Tensor):
+            check_fits(name, x, scalar_dtype)
             return number_as(x, scalar_dtype)
         is_scalar = has_dimensions and not x._shape and x.dtype is not dtype
         return to_dtype(x, scalar_dtype if is_scalar else dtype)

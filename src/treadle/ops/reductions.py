@@ -247,7 +247,7 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
 def _root(x: Tensor, p: float) -> Tensor:
     """`x ** (1 / p)`, with a gradient of zero at zero in place of an infinite one."""
     is_zero = x == 0
-    return where(is_zero, 0, where(is_zero, 1, x) ** (1 / p))
+    return where(is_zero, 0 if p > 0 else math.inf, where(is_zero, 1, x) ** (1 / p))
 
 
 @composite()
@@ -255,6 +255,8 @@ def _variance(x: Tensor, *, axes: Shape, keepdim: bool, correction: float, root:
     count = math.prod(x._shape[axis] for axis in axes)
     wide = widened(x)
     deviations = wide - reduce_sum(wide, axes=axes) / count
+    # The mean is rounded, and its error would count as spread.
+    deviations = deviations - reduce_sum(deviations, axes=axes) / count
     variance = reduce_sum(deviations * deviations, axes=axes) / builtins.max(count - correction, 0)
     return _finish(_root(variance, 2) if root else variance, x, axes, keepdim)
 
@@ -335,7 +337,9 @@ def norm(
 
 def _logsumexp_vjp(grad: Tensor, x: Tensor, out: Tensor, axes: Shape) -> Tensor:
     shape = kept(x._shape, axes)
-    return widened(grad).reshape(shape) * (widened(x) - widened(out).reshape(shape)).exp()
+    total = widened(out).reshape(shape)
+    total = where(total == -math.inf, 0, total)  # a row that is all masked gets no gradient
+    return widened(grad).reshape(shape) * (widened(x) - total).exp()
 
 
 @composite(vjp=_logsumexp_vjp)

@@ -192,6 +192,8 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 def squeeze(input: Tensor, dim: Dims = None, *more: int) -> Tensor:
     """Drop those of the dimensions `dim`, by default of all, that have size one."""
     shape = input._shape
+    if isinstance(dim, (tuple, list)) and not dim:  # here, no dimensions does not mean all
+        return _reshaped(input, shape)
     axes = as_axes("squeeze", as_ints("squeeze", (dim, *more)) if more else dim, len(shape))
     kept = [size for axis, size in enumerate(shape) if size != 1 or axis not in axes]
     return _reshaped(input, tuple(kept))

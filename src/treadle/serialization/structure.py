@@ -21,6 +21,7 @@ from treadle.ir import dtypes
 from treadle.ir.primitives.views import inverse
 from treadle.ir.types import Array
 from treadle.nn import Parameter
+from treadle.ops.exchange import dtype_of_array
 from treadle.serialization.container import CODES, DTYPES, METADATA, bytes_of, require_room
 from treadle.serialization.errors import LoadError, damaged
 from treadle.serialization.parsing import as_sizes, parse_json
@@ -234,7 +235,7 @@ class Decoder:
             return tensor.requires_grad_(requires_grad)
         if name not in self._parameters:
             self._parameters[name] = (
-                Parameter(stored.permute(axes), requires_grad)  # a copy: it cannot be a view
+                Parameter(stored.permute(axes), requires_grad)
                 if axes
                 else stored._as(Parameter, requires_grad)
             )
@@ -242,8 +243,10 @@ class Decoder:
 
     def _on_device(self, name: str, device: str) -> Tensor:
         array = self._arrays[name]
-        if array.dtype not in dtypes.BY_NUMPY:
-            raise LoadError(f"has a dtype that Treadle lacks: {name!r} is {array.dtype}.")
+        try:
+            array = array.astype(dtype_of_array(repr(name), array).numpy, copy=False)
+        except OverflowError as error:
+            raise LoadError(f"has a value that no dtype of Treadle holds. {error}") from None
         if array.dtype == np.bool_:  # Kernels take the byte of a bool for its number.
             np.not_equal(array.view(np.uint8), 0, out=array)
         Device(device)  # A name that no machine has is the file's fault.

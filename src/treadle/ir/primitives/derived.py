@@ -293,10 +293,16 @@ def _logaddexp(xp: Any, x: Operand, y: Operand) -> Operand:
     return xp.maximum(x, y) + xp.log1p(xp.exp(-distance))
 
 
+def _logaddexp_vjp(grad: Operand, x: Operand, y: Operand) -> Operand:
+    # A term of minus infinity adds nothing, and equal infinities have no difference.
+    is_tie = pointwise.eq(x, y) & isinf(x)
+    return where(pointwise.eq(x, -math.inf), 0, grad * sigmoid(where(is_tie, 0, x - y)))
+
+
 logaddexp = formula(
     "logaddexp",
     _logaddexp,
-    (lambda grad, x, y: grad * sigmoid(x - y), lambda grad, x, y: grad * sigmoid(y - x)),
+    (_logaddexp_vjp, lambda grad, x, y: _logaddexp_vjp(grad, y, x)),
     reference=lambda xp, x, y: xp.logaddexp(x, y),
 )
 

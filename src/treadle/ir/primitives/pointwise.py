@@ -83,6 +83,20 @@ def _share(grad: Operand, x: Operand, y: Operand) -> Operand:
     return where(x < y, 0, where(eq(x, y), grad * 0.5, grad))
 
 
+def _over_squares(x: Operand, y: Operand) -> Operand:
+    """`x / (x^2 + y^2)`, scaled so that no square overflows or vanishes. Zero at the origin."""
+    size = maximum(absolute(x), absolute(y))
+    is_origin = eq(size, 0)
+    size = where(is_origin, 1, size)
+    x, y = x / size, y / size
+    return where(is_origin, 0, x / where(is_origin, 1, x * x + y * y) / size)
+
+
+def _whole_quotient(x: Operand, y: Operand, out: Operand) -> Operand:
+    """How often `y` was taken from `x` to leave `out`. The floor of `x / y` can be one too high."""
+    return where(eq(out, x), 0, where(eq(absolute(out), math.inf), -1, rint((x - out) / y)))
+
+
 copy = Elementwise("copy", lambda xp, x: x.copy(), lambda grad: grad, kinds=ANY)
 cast = Elementwise(
     "cast", lambda xp, x, *, dtype: x.astype(dtype.numpy), lambda grad: grad, kinds=ANY
@@ -131,7 +145,7 @@ floor_divide = Elementwise("floor_divide", lambda xp, x, y: xp.floor_divide(x, y
 remainder = Elementwise(
     "remainder",
     lambda xp, x, y: xp.remainder(x, y),
-    (lambda grad: grad, lambda grad, x, y: -grad * floor(x / y)),
+    (lambda grad: grad, lambda grad, x, y, out: -grad * _whole_quotient(x, y, out)),
     kinds=NUMBERS,
 )
 neg = Elementwise("neg", lambda xp, x: xp.negative(x), lambda grad: -grad, kinds=NUMBERS)
@@ -212,8 +226,8 @@ atan2 = Elementwise(
     "atan2",
     lambda xp, y, x: xp.arctan2(y, x),
     (
-        lambda grad, y, x: grad * x / (x * x + y * y),
-        lambda grad, y, x: -grad * y / (x * x + y * y),
+        lambda grad, y, x: grad * _over_squares(x, y),
+        lambda grad, y, x: -grad * _over_squares(y, x),
     ),
 )
 sinh = Elementwise("sinh", lambda xp, x: xp.sinh(x), lambda grad, x: grad * cosh(x))

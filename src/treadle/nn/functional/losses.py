@@ -129,7 +129,8 @@ def l1_loss(
 
 def _huber(error: Tensor, delta: Tensor) -> Tensor:
     size = error.abs()
-    return where(size < delta, 0.5 * error * error, delta * (size - 0.5 * delta))
+    near = where(size < delta, error, 0)  # or an infinite error would make the gradient NaN
+    return where(size < delta, 0.5 * near * near, delta * (size - 0.5 * delta))
 
 
 @_loss

@@ -39,7 +39,7 @@ class _Plan(NamedTuple):
             # Each channel gets a copy, since a loop over the few of one group fills no vector.
             groups = total.reshape(len(x), x.shape[1] // self.group, self.group)
             total = _sum(groups, [2]).expand(groups.shape).reshape(total.shape)
-        return total * (1 / max(self.size, 1))
+        return total / max(self.size, 1)
 
     def scale(self, x: Tensor, weight: Tensor | None) -> Tensor:
         return x if weight is None else x * weight.to(x.dtype).reshape(self.affine)
@@ -57,7 +57,8 @@ def _standardize_vjp(
     grads: Sequence[Tensor | None],
     x: Tensor,
     weight: Tensor | None,
-    mean: Tensor,
+    estimate: Tensor,
+    correction: Tensor,
     variance: Tensor,
     types: Sequence[TensorType],
     needs: Needs,
@@ -69,18 +70,19 @@ def _standardize_vjp(
     """
     grad = widened(zeros_like(x) if grads[0] is None else grads[0])
     inverse = (variance + plan.eps).rsqrt()
-    centered = widened(x) - mean
+    centered = widened(x) - estimate - correction
     unit = centered * inverse
     # Sums along which the weight is constant serve all three gradients.
     shared = [axis for axis in plan.axes if plan.affine[axis] == 1]
     along_unit, along_ones = _sum(grad * unit, shared), _sum(grad, shared)
     slope, level = (plan.mean(plan.scale(total, weight)) for total in (along_unit, along_ones))
     grad_x = (plan.scale(grad, weight) - level - unit * slope) * inverse
-    # The statistics get gradients of their own when this rule is differentiated.
-    if grads[1] is not None:
-        grad_x = grad_x + plan.mean(grads[1])
+    # The statistics get gradients of their own when this rule is differentiated. The estimate
+    # counts as a constant, since the correction makes up for any change in it.
     if grads[2] is not None:
-        grad_x = grad_x + 2 * plan.mean(grads[2]) * centered
+        grad_x = grad_x + plan.mean(grads[2])
+    if grads[3] is not None:
+        grad_x = grad_x + 2 * plan.mean(grads[3]) * centered
     found = grad_x, sum_to(along_unit, plan.affine), sum_to(along_ones, plan.affine)
     return [
         grad.reshape(like.shape).to(like.dtype) if need else None
@@ -90,17 +92,22 @@ def _standardize_vjp(
 
 def _standardize(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, *, plan: _Plan
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The corrected two-pass algorithm. The mean is `estimate + correction`.
+
+    The two stay apart, since the rounding of a large mean can exceed the spread around it.
+    """
     wide = widened(x)
-    mean = plan.mean(wide)
-    # A second pass, because `mean(x^2) - mean^2` cancels when the mean is large.
-    centered = wide - mean
-    variance = plan.mean(centered * centered)
-    out = plan.shift(plan.scale(centered * (variance + plan.eps).rsqrt(), weight), bias)
-    return out.to(x.dtype), mean, variance
+    estimate = plan.mean(wide)
+    deviations = wide - estimate
+    correction = plan.mean(deviations)
+    excess = (correction * correction).clamp(max=finfo(wide.dtype).max)  # no `inf - inf`
+    variance = (plan.mean(deviations * deviations) - excess).clamp(min=0)
+    unit = (deviations - correction) * (variance + plan.eps).rsqrt()
+    return plan.shift(plan.scale(unit, weight), bias).to(x.dtype), estimate, correction, variance
 
 
-_STATISTICS = ("out", "mean", "variance")
+_STATISTICS = ("out", "estimate", "correction", "variance")
 _standardize_channels = composite(Joint(_standardize_vjp), _STATISTICS)(_standardize)
 _standardize_rows = composite(Joint(_standardize_vjp), _STATISTICS, (LEADING,))(_standardize)
 
@@ -229,12 +236,14 @@ def _standardize_by(
 def _track(
     running_mean: Tensor,
     running_var: Tensor,
-    mean: Tensor,
+    estimate: Tensor,
+    correction: Tensor,
     variance: Tensor,
     momentum: Tensor,
     *,
     size: int,
 ) -> None:
+    mean = estimate + correction
     momentum = momentum.to(mean.dtype)
     for running, seen in (running_mean, mean), (running_var, variance * (size / (size - 1))):
         running.copy_((1 - momentum) * running + momentum * seen.mean(0).flatten())

@@ -11,7 +11,7 @@ import numpy as np
 from treadle.core.tensor import Tensor
 from treadle.ir.types import ShapeError
 from treadle.ops.creation import as_tensor
-from treadle.ops.exchange import from_numpy
+from treadle.ops.exchange import refuse_masked
 from treadle.ops.joining import stack
 
 
@@ -69,7 +69,9 @@ def default_collate(batch: Sequence[Any]) -> Any:
         return batch
     if _is_numeric(first) or isinstance(first, int | float):
         _require_alike("shape", [list(getattr(sample, "shape", ())) for sample in batch])
-        return from_numpy(np.array(batch))
+        for sample in batch:
+            refuse_masked("default_collate", sample)
+        return as_tensor(np.array(batch))
     if isinstance(first, Mapping):
         _require_alike("keys", [sample.keys() for sample in batch])
         columns = {key: default_collate([sample[key] for sample in batch]) for key in first}
