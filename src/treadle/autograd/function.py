@@ -11,7 +11,7 @@ from typing import Any, final
 from treadle.autograd.grad_mode import no_grad
 from treadle.core.mode import mode
 from treadle.core.mutation import write
-from treadle.core.tape import Edge, Node, Saved, edge_of, freed
+from treadle.core.tape import Edge, Node, Saved, edge_of, freed, with_history
 from treadle.core.tensor import Tensor
 from treadle.ir.op import Needs
 from treadle.ir.primitives.creation import zeros
@@ -172,7 +172,9 @@ class _FunctionNode(Node):
         return tuple(entry and self._unpack(*entry) for entry in self.saved)
 
     def _unpack(self, saved: Saved, edge: Edge | int) -> Tensor:
-        return saved.unpack(self.function.__name__, (self, edge) if isinstance(edge, int) else edge)
+        # Always with its history: `backward` may turn the tape on and differentiate by it.
+        values = saved.unpack(self.function.__name__)
+        return with_history(values, (self, edge) if isinstance(edge, int) else edge)
 
     def backward(self, grads: Sequence[Tensor | None], needs: Needs) -> Sequence[Tensor | None]:
         name = self.function.__name__

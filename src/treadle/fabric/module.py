@@ -108,9 +108,12 @@ class FabricModule(Module):
             module.train(mode)
         return self
 
-    def _apply(self, convert: Callable[[Tensor], Tensor]) -> Self:
+    def _own_hooks(self, name: str) -> Hooks:
+        return self._original._own_hooks(name)
+
+    def _apply(self, convert: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Self:
         for module in self._parts():
-            module._apply(convert)
+            module._apply(convert, *args, **kwargs)
         _follow(self, convert)
         for module in self.modules():
             _follow(module, convert)

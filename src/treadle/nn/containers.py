@@ -102,7 +102,13 @@ class Sequential(_Row):
             for name, module in modules[0].items():
                 self.add_module(name, module)
         else:
-            self.extend(modules)
+            for number, item in enumerate(modules):
+                self.add_module(str(number), self._accept(item))
+
+    def __mul__(self, times: int) -> Sequential:
+        return Sequential(*list(self) * times)
+
+    __rmul__ = __mul__
 
     def _slice(self, part: slice) -> Self:
         return type(self)(dict(list(self._modules.items())[part]))
@@ -118,7 +124,8 @@ class ModuleList(_Row):
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
-        self.extend(() if modules is None else modules)
+        if modules is not None:
+            self.extend(modules)
 
     def _child_reprs(self) -> Iterator[str]:
         """Neighbours that print alike are shown once."""
@@ -135,7 +142,8 @@ class ParameterList(_Row):
 
     def __init__(self, values: Iterable[Tensor] | None = None) -> None:
         super().__init__()
-        self.extend(() if values is None else values)
+        if values is not None:
+            self.extend(values)
 
     @property
     def _items(self) -> WatchedDict[str, Any]:
@@ -153,7 +161,8 @@ class _Table(Module):
 
     def __init__(self, items: Any = None) -> None:
         super().__init__()
-        self.update(() if items is None else items)
+        if items is not None:  # a subclass may have an `update` that means something else
+            self.update(items)
 
     @property
     def _items(self) -> WatchedDict[str, Any]:
@@ -226,6 +235,30 @@ class ParameterDict(_Table):
     def get(self, key: str, default: Any = None) -> Any:
         """The item of that name, or else `default`."""
         return self._items.get(key, default)
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        """The item of that name, which is `default` if there was none."""
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def popitem(self) -> tuple[str, Any]:
+        """Remove the last item, and return it with its name."""
+        return self._items.popitem()
+
+    def copy(self) -> ParameterDict:
+        """Another dict of the same parameters."""
+        return ParameterDict(self)
+
+    def __or__(self, other: Any) -> ParameterDict:
+        return ParameterDict({**self, **other})
+
+    def __ior__(self, other: Any) -> Self:
+        self.update(other)
+        return self
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(self._items)
 
     def extra_repr(self) -> str:
         return _listing(self._items)

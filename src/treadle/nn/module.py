@@ -8,16 +8,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
-from treadle.autograd.handles import RemovableHandle
 from treadle.core.mode import mode, using
 from treadle.core.tensor import Tensor
-from treadle.core.watched import Watched, WatchedDict
-from treadle.ir import dtypes
-from treadle.ir.types import DTypeError
-from treadle.nn.hooks import Hook, Hooks
-from treadle.nn.loading import EXTRA_STATE, IncompatibleKeys, joined, load
+from treadle.core.watched import WatchedDict
+from treadle.nn.buffers import Buffer, is_lazy
+from treadle.nn.conversions import Conversions
+from treadle.nn.hooks import Hooked, Hooks
+from treadle.nn.loading import EXTRA_STATE, IncompatibleKeys, joined, load, writes
 from treadle.nn.parameter import Parameter, settled
-from treadle.ops.creation import empty
 
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 
@@ -29,15 +27,18 @@ class _Forwards[Result](Protocol):
     def forward(self) -> Callable[..., Result]: ...
 
 
-class Module(Watched):
+class Module(Hooked, Conversions):
     """A function with state. Subclasses assign their parts in `__init__` and define `forward`.
 
     Parameters and modules that are assigned as attributes are registered, in that order.
     """
 
+    #: Goes into the state dict's metadata, so that `_load_from_state_dict` can tell old ones.
+    _version: int = 1
     #: Entries of its own that a state dict may lack.
     _optional_state: ClassVar[tuple[str, ...]] = ()
-    #: Attributes that are computed from the module each time that they are read.
+    #: Attributes that are computed from the module each time that they are read. A rule may have
+    #: a method `assign(module, value)`.
     _derived: Mapping[str, Callable[[Module], Tensor]] = MappingProxyType({})
 
     training: bool
@@ -45,9 +46,6 @@ class Module(Watched):
     _buffers: WatchedDict[str, Any]
     _modules: WatchedDict[str, Any]
     _non_persistent_buffers_set: set[str]
-    _forward_pre_hooks: Hooks
-    _forward_hooks: Hooks
-    forward: Callable[..., Any]
 
     def __init__(self) -> None:
         vars(self).update(
@@ -58,6 +56,8 @@ class Module(Watched):
             _non_persistent_buffers_set=set(),
             _forward_pre_hooks=Hooks(),
             _forward_hooks=Hooks(),
+            _backward_pre_hooks=Hooks(),
+            _backward_hooks=Hooks(),
         )
 
     # Calling.
@@ -73,34 +73,14 @@ class Module(Watched):
             raise NotImplementedError(f"{type(self).__name__} defines no forward method.")
 
         def __call__(self, /, *args, **kwargs):
-            if self._forward_pre_hooks or self._forward_hooks:
+            if (
+                self._forward_pre_hooks
+                or self._forward_hooks
+                or self._backward_pre_hooks
+                or self._backward_hooks
+            ):
                 return self._call_with_hooks(args, kwargs)
             return self.forward(*args, **kwargs)
-
-    def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        for hook, with_kwargs in list(self._forward_pre_hooks.values()):
-            if with_kwargs:
-                args, kwargs = hook(self, args, kwargs) or (args, kwargs)
-            elif (changed := hook(self, args)) is not None:
-                args = changed if isinstance(changed, tuple) else (changed,)
-        output = self.forward(*args, **kwargs)
-        for hook, with_kwargs in list(self._forward_hooks.values()):
-            changed = hook(self, args, kwargs, output) if with_kwargs else hook(self, args, output)
-            if changed is not None:
-                output = changed
-        return output
-
-    def register_forward_pre_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
-    ) -> RemovableHandle:
-        """Call `hook(module, args)` before `forward`. It may return other arguments."""
-        return self._forward_pre_hooks.add(Hook(hook, with_kwargs), prepend)
-
-    def register_forward_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
-    ) -> RemovableHandle:
-        """Call `hook(module, args, output)` after `forward`. It may return another output."""
-        return self._forward_hooks.add(Hook(hook, with_kwargs), prepend)
 
     # Attributes.
 
@@ -121,10 +101,19 @@ class Module(Watched):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._derived:
-            raise AttributeError(
-                f"{type(self).__name__}.{name} is computed from other parameters. Set those."
-            )
+            if (assign := getattr(self._derived[name], "assign", None)) is None:
+                raise AttributeError(
+                    f"{type(self).__name__}.{name} is computed from other parameters. Set those."
+                )
+            assign(self, value)
+            return
         registry = self._registry_of(name)
+        if isinstance(value, Buffer) and (registry is None or registry is self._buffers):
+            if registry is None and name in vars(self):
+                delattr(self, name)
+            if registry is None or registry[name] is not value:
+                self.register_buffer(name, value, value.persistent)
+            return
         if isinstance(value, Parameter | Module):
             target = self._registry("_modules" if isinstance(value, Module) else "_parameters")
             if registry is not target and (registry is not None or name in vars(self)):
@@ -156,7 +145,7 @@ class Module(Watched):
 
     def _register(self, registry: WatchedDict[str, Any], name: str, value: Any) -> None:
         owner = type(self).__name__
-        kind: type = Tensor
+        kind: Any = Tensor
         if registry is not self._buffers:
             kind = Module if registry is self._modules else Parameter
         if not isinstance(name, str):
@@ -264,6 +253,13 @@ class Module(Watched):
         """The module at a dotted path such as "blocks.0.attention"."""
         return self._find(target, "_modules", "submodule") if target else self
 
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put `module` at a dotted path. With `strict`, it must replace one."""
+        if strict:
+            self.get_submodule(target)
+        path, _, name = target.rpartition(".")
+        self.get_submodule(path).add_module(name, module)
+
     def get_parameter(self, target: str) -> Parameter:
         """The parameter at a dotted path."""
         return self._find(target, "_parameters", "parameter")
@@ -306,55 +302,23 @@ class Module(Watched):
 
     # Devices and dtypes.
 
-    def _apply(self, convert: Callable[[Tensor], Tensor]) -> Self:
+    def _apply(self, convert: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Convert all tensors. Parameters stay the same objects, which optimizers hold."""
-        for child in self.children():
+        for child in self.children() if recurse else ():
             child._apply(convert)
         with using(grad=False):
             for parameter in self.parameters(recurse=False):
-                converted, grad = convert(parameter), parameter.grad
+                converted = convert(parameter._alias() if is_lazy(parameter) else parameter)
+                grad = parameter.grad
                 if converted._storage is not parameter._storage:
                     parameter._rebind(settled(converted))
                     parameter.grad = None if grad is None else convert(grad)
             for name, buffer in self.named_buffers(recurse=False, remove_duplicate=False):
-                if (converted := convert(buffer))._storage is not buffer._storage:
+                if is_lazy(buffer):
+                    buffer._rebind(convert(buffer._alias()))
+                elif (converted := convert(buffer))._storage is not buffer._storage:
                     self._buffers[name] = settled(converted)
         return self
-
-    def to(self, *args: Any, **kwargs: Any) -> Self:
-        """Move to a device, or give the floating tensors a dtype. Arguments as for `Tensor.to`."""
-
-        def convert(x: Tensor) -> Tensor:
-            target = empty(0, device=x.device, dtype=dtypes.float32).to(*args, **kwargs)
-            if not target.dtype.is_floating_point:
-                raise DTypeError(f"Module.to: expected a floating dtype, but got {target.dtype}.")
-            return x.to(*args, **kwargs) if x.dtype.is_floating_point else x.to(target.device)
-
-        return self._apply(convert)
-
-    def cpu(self) -> Self:
-        """`to("cpu")`"""
-        return self.to("cpu")
-
-    def cuda(self, device: Any = None) -> Self:
-        """`to("cuda")`"""
-        return self._apply(lambda x: x.cuda(device))
-
-    def half(self) -> Self:
-        """`to(float16)`"""
-        return self.to(dtypes.float16)
-
-    def bfloat16(self) -> Self:
-        """`to(bfloat16)`"""
-        return self.to(dtypes.bfloat16)
-
-    def float(self) -> Self:
-        """`to(float32)`"""
-        return self.to(dtypes.float32)
-
-    def double(self) -> Self:
-        """`to(float64)`"""
-        return self.to(dtypes.float64)
 
     # State dicts.
 
@@ -376,29 +340,56 @@ class Module(Watched):
     def _overrides(self, method: str) -> bool:
         return getattr(type(self), method, None) is not getattr(Module, method, None)
 
-    def _refuse_override(self, method: str) -> None:
-        if self._overrides(method):
-            raise NotImplementedError(
-                f"{type(self).__name__} defines {method}, which Treadle does not call. Use "
-                "get_extra_state and set_extra_state, or edit the state dict itself."
-            )
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        """Add the module's own entries, without those of its children."""
+        for registry, name in self._saved_here():
+            x = registry[name]
+            destination[prefix + name] = x if keep_vars or is_lazy(x) else x.detach()
+        if self._overrides("get_extra_state"):
+            destination[prefix + EXTRA_STATE] = self.get_extra_state()
 
     def state_dict(
         self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
         """The parameters and persistent buffers by their paths. They share the module's memory."""
-        self._refuse_override("_save_to_state_dict")
-        destination = OrderedDict() if destination is None else destination
-        for registry, name in self._saved_here():
-            destination[prefix + name] = registry[name] if keep_vars else registry[name].detach()
-        if self._overrides("get_extra_state"):
-            destination[prefix + EXTRA_STATE] = self.get_extra_state()
+        if destination is None:
+            destination = OrderedDict()
+            vars(destination)["_metadata"] = OrderedDict()
+        metadata = getattr(destination, "_metadata", {})[prefix[:-1]] = {"version": self._version}
+        for hook in self._state_dict_pre_hooks.functions():
+            hook(self, prefix, keep_vars)
+        self._save_to_state_dict(destination, prefix, keep_vars)
         for name, child in self._modules.items():
             if child is not None:
                 child.state_dict(
                     destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars
                 )
+        for hook in self._state_dict_hooks.functions():
+            if (changed := hook(self, destination, prefix, metadata)) is not None:
+                destination = changed
         return destination
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Load the module's own entries, and add what does not fit to the lists."""
+        lists = missing_keys, unexpected_keys, error_msgs
+        for hook in self._load_state_dict_pre_hooks.functions():
+            hook(self, state_dict, prefix, local_metadata, strict, *lists)
+        keys = IncompatibleKeys(*lists[:2]) if strict else IncompatibleKeys([], [])
+        tensors, extras = writes(self, state_dict, prefix, local_metadata, keys, error_msgs)
+        with using(grad=False):
+            for write in tensors + extras:
+                write()
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -410,6 +401,9 @@ class Module(Watched):
         return load(self, state_dict, strict, assign)
 
     # Printing.
+
+    def _get_name(self) -> str:
+        return type(self).__name__
 
     def extra_repr(self) -> str:
         """What stands first between the brackets of the module's `repr`."""
@@ -427,7 +421,7 @@ class Module(Watched):
         inside = "\n".join(lines)
         if self._modules or len(lines) > 1:
             inside = f"\n{textwrap.indent(inside, '  ')}\n"
-        return f"{type(self).__name__}({inside})"
+        return f"{self._get_name()}({inside})"
 
     def _child_reprs(self) -> Iterator[str]:
         return (f"({name}): {child!r}" for name, child in self._modules.items())

@@ -3,6 +3,8 @@
 from typing import TYPE_CHECKING
 
 from treadle.core.missing import lacking as _lacking
+from treadle.nn.utils import parametrizations as parametrizations
+from treadle.nn.utils import parametrize as parametrize
 from treadle.nn.utils import rnn as rnn
 from treadle.nn.utils.clipping import clip_grad_norm_ as clip_grad_norm_
 from treadle.nn.utils.clipping import clip_grad_value_ as clip_grad_value_

@@ -32,7 +32,33 @@ def _axis(operation: str, weight: Tensor, dim: int) -> int:
     return dim % weight.ndim
 
 
-def _derive(module: Module, name: str, rule: Callable[[Module], Tensor]) -> None:
+def norm_axis(weight: Tensor, dim: int | None) -> int | None:
+    return None if dim is None or dim == -1 else _axis("weight_norm", weight, dim)
+
+
+def lengths(v: Tensor, axis: int | None) -> Tensor:
+    """The length of each slice along `axis`, or of the whole."""
+    if axis is None:
+        return v.norm()
+    others = [other for other in range(v.ndim) if other != axis]
+    return v.norm(2, others, keepdim=True) if others else v.abs()
+
+
+def spectral_axis(module: Module, weight: Tensor, dim: int | None, iterations: int) -> int:
+    if iterations < 1:
+        raise ValueError(
+            f"spectral_norm: expected at least one power iteration, but got {iterations}."
+        )
+    if dim is None:
+        dim = 1 if getattr(module, "transposed", False) else 0
+    return _axis("spectral_norm", weight, dim)
+
+
+def as_rows(weight: Tensor, axis: int) -> Tensor:
+    return weight.movedim(axis, 0).reshape(weight.shape[axis], -1)
+
+
+def derive(module: Module, name: str, rule: Callable[[Module], Tensor]) -> None:
     delattr(module, name)
     module._derived = {**module._derived, name: rule}
 
@@ -54,15 +80,9 @@ class _WeightNorm:
         self.name = name
         self.axis = axis
 
-    def lengths(self, v: Tensor) -> Tensor:
-        if self.axis is None:
-            return v.norm()
-        others = [axis for axis in range(v.ndim) if axis != self.axis]
-        return v.norm(2, others, keepdim=True) if others else v.abs()
-
     def __call__(self, module: Module) -> Tensor:
         g, v = getattr(module, f"{self.name}_g"), getattr(module, f"{self.name}_v")
-        return (v * (g / self.lengths(v))).to(v.dtype)
+        return (v * (g / lengths(v, self.axis))).to(v.dtype)
 
 
 def weight_norm[M: Module](module: M, name: str = "weight", dim: int | None = 0) -> M:
@@ -71,11 +91,10 @@ def weight_norm[M: Module](module: M, name: str = "weight", dim: int | None = 0)
     Each slice along `dim` has a length of its own. With None or -1, the whole weight has one.
     """
     weight = _parameter("weight_norm", module, name).detach()
-    axis = None if dim is None or dim == -1 else _axis("weight_norm", weight, dim)
-    rule = _WeightNorm(name, axis)
-    module.register_parameter(f"{name}_g", Parameter(rule.lengths(weight)))
+    rule = _WeightNorm(name, norm_axis(weight, dim))
+    module.register_parameter(f"{name}_g", Parameter(lengths(weight, rule.axis)))
     module.register_parameter(f"{name}_v", Parameter(weight))
-    _derive(module, name, rule)
+    derive(module, name, rule)
     return module
 
 
@@ -98,9 +117,6 @@ class _SpectralNorm:
         self.eps = eps
         self.hook = module.register_forward_pre_hook(self.iterate)
 
-    def matrix(self, weight: Tensor) -> Tensor:
-        return weight.movedim(self.axis, 0).reshape(weight.shape[self.axis], -1)
-
     def unit(self, vector: Tensor) -> Tensor:
         return F.normalize(vector, dim=0, eps=self.eps)
 
@@ -113,7 +129,7 @@ class _SpectralNorm:
         if module.training:
             weight, u, v = self.parts(module)
             with using(grad=False, autocast=()):
-                matrix = self.matrix(weight)
+                matrix = as_rows(weight, self.axis)
                 for _ in range(self.iterations):
                     v.copy_(self.unit(u @ matrix))
                     u.copy_(self.unit(matrix @ v))
@@ -124,7 +140,7 @@ class _SpectralNorm:
             return weight  # so that initialising `module.weight` reaches the parameter
         # Copies, since another call may move them before the backward pass.
         with using(autocast=()):
-            return weight / (u.clone() @ (self.matrix(weight) @ v.clone()))
+            return weight / (u.clone() @ (as_rows(weight, self.axis) @ v.clone()))
 
 
 def spectral_norm[M: Module](
@@ -140,18 +156,13 @@ def spectral_norm[M: Module](
     `dim`, which is by default that of the outputs.
     """
     weight = _parameter("spectral_norm", module, name)
-    if n_power_iterations < 1:
-        raise ValueError(
-            f"spectral_norm: expected at least one power iteration, but got {n_power_iterations}."
-        )
-    if dim is None:
-        dim = 1 if getattr(module, "transposed", False) else 0
-    rule = _SpectralNorm(module, name, _axis("spectral_norm", weight, dim), n_power_iterations, eps)
+    axis = spectral_axis(module, weight, dim, n_power_iterations)
+    rule = _SpectralNorm(module, name, axis, n_power_iterations, eps)
     module.register_parameter(f"{name}_orig", weight)
-    for suffix, size in zip(("_u", "_v"), rule.matrix(weight).shape, strict=True):
+    for suffix, size in zip(("_u", "_v"), as_rows(weight, axis).shape, strict=True):
         start = randn(size, dtype=weight.dtype, device=weight.device)
         module.register_buffer(name + suffix, settled(rule.unit(start)))
-    _derive(module, name, rule)
+    derive(module, name, rule)
     return module
 
 
