@@ -42,15 +42,7 @@ type Rewrite = Callable[[Node], Value | None]
 
 
 def simplify(graph: Graph, *, use_winograd: bool = False) -> Graph:
-    result = _Simplifying(use_winograd)
-    inputs = [result.add_input(x, graph.strides.get(x)) for x in graph.inputs]
-    values = result.inline(graph, inputs)
-    result.outputs = [values[x] for x in graph.outputs]
-    result.writes = {
-        values[target]: values[x]
-        for target, x in graph.writes.items()
-        if values[target] is not values[x]
-    }
+    result = graph.rewrite(into=_Simplifying(use_winograd))
     remove_dead_nodes(result)
     return result
 
@@ -71,20 +63,9 @@ class _Simplifying(Graph):
         self.use_winograd = use_winograd
         self._seen: dict[Hashable, tuple[Value, ...]] = {}
 
-    def inline(
-        self, graph: Graph, inputs: Sequence[Value], *, nested: bool = False
-    ) -> dict[Value, Value]:
-        def add(node: Node, operands: list[Value]) -> tuple[Value, ...]:
-            if not nested:  # a region's body is shared by all of its callers
-                self.source = node.source
-            return self.add(node.op, operands, node.params)
-
-        return graph.evaluate(inputs, add)
-
     def add(self, op: Primitive, operands: Sequence[Operand], params: Params) -> tuple[Value, ...]:
         if op is region:
-            values = self.inline(params["body"], operands, nested=True)
-            return tuple(values[x] for x in params["body"].outputs)
+            return self.inline(params["body"], operands)
         operands = self.with_constants(op, operands)
         key = _key(op, operands, params)
         if key not in self._seen:

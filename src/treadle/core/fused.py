@@ -12,8 +12,9 @@ from treadle.backends.base import Backend, Executable
 from treadle.backends.cpu import CPU
 from treadle.core.lengths import generalized
 from treadle.core.mode import mode, using
+from treadle.core.programs import launch, program_for, storages_to_write
 from treadle.core.storage import Storage
-from treadle.core.tensor import Tensor, leaked, make, not_a_tensor, require_writable, wrap
+from treadle.core.tensor import Tensor, leaked, make, not_a_tensor, wrap
 from treadle.core.trace import Trace
 from treadle.ir import dtypes
 from treadle.ir.graph import Call, Graph
@@ -129,14 +130,12 @@ class Fused:
                 signature.append(dtype)
                 arrays.append(np.array(x, dtype.numpy))
         present, written, executable, backend = _compile(self, (*params.items(),), *signature)
-        if written:
-            if not _prepare_writes(operands, written):
-                return self._step_by_step(operands, params)
-            for position in written:
-                operands[position]._storage.version += 1
-        outputs, failure = executable.run(tuple(arrays))
-        if failure is not None:
-            raise failure
+        if not written:
+            outputs = launch(executable, tuple(arrays))
+        elif storages := storages_to_write(operands, written):
+            outputs = launch(executable, tuple(arrays), storages)
+        else:
+            return self._step_by_step(operands, params)
         if present is None:
             return wrap(outputs[0], backend) if outputs else None
         results = []
@@ -154,7 +153,7 @@ class Fused:
             None if x is None else (x._shape, x.dtype, x._storage.backend, None) for x in arguments
         ]
         recording = _region(self, tuple(signature), tuple(params.items()))
-        if recording.written and not _prepare_writes(arguments, recording.written):
+        if recording.written and not storages_to_write(arguments, recording.written):
             return self._step_by_step(arguments, params)
         tensors = [x for x in arguments if x is not None]
         body = {"name": self.name, "body": recording.graph}
@@ -170,28 +169,6 @@ class Fused:
     def _step_by_step(self, operands: Sequence[Any], params: Params) -> Any:
         with using(grad=False, autocast=()):
             return self.function(*[as_argument(x, self.name) for x in operands], **params)
-
-
-def _prepare_writes(operands: Sequence[Any], written: Sequence[int]) -> bool:
-    """Announce writes to the operands at `written`, unless they might change other operands."""
-    storages = []
-    for x in operands:
-        if isinstance(x, Tensor):
-            storages.append(x._storage)
-    has_repeats = len(storages) > 1 and len(set(storages)) < len(storages)
-    for position in written:
-        x = operands[position]
-        if has_repeats and storages.count(x._storage) > 1:
-            return False
-        if x._chain or x._storage.lent:
-            require_writable(x)
-            # Only the memory that NumPy lends can overlap that of another storage.
-            if x._storage.lent and sum(storage.lent for storage in storages) > 1:
-                return False
-    if mode.keeper is not None:
-        for position in written:
-            mode.keeper.before_write(operands[position])
-    return True
 
 
 def _backend_of(signature: Sequence[Any]) -> Backend:
@@ -241,7 +218,7 @@ def _compile(fused: Fused, params: tuple[Any, ...], *operands: Any) -> _Compiled
     if general and (shared := _compile_for_a_range(fused, *general[:2], len(general[2]))):
         return shared[0], (), shared[1].at(general[2]), backend
     graph, present, written = _record(fused, signature, params)
-    return present, written, backend.compile(graph), backend
+    return present, written, program_for(graph, backend), backend
 
 
 @functools.lru_cache(_CACHED_RECORDINGS)
@@ -252,6 +229,6 @@ def _compile_for_a_range(
     try:
         graph, present, written = _record(fused, signature, params)
         graph.lengths = lengths
-        return None if written else (present, _backend_of(signature).compile(graph))
+        return None if written else (present, program_for(graph, _backend_of(signature)))
     except (TypeError, ValueError, IndexError, RuntimeError):
         return None

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from treadle.backends.base import Backend
@@ -109,6 +110,11 @@ class Trace:
 
     def from_host(self, operation: str) -> None:
         """Note that `operation` is about to make a tensor from the user's NumPy array."""
+
+    @contextlib.contextmanager
+    def enclosing(self, results: Sequence[Tensor]) -> Iterator[None]:
+        """A block in which a backward pass from `results` stays within this trace."""
+        yield
 
     def finish(self, outputs: Sequence[Tensor]) -> Graph:
         """The graph that returns `outputs` and stores what was written to its inputs."""

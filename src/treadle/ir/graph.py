@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from treadle.ir.dtypes import DType
@@ -91,6 +91,11 @@ class Call(NamedTuple):
     params: Params
 
 
+#: Given a node and the copies of its operands, gives what is to stand for its results, or None to
+#: copy the node as it is.
+type Rule = Callable[[Node, list[Value]], Sequence[Value] | None]
+
+
 class Graph:
     """Nodes in an order that they can run in; those with effects must keep that order.
 
@@ -136,6 +141,42 @@ class Graph:
 
     def scalar(self, value: float, dtype: DType) -> Value:
         return self.add(creation.full, (), {"shape": (), "dtype": dtype, "value": value})[0]
+
+    def rewrite(self, rule: Rule | None = None, into: Graph | None = None) -> Graph:
+        """A copy, in which `rule` may have replaced nodes. A subclass of Graph can be `into`."""
+        result = Graph() if into is None else into
+        result.lengths = self.lengths
+        copies = {x: result.add_input(x, self.strides.get(x)) for x in self.inputs}
+        result.add_copies(self.nodes, copies, rule)
+        result.outputs = [copies[x] for x in self.outputs]
+        stored = ((copies[target], copies[x]) for target, x in self.writes.items())
+        result.writes = {target: x for target, x in stored if x is not target}
+        return result
+
+    def inline(self, body: Graph, operands: Sequence[Value]) -> tuple[Value, ...]:
+        """Add the nodes of a region's `body`, and give its outputs."""
+        copies = dict(zip(body.inputs, operands, strict=True))
+        # A body is shared by all of its callers, so its nodes are credited to the caller's line.
+        self.add_copies(body.nodes, copies, keep_sources=False)
+        return tuple([copies[x] for x in body.outputs])
+
+    def add_copies(
+        self,
+        nodes: Iterable[Node],
+        copies: dict[Value, Value],
+        rule: Rule | None = None,
+        *,
+        keep_sources: bool = True,
+    ) -> None:
+        """Add `nodes` of another graph. `copies` has their operands, and gains their results."""
+        for node in nodes:
+            if keep_sources:
+                self.source = node.source
+            operands = [copies[x] for x in node.inputs]
+            if rule is None or (results := rule(node, operands)) is None:
+                results = self.add(node.op, operands, node.params)
+            for value, result in zip(node.outputs, results, strict=True):
+                copies.setdefault(value, result)
 
     def evaluate(
         self, inputs: Sequence[Any], run: Callable[[Node, list[Any]], Sequence[Any]]

@@ -21,6 +21,8 @@ from treadle.core.errors import CaptureError
 from treadle.core.fused import Fused
 from treadle.core.mode import mode, using
 from treadle.core.mutation import write
+from treadle.core.programs import launch
+from treadle.core.storage import Storage
 from treadle.core.tensor import Tensor, wrap
 from treadle.ir.dtypes import BY_NUMPY, int64
 from treadle.ir.op import Params
@@ -169,13 +171,9 @@ def _is_plain(operands: Sequence[Any]) -> bool:
     return mode.trace is None and mode.keeper is None
 
 
-def _run(program: Executable, state: Tensor, *arrays: Array) -> list[Array]:
+def _run(program: Executable, written: Sequence[Storage], *arrays: Array) -> list[Array]:
     with _drawing:
-        state._storage.version += 1
-        results, failure = program.run((state._array, *arrays))
-    if failure is not None:
-        raise failure
-    return results
+        return launch(program, arrays, written)
 
 
 @final
@@ -207,7 +205,7 @@ class Draw:
         state = self._state(generator, backend)
         if _is_plain(operands):
             program, arrays = _prepared(self._draw, backend, operands, (*constants.items(),))
-            return wrap(_run(program, state, *arrays)[0], backend)
+            return wrap(_run(program, (state._storage,), state._array, *arrays)[0], backend)
         with _drawing:
             return self._draw.call((state, *operands), constants)
 
@@ -221,8 +219,7 @@ class Draw:
         if is_whole and _is_plain(operands) and not (target._requires_grad and mode.grad):
             like, state = (target._shape, target.dtype), self._state(generator, storage.backend)
             program, arrays = _prepared(self._fill, storage.backend, operands, (), like)
-            storage.version += 1
-            _run(program, state, target._array, *arrays)
+            _run(program, (state._storage, storage), state._array, target._array, *arrays)
         else:
             constants = {"shape": target._shape, "dtype": target.dtype}
             write(target, self.new(generator, storage.backend, operands, constants))

@@ -9,7 +9,6 @@ from typing import Any, final
 from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
 from treadle.capturing.tracing.floats import numbers_in
-from treadle.core.engine import backpropagate
 from treadle.core.errors import CaptureError
 from treadle.core.mode import mode, using
 from treadle.core.storage import Storage
@@ -35,9 +34,7 @@ class _Flat(Graph):
             results = op.expand(*operands, **params)
             return tuple(results) if op.returns_tuple else (results,)
         if op is region:
-            body = params["body"]
-            values = body.evaluate(operands, lambda node, xs: self.add(node.op, xs, node.params))
-            return tuple(values[x] for x in body.outputs)
+            return self.inline(params["body"], operands)
         # A float that a captured call may change reaches that call's trace only as a `full`.
         for number in () if op is full else numbers_in(params):
             number.needed()
@@ -139,27 +136,17 @@ class BodyTrace(Trace):
         inside = {self._inside(edge) for edge in edges}
         return [x for x in self.stand_ins.values() if x._edge in inside]
 
-    def pull_back(
-        self, seeds: Sequence[tuple[Tensor, Tensor]], inputs: Sequence[Tensor]
-    ) -> dict[Tensor, Tensor]:
-        """The gradients within one step: no node or hook from outside runs."""
-        edges = {node: node.edges for node in self._history([result for result, _ in seeds])}
-        values = {storage: self.values[storage] for storage in self.outside}
-        writes = dict(self.writes)
+    @contextlib.contextmanager
+    def enclosing(self, results: Sequence[Tensor]) -> Iterator[None]:
+        """Gradients go to the stand-ins, so that no node or hook from outside runs."""
+        edges = {node: node.edges for node in self._history(results)}
         try:
             for node, old in edges.items():
                 node.edges = [self._inside(edge) for edge in old]
-            found = backpropagate(seeds, inputs, retain_graph=True, create_graph=mode.grad)
+            yield
         finally:
             for node, old in edges.items():
                 node.edges = old
-        self.values.update(values)  # a checkpoint rewinds state, and then writes it back
-        if any(self.writes.get(s, 0) != writes.get(s, 0) for s in self.outside):
-            raise CaptureError.at(
-                f"The backward pass of {self.name} writes to a tensor from outside it.",
-                "Draw random numbers and update state in the forward pass.",
-            )
-        return found
 
     def _history(self, results: Sequence[Tensor]) -> list[Node]:
         """The nodes in here that `results` come from."""

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import functools
 import string
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, final
 
-from treadle.capturing.replay import graphs
 from treadle.capturing.tracing.floats import Number
 from treadle.core.errors import CaptureError
 from treadle.core.fused import Fused, shared_backend
@@ -28,6 +27,7 @@ from treadle.ir.primitives.products import matmul, terms
 from treadle.ir.primitives.reductions import arg_extreme, reduce_sum, reverse
 from treadle.ir.primitives.scan import scan
 from treadle.ir.primitives.views import View, permute, reshape
+from treadle.ir.subgraphs import dependents, extract, fingerprint
 from treadle.ir.types import Array, Shape, TensorType
 
 #: Operations that are linear in all of their operands at once.
@@ -48,7 +48,7 @@ _LINEAR_IN = {
 type _Later = Callable[[], Value]
 
 
-class Loop(NamedTuple):
+class Roles(NamedTuple):
     """The parts that some values of a graph play in a loop. Its other inputs are shared."""
 
     carries: Sequence[Value]
@@ -63,15 +63,6 @@ class Loop(NamedTuple):
     reverse: bool
 
 
-def dependents(graph: Graph, values: Iterable[Value]) -> set[Value]:
-    """`values`, and all that is computed from them."""
-    found = set(values)
-    for node in graph.nodes:
-        if not found.isdisjoint(node.inputs):
-            found.update(node.outputs)
-    return found
-
-
 def is_worth_keeping(x: Value) -> bool:
     """Whether `x` is computed, and at a higher cost than that of being handed over."""
     if x.node is None or isinstance(x.node.op, View) or x.node.op is views.split:
@@ -80,22 +71,22 @@ def is_worth_keeping(x: Value) -> bool:
 
 
 @final
-class Program:
-    """A graph as a function of tensors. Eager calls of equal programs share their machine code."""
+class Scanned:
+    """The graph of a whole scan, as a function of tensors. Equal ones share their program."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
 
     @functools.cached_property
     def _fingerprint(self) -> tuple[int, object]:
-        fingerprint = graphs.fingerprint(self.graph)
-        return hash(fingerprint), fingerprint
+        key = fingerprint(self.graph)
+        return hash(key), key
 
     def __hash__(self) -> int:
         return self._fingerprint[0]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Program) and self._fingerprint == other._fingerprint
+        return isinstance(other, Scanned) and self._fingerprint == other._fingerprint
 
     def __call__(self, operands: Sequence[Tensor]) -> list[Tensor]:
         if mode.trace is None:
@@ -104,7 +95,7 @@ class Program:
 
 
 @Fused
-def _scan(*operands: Tensor, program: Program) -> tuple[Tensor, ...]:
+def _scan(*operands: Tensor, program: Scanned) -> tuple[Tensor, ...]:
     trace, backend = mode.trace, shared_backend("scan", operands)
     assert trace is not None
     values = program.graph.evaluate(
@@ -113,7 +104,7 @@ def _scan(*operands: Tensor, program: Program) -> tuple[Tensor, ...]:
     return tuple(trace.apply(copy, [values[x]], {}, backend)[0] for x in program.graph.outputs)
 
 
-def build(whole: Graph, loop: Loop) -> tuple[Program, list[Value]]:
+def build(whole: Graph, loop: Roles) -> tuple[Scanned, list[Value]]:
     """The program, and the value of `whole` behind each operand: for a slice, its sequence.
 
     It returns the last carries, the stacked outputs and the sums.
@@ -127,14 +118,14 @@ def build(whole: Graph, loop: Loop) -> tuple[Program, list[Value]]:
     graph.outputs = [*last, *(make() for make in (*outputs, *sums))]
     for node, operands in effects if loop.length else ():
         _repeat_effect(graph, node, [make() for make in operands], loop)
-    return Program(graph), builder.operands
+    return Scanned(graph), builder.operands
 
 
 @final
 class _Builder:
     """First it is asked for values and notes what they need of the loop; then it emits the loop."""
 
-    def __init__(self, whole: Graph, loop: Loop) -> None:
+    def __init__(self, whole: Graph, loop: Roles) -> None:
         self.whole = whole
         self.loop = loop
         self.graph = Graph()
@@ -214,7 +205,7 @@ class _Builder:
         stacked = [x for x in self._stacked if x not in loop.slices]
         body, slices, shared = self._body(stacked)
         constants = [*dict.fromkeys([*shared, *self._constants])]
-        self.graph, self.operands = graphs.extract(self.whole, constants, {}, ())
+        self.graph, self.operands = extract(self.whole, constants, {}, ())
         self._constants = dict(zip(constants, self.graph.outputs, strict=True))
         carries = [self._operand(x, x.shape) for x in loop.carries]
         sums = [self._zeros(x.shape, x.dtype.compute) for x in self._accumulated]
@@ -240,7 +231,7 @@ class _Builder:
         constant = (x for node in nodes for x in node.outputs if x not in self._varying)
         given = self._given.union(filter(is_worth_keeping, constant))
         results = [*loop.updated, *self._accumulated, *stacked]
-        body, sources = graphs.extract(self.whole, results, {}, (), given)
+        body, sources = extract(self.whole, results, {}, (), given)
         inputs = dict(zip(sources, body.inputs, strict=True))
         slices = [x for x in loop.slices if x in inputs]
         shared = [x for x in sources if x not in self._given]
@@ -280,7 +271,7 @@ def _joined(stacked: Value, axis: int) -> Value:
     return reshape(permute(stacked, axes=order), shape=tuple(shape))
 
 
-def _repeat_effect(graph: Graph, node: Node, stacked: list[Value], loop: Loop) -> None:
+def _repeat_effect(graph: Graph, node: Node, stacked: list[Value], loop: Roles) -> None:
     """Do what `node` would have done in the loop, from the operands that it had at each step."""
     graph.source = node.source
     if loop.reverse:

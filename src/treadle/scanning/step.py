@@ -13,19 +13,20 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, final
 
-from treadle.capturing.replay import graphs
 from treadle.capturing.tracing.recorder import tracing
 from treadle.core.errors import CaptureError
 from treadle.core.fused import shared_backend
 from treadle.core.mode import mode
 from treadle.core.tape import Edge, Node, Saved, edge_of, freed
 from treadle.core.tensor import Tensor
+from treadle.core.traced import Pattern, Pullback, TracedFunction
 from treadle.ir.graph import Node as GraphNode
 from treadle.ir.graph import Value
 from treadle.ir.op import Needs
 from treadle.ir.primitives.creation import zeros
+from treadle.ir.subgraphs import ancestry, dependents, values_of
 from treadle.scanning.body import BodyTrace
-from treadle.scanning.program import Loop, Program, build, dependents, is_worth_keeping
+from treadle.scanning.program import Roles, Scanned, build, is_worth_keeping
 
 #: What each input of a step takes: for a carry its first value, for a slice its whole sequence.
 type Operands = Mapping[Value, Tensor | Saved]
@@ -34,7 +35,7 @@ type Operands = Mapping[Value, Tensor | Saved]
 @final
 @dataclass(eq=False)
 class Step:
-    """Tensors of `trace` in the parts that `Loop` describes. Inputs are leaves."""
+    """Tensors of `trace` in the parts that `Roles` describes. Inputs are leaves."""
 
     trace: BodyTrace
     length: int
@@ -52,13 +53,16 @@ class Step:
         trace = self.trace
         parts = self.carries, self.slices, self.updated, self.outputs, self.sums
         carries, slices, updated, outputs, sums = (list(map(trace.read, xs)) for xs in parts)
-        self.loop = Loop(
+        self.roles = Roles(
             carries, slices, updated, outputs, sums, self.effects, self.length, self.reverse
         )
         self.results = [*self.updated, *self.outputs, *self.sums]
         inputs = [*self.carries, *self.slices, *self.shared, *trace.reached_from(self.results)]
         #: What gradients can go to.
         self.sources = [x for x in inputs if x.requires_grad]
+        #: What differs from step to step, before any backward pass has added to the graph.
+        self._computed = dependents(trace.graph, [*carries, *slices])
+        self._function = TracedFunction(trace, results=self.results, sources=self.sources)
         #: The positions of the results that can have a gradient.
         ends = [*self.carries, *self.outputs, *self.sums]
         self.tracked = [i for i, x in enumerate(ends) if x.requires_grad]
@@ -89,13 +93,13 @@ class Step:
                 self._cache[key] = make(*arguments)
         return self._cache[key]
 
-    def _forward(self, needs: Needs) -> tuple[Program, list[Value], list[Value]]:
+    def _forward(self, needs: Needs) -> tuple[Scanned, list[Value], list[Value]]:
         """The program, its inputs, and the values that it stacks for gradients that `needs`."""
         kept = self._wanted_by_gradients(needs) if needs else []
-        loop = self.loop
-        program, inputs = build(self.trace.graph, loop._replace(outputs=[*loop.outputs, *kept]))
+        roles = self.roles
+        program, inputs = build(self.trace.graph, roles._replace(outputs=[*roles.outputs, *kept]))
         # The caller's results come first.
-        results, end = program.graph.outputs, len(loop.carries) + len(loop.outputs)
+        results, end = program.graph.outputs, len(roles.carries) + len(roles.outputs)
         results += results[end : end + len(kept)]
         del results[end : end + len(kept)]
         return program, inputs, kept
@@ -113,14 +117,13 @@ class Step:
 
     def _trace_backward(self, present: Needs, needs: Needs, create_graph: bool) -> _Pass:
         trace, count = self.trace, len(self.carries)
-        computed = dependents(trace.graph, [*self.loop.carries, *self.loop.slices])
-        seeded = {i for i, has in zip(self.tracked, present, strict=True) if has}
         needed = [x for x, need in zip(self.sources, needs, strict=True) if need]
         backend = shared_backend("scan", self.results)
         with trace.active(grad=create_graph):
-            seeds = {i: trace.leaf(self.results[i], backend, create_graph) for i in self.tracked}
-            found, effects = self._pull_back(seeds, seeded, needed)
-            carried = [i for i in sorted(seeded) if i < count]
+            seeded = [i for i, has in zip(self.tracked, present, strict=True) if has]
+            seeds, pullback = self._pullback(set(seeded), needs, create_graph)
+            found, effects = pullback.grads, pullback.effects
+            carried = [i for i in seeds if i < count]
             updated = [
                 found[x] if (x := self.carries[i]) in found else zeros(x, x) for i in carried
             ]
@@ -132,41 +135,42 @@ class Step:
             self.length,
             not self.reverse,
             carries=[seeds[i] for i in carried],
-            slices=[*(seeds[i] for i in sorted(seeded) if count <= i < first_sum), *self.slices],
-            shared=[*(seeds[i] for i in sorted(seeded) if i >= first_sum), *self.shared],
+            slices=[*(seeds[i] for i in seeds if count <= i < first_sum), *self.slices],
+            shared=[*(seeds[i] for i in seeds if i >= first_sum), *self.shared],
             updated=updated,
             outputs=[found[x] for x in slices],
             sums=[found[x] for x in shared],
             effects=effects,
         )
-        keepable = {*filter(is_worth_keeping, computed), *self.loop.carries} - {*self.loop.slices}
-        results = [*step.loop.updated, *step.loop.outputs, *step.loop.sums]
-        read = graphs.ancestry(results, effects, keepable).sources & keepable
-        reads = [x for x in graphs.values_of(trace.graph) if x in read]
+        keepable = {*filter(is_worth_keeping, self._computed), *self.roles.carries}
+        keepable -= {*self.roles.slices}
+        results = [*step.roles.updated, *step.roles.outputs, *step.roles.sums]
+        read = ancestry(results, effects, keepable).sources & keepable
+        reads = [x for x in values_of(trace.graph) if x in read]
         return _Pass(
-            {i: seeds[i] for i in seeded},
+            seeds,
             [*(self.carries[i] for i in carried), *slices, *shared],
             reads,
             replace(step, slices=[*step.slices, *(trace.tensor(x, backend) for x in reads)]),
             replace(step, slices=[*step.slices, *self.carries]),
         )
 
-    def _pull_back(
-        self, seeds: Mapping[int, Tensor], seeded: set[int], needed: Sequence[Tensor]
-    ) -> tuple[dict[Tensor, Tensor], list[GraphNode]]:
-        """One step's gradients and their effects. Each carry that they reach joins `seeded`.
+    def _pullback(
+        self, seeded: set[int], needs: Needs, create_graph: bool
+    ) -> tuple[dict[int, Tensor], Pullback]:
+        """One step's backward pass, and its seeds by the positions of their results.
 
-        Seeding every carry would multiply zeros by derivatives that may be infinite.
+        Each carry that the gradients reach gets a seed too. Seeding every carry would multiply
+        zeros by derivatives that may be infinite.
         """
-        nodes = self.trace.graph.nodes
-        wanted = [*dict.fromkeys([*(x for x in self.carries if x.requires_grad), *needed])]
+        carries = set(self.carries)
+        needs = tuple(need or x in carries for x, need in zip(self.sources, needs, strict=True))
         while True:
-            start = len(nodes)
-            pairs = [(self.results[i], seeds[i]) for i in sorted(seeded)]
-            found = self.trace.pull_back([pair for pair in pairs if pair[0].requires_grad], wanted)
-            reached = {i for i, x in enumerate(self.carries) if x in found}
+            present = tuple(i in seeded for i in range(len(self.results)))
+            pullback = self._function.pullback(Pattern(present, needs, create_graph))
+            reached = {i for i, x in enumerate(self.carries) if x in pullback.grads}
             if reached <= seeded:
-                return found, [node for node in nodes[start:] if node.has_effect]
+                return dict(zip(sorted(seeded), pullback.seeds, strict=True)), pullback
             seeded |= reached
 
     def with_carries_as_outputs(self) -> Step:

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple, final
 import numpy as np
 
 from treadle.backends.base import Executable
+from treadle.backends.interrupts import Uninterrupted
 from treadle.core import epoch
 from treadle.core.mode import using
+from treadle.core.programs import launch, program_for
 from treadle.core.storage import Storage
 from treadle.core.tensor import Tensor, wrap
 from treadle.ir.types import Array, DTypeError, ShapeError
@@ -92,7 +94,7 @@ class Executor:
             used = {*graph.outputs, *(x for node in graph.nodes for x in node.inputs)}
             written = [storages[value] for value in graph.writes]
             read = [storage for value, storage in storages.items() if value in used]
-            executable = self._backend.compile(graph)
+            executable = program_for(graph, self._backend)
             compiled = _Compiled(trace.revision, executable, inputs, written, read, fetched)
         cache[key] = compiled
         if len(cache) > _FETCH_LISTS_KEPT:
@@ -112,12 +114,8 @@ class Executor:
                     "not initialised. Run the startup program first."
                 )
         arrays = tuple([fed[s] if s.array is None else s.array for s in compiled.inputs])
-        outputs, failure = compiled.executable.run(arrays)
-        if failure is not None:
-            raise failure
-        for storage in compiled.written:
-            storage.version += 1
-        return outputs
+        with Uninterrupted():  # a version says here whether there are values at all
+            return launch(compiled.executable, arrays, compiled.written)
 
 
 def _is_blank(storage: Storage) -> bool:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, final
 
 from treadle.backends.base import Backend
-from treadle.capturing.replay.graphs import ancestry
 from treadle.core.mode import mode, using
 from treadle.core.storage import Storage
 from treadle.core.tensor import Tensor
@@ -17,6 +16,7 @@ from treadle.ir.dtypes import int64
 from treadle.ir.graph import Graph, Node, Value
 from treadle.ir.op import Params, Primitive
 from treadle.ir.primitives.pointwise import copy
+from treadle.ir.subgraphs import Copies, ancestry
 
 #: The memory of all parameters and buffers that were made in programs. Until it is written to for
 #: the first time, it has no values.
@@ -178,24 +178,21 @@ class PhasedTrace(Trace):
         graph = Graph()
         storages = {value: storage for storage, value in self.inputs.items()}
         inputs: dict[Storage, Value] = {}
-        copies: dict[Value, Value] = {}
 
-        def find(value: Value) -> Value:
-            while value not in copies and value in self._made_by:
-                value = self._made_by[value].before
-            if value not in copies:
-                copies[value] = graph.add_input(value, self.graph.strides.get(value))
-                inputs[storages[value]] = copies[value]
-            return copies[value]
+        def not_computed(value: Value) -> Value:
+            if value in self._made_by:
+                while value not in copies and value in self._made_by:
+                    value = self._made_by[value].before
+                return copies[value]
+            inputs[storages[value]] = graph.add_input(value, self.graph.strides.get(value))
+            return inputs[storages[value]]
 
-        for node in self.nodes(startup, outputs):
-            graph.source = node.source
-            results = graph.add(node.op, [find(x) for x in node.inputs], node.params)
-            copies.update(zip(node.outputs, results, strict=True))
-        graph.outputs = [find(value) for value in outputs]
+        copies = Copies(not_computed)
+        graph.add_copies(self.nodes(startup, outputs), copies)
+        graph.outputs = [copies[value] for value in outputs]
         for write in self.log:
             if write.at_startup == startup:
-                graph.writes[find(self.inputs[write.storage])] = copies[write.after]
+                graph.writes[copies[self.inputs[write.storage]]] = copies[write.after]
         return Phase(graph, list(inputs))
 
 

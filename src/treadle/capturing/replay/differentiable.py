@@ -1,29 +1,23 @@
-"""Gradients of the results of a captured call.
-
-The trace and its tape are kept. A backward pass is traced on from there, once for each pattern of
-results that have gradients and of sources that want them, and is cut out as a program of its own.
-Under `create_graph` that pass is a stage like the first, so every order works the same way.
-"""
+"""Gradients of the results of a captured call."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple, final
 
-from treadle.backends.base import Backend, Executable
-from treadle.capturing.replay import graphs
+from treadle.backends.base import Backend
 from treadle.capturing.tracing.floats import ValueNeeded
-from treadle.capturing.tracing.recorder import Recorder, tracing
-from treadle.core.engine import backpropagate
+from treadle.capturing.tracing.recorder import Recorder
 from treadle.core.errors import CaptureError
-from treadle.core.mode import mode, using
+from treadle.core.mode import mode
+from treadle.core.programs import launch
 from treadle.core.storage import Storage
 from treadle.core.tape import Edge, Node, edge_of, freed
 from treadle.core.tensor import Tensor, leaked, wrap
-from treadle.ir.graph import Node as GraphNode
+from treadle.core.traced import Pattern, Pullback, TracedFunction
 from treadle.ir.graph import Value
 from treadle.ir.op import Needs
-from treadle.ir.primitives.views import View
 from treadle.ir.types import Array, type_of
 
 
@@ -37,107 +31,6 @@ class Kept(NamedTuple):
 
 def kept(x: Tensor) -> Kept:
     return Kept(x._array, x._storage, x._storage.version)
-
-
-@final
-class _Pass:
-    """One traced backward pass of a stage."""
-
-    def __init__(self, stage: Stage, present: Needs, needs: Needs, create_graph: bool) -> None:
-        recorder = stage.recorder
-        start = len(recorder.graph.nodes)
-        values, writes = dict(recorder.values), dict(recorder.writes)
-        results = [x for x, has in zip(stage.results, present, strict=True) if has]
-        seeds = [recorder.placeholder(x, x._storage.backend) for x in results]
-        for seed in seeds:
-            seed._requires_grad = create_graph
-        self.seeds = [recorder.read(seed) for seed in seeds]
-        wanted = [x for x, need in zip(stage.sources, needs, strict=True) if need]
-        found = backpropagate(
-            list(zip(results, seeds, strict=True)),
-            wanted,
-            retain_graph=True,
-            create_graph=create_graph,
-            leaf_hooks=False,
-        )
-        #: For each source whether it gets a gradient.
-        self.reached = [need and x in found for x, need in zip(stage.sources, needs, strict=True)]
-        grads = [found[x] for x in wanted if x in found]
-        with using(grad=False):
-            self.outputs = [recorder.read(grad) for grad in grads]
-        self.effects = [node for node in recorder.graph.nodes[start:] if node.has_effect]
-        recorder.values.update(values)  # a checkpoint rewinds state, and then writes it back
-        if any(recorder.writes.get(s, 0) != writes.get(s, 0) for s in recorder.inputs):
-            raise CaptureError.at(
-                f"The backward pass of {recorder.name} writes to a tensor from outside it.",
-                "Call backward() inside the captured function, or use capture_step.",
-            )
-        self.tracked = [create_graph and grad.requires_grad for grad in grads]
-        tracked = [grad for grad, is_tracked in zip(grads, self.tracked, strict=True) if is_tracked]
-        self.next = Stage(recorder, stage.programs, [*stage.sources, *seeds], tracked)
-        self.program: tuple[Executable, list[Value]] | None = None
-
-
-@final
-class Stage:
-    """Some `results` of a trace, as functions of some `sources` of it."""
-
-    def __init__(
-        self,
-        recorder: Recorder,
-        programs: graphs.Programs,
-        sources: Sequence[Tensor],
-        results: Sequence[Tensor],
-    ) -> None:
-        self.recorder = recorder
-        self.programs = programs
-        self.sources = sources
-        self.results = results
-        self.passes: dict[tuple[Needs, Needs, bool], _Pass] = {}
-
-    def backward_pass(self, present: Needs, needs: Needs, create_graph: bool) -> _Pass:
-        key = (present, needs, create_graph)
-        if key not in self.passes:
-            self.passes[key] = _Pass(self, *key)
-        return self.passes[key]
-
-    def plan(self) -> list[Value] | None:
-        """The values that the call should keep; None if no result can be differentiated.
-
-        The first backward pass is traced now, while the observer sees what its hooks read. If
-        that fails, as it does once the function has called backward() itself, the same error
-        comes again when somebody asks for a gradient.
-        """
-        graph, count = self.recorder.graph, len(self.results)
-        forward = {x for node in graph.nodes if not _is_free(node) for x in node.outputs}
-        patterns = [(True,) * count]
-        if count > 1 and not any(self._possible(patterns)):
-            patterns = [tuple(i == j for j in range(count)) for i in range(count)]
-        passes = list(self._possible(patterns))
-        if not passes:
-            return None
-        with using(grad=False):
-            results = [self.recorder.read(x) for x in self.results]
-        # With all inputs at hand, a pass of higher order can recompute what was not kept.
-        keep = graphs.ancestry(results).sources
-        for traced in passes:
-            read = graphs.ancestry(traced.outputs, traced.effects, forward).sources
-            keep |= read - {*traced.seeds}
-        return [value for value in graphs.values_of(graph) if value in keep]
-
-    def _possible(self, patterns: Sequence[Needs]) -> Iterator[_Pass]:
-        for present in patterns:
-            try:
-                yield self.backward_pass(present, (True,) * len(self.sources), False)
-            except CaptureError:
-                raise
-            except RuntimeError:
-                continue
-
-
-def _is_free(node: GraphNode) -> bool:
-    """Whether computing it again costs less than keeping it."""
-    return isinstance(node.op, View) or not node.inputs
 
 
 def sources_of(recorder: Recorder, results: Sequence[Tensor]) -> list[Tensor]:
@@ -160,56 +53,53 @@ def sources_of(recorder: Recorder, results: Sequence[Tensor]) -> list[Tensor]:
 
 
 @final
-class Call(Node):
-    """One replay, as a step on the tape."""
+class Replayed(Node):
+    """One run of a recorded function, or of one of its backward passes, on the tape."""
 
-    __slots__ = ("backend", "kept", "stage")
+    __slots__ = ("backend", "function", "kept", "recorder")
 
     def __init__(
         self,
-        stage: Stage,
+        recorder: Recorder,
+        function: TracedFunction,
         backend: Backend,
         kept: dict[Value, Kept],
         edges: Sequence[Edge],
         results: Sequence[Tensor],
     ) -> None:
-        self.stage = stage
+        self.recorder = recorder
+        self.function = function
         self.backend = backend
         self.kept: dict[Value, Kept] | None = kept
         super().__init__(edges, results)
 
     def __repr__(self) -> str:
-        return f"<{self.stage.recorder.name} backward>"
+        return f"<{self.recorder.name} backward>"
 
     def release(self) -> None:
         self.kept = None
 
     def backward(self, grads: Sequence[Tensor | None], needs: Needs) -> Sequence[Tensor | None]:
         if self.kept is None:
-            raise freed(self.stage.recorder.name)
+            raise freed(self.recorder.name)
         seeds = [grad.contiguous() for grad in grads if grad is not None]
         if any(seed._array is None for seed in seeds):
             raise leaked()
-        traced = self._traced(tuple([grad is not None for grad in grads]), needs)
-        known = self.kept | dict(zip(traced.seeds, map(kept, seeds), strict=True))
-        if traced.program is None:
-            with tracing:
-                whole = self.stage.recorder.graph
-                graph, inputs = graphs.extract(whole, traced.outputs, {}, traced.effects, known)
-                traced.program = self.stage.programs.compile(graph, self.backend), inputs
-        executable, inputs = traced.program
-        arrays, failure = executable.run(tuple([self._unpack(known, value) for value in inputs]))
-        if failure is not None:
-            raise failure
+        present = tuple([grad is not None for grad in grads])
+        pullback = self._pullback(Pattern(present, needs, mode.grad))
+        program = pullback.program(self.backend)
+        known = self.kept | dict(zip(pullback.seed_values, map(kept, seeds), strict=True))
+        arrays = launch(program, tuple([self._unpack(known, value) for value in pullback.inputs]))
         found = [wrap(array, self.backend) for array in arrays]
-        if any(traced.tracked):
-            tracked = [x for x, is_tracked in zip(found, traced.tracked, strict=True) if is_tracked]
-            Call(traced.next, self.backend, known, [*self.edges, *map(edge_of, seeds)], tracked)
-        remaining = iter(found)
-        return [next(remaining) if reached else None for reached in traced.reached]
+        if pullback.results:
+            tracked = list(itertools.compress(found, pullback.tracked))
+            edges = [*self.edges, *map(edge_of, seeds)]
+            Replayed(self.recorder, pullback, self.backend, known, edges, tracked)
+        by_source = dict(zip(pullback.grads, found, strict=True))
+        return [by_source.get(x) for x in self.function.sources]
 
-    def _traced(self, present: Needs, needs: Needs) -> _Pass:
-        recorder = self.stage.recorder
+    def _pullback(self, pattern: Pattern) -> Pullback:
+        recorder = self.recorder
         for fact in recorder.read_backward:
             if not fact.holds():
                 raise CaptureError.at(
@@ -218,11 +108,11 @@ class Call(Node):
                     "Change it before the call, or after the backward pass.",
                     fact.source,
                 )
-        if traced := self.stage.passes.get((present, needs, mode.grad)):
-            return traced
+        if pullback := self.function.pullbacks.get(pattern):
+            return pullback
         try:
             with recorder.active():
-                return self.stage.backward_pass(present, needs, mode.grad)
+                return self.function.pullback(pattern)
         except ValueNeeded:
             raise CaptureError.at(
                 f"This gradient of {recorder.name} needs the value of one of its float arguments.",
@@ -230,7 +120,7 @@ class Call(Node):
             ) from None
 
     def _unpack(self, known: dict[Value, Kept], value: Value) -> Array:
-        name = self.stage.recorder.name
+        name = self.recorder.name
         if value not in known:
             raise CaptureError.at(
                 f"This gradient of {name} reads a tensor that the call itself did not.",

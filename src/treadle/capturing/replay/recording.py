@@ -10,14 +10,15 @@ import numpy as np
 
 from treadle.backends.interrupts import Uninterrupted
 from treadle.capturing.guards.watched import WatchedFacts, needs_own_check
-from treadle.capturing.replay import aliasing, graphs
-from treadle.capturing.replay.differentiable import Call, Kept, kept
+from treadle.capturing.replay import aliasing
+from treadle.capturing.replay.differentiable import Kept, Replayed, kept
 from treadle.capturing.tracing.call import TracedCall
 from treadle.capturing.writer import block
 from treadle.core.mode import mode
-from treadle.core.storage import Storage
+from treadle.core.programs import Unstored, launch
 from treadle.core.tape import edge_of
 from treadle.ir.graph import Value
+from treadle.ir.subgraphs import fingerprint
 
 _FIRST_AUDIT = 16
 _AUDIT_SPACING = 8
@@ -38,7 +39,7 @@ Replay = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
 @final
 class _Extract:
-    """The graph that a traced call comes to, and where a replay finds its inputs."""
+    """Where a replay finds the inputs of a traced call, and what it keeps for gradients."""
 
     def __init__(self, traced: TracedCall) -> None:
         recorder = traced.recorder
@@ -46,10 +47,8 @@ class _Extract:
         self.storages = {value: storage for storage, value in recorder.inputs.items()}
         self._recorder = recorder
         self._floats = {value: variable for variable, value in recorder.graph.floats.items()}
-        self.kept = {value: self._keep(traced, value) for value in traced.kept}
-        self.graph, self.inputs = graphs.extract(
-            recorder.graph, traced.outputs.values, traced.writes, traced.effects
-        )
+        self.kept = {value: self._keep(traced, value) for value in traced.function.kept}
+        self.inputs = traced.function.inputs
 
     def array(self, value: Value) -> str:
         code = self._recorder.code
@@ -60,7 +59,7 @@ class _Extract:
 
     def _keep(self, traced: TracedCall, value: Value) -> str:
         code = self._recorder.code
-        if value.node is not None or value in traced.writes:
+        if value.node is not None or value in traced.function.writes:
             return f"{code(Kept)}({traced.outputs.array(value)})"
         storage = self.storages.get(value)
         found = storage and self._recorder.given.found.get(storage)
@@ -75,7 +74,22 @@ class _Extract:
         given = self._recorder.given.found
         storages = [self.storages.get(value) for value in self.inputs]
         state = [None if storage in given else storage for storage in storages]
-        return graphs.fingerprint(self.graph), state, traced.outputs.constants
+        return fingerprint(traced.function.graph), state, traced.outputs.constants
+
+
+@final
+class _Failures:
+    """Counts the failed checks of a recording, and raises them unless `handle` does otherwise."""
+
+    def __init__(self, handle: Callable[[Exception], None] | None) -> None:
+        self.count = 0
+        self.handle = handle
+
+    def __call__(self, failure: Exception) -> None:
+        self.count += 1
+        if self.handle is None:
+            raise failure
+        self.handle(failure)
 
 
 @final
@@ -94,7 +108,7 @@ class Recording:
         #: If not, it serves only the call that was traced, and needs no guards.
         self.is_reusable = not traced.changed
         self.facts = [f for f in recorder.reach.ledger if f.guards and self.is_reusable]
-        self.executable = traced.subject.programs.compile(extract.graph, recorder.backend)
+        self.executable = traced.function.program(recorder.backend)
         self.audits = 0
         self.new_state = recorder.new_state
         #: The facts that each call checks one by one, and the guard for all others.
@@ -103,8 +117,9 @@ class Recording:
 
         code = recorder.code
         self._names = code.namespace
-        self._names.update(MISS=MISS, AUDIT=AUDIT, mode=mode, failures=0)
-        self._names.update(run=self.executable.run, backend=recorder.backend, left=_FIRST_AUDIT)
+        self._names.update(MISS=MISS, AUDIT=AUDIT, mode=mode, launch=launch)
+        self._failures = failures = _Failures(on_failure)
+        self._names.update(program=self.executable, backend=recorder.backend, left=_FIRST_AUDIT)
         guards = [
             *recorder.given.lines,
             *self.watched.lines(code),
@@ -115,19 +130,19 @@ class Recording:
             *block("except Exception", ["return MISS"]),
             "if left <= 0: return AUDIT",
             "left -= 1",
-            *_launch(traced, extract, on_failure),
+            *_launch(traced, extract, failures),
         ]
         written = [s for s in recorder.state() if s in recorder.writes]
         if locks := aliasing.locks_for([*written, *(x._storage for x in recorder.grad_owners())]):
             body = block(f"with {', '.join(map(code, locks))}", body)
-        head = ["global left, failures", f"if mode.__dict__ != {code(self.settings)}: return MISS"]
+        head = ["global left", f"if mode.__dict__ != {code(self.settings)}: return MISS"]
         self.replay: Replay = code.function("replay", "args, kwargs", [*head, *body])
         recorder.seal()
 
     @property
     def failures(self) -> int:
         """How many replays have stored nothing, because a check in the program failed."""
-        return self._names["failures"]
+        return self._failures.count
 
     def agrees_with(self, traced: TracedCall) -> bool:
         return _Extract(traced).identity(traced) == self._identity
@@ -137,32 +152,22 @@ class Recording:
         self._names["left"] = _FIRST_AUDIT * _AUDIT_SPACING**self.audits
 
 
-def _launch(
-    traced: TracedCall, extract: _Extract, on_failure: Callable[..., None] | None
-) -> list[str]:
-    recorder, outputs, code = traced.recorder, traced.outputs, traced.recorder.code
-    fail = "raise failure" if on_failure is None else f"{code(on_failure)}(failure)"
-    lines = [
-        # Before the launch, so that no interrupt can leave a write that no version shows.
-        *(f"{x}.version += 1" for s in recorder.writes if (x := _storage(traced, s))),
-        f"arrays, failure = run({code.tuple(map(extract.array, extract.inputs))})",
-        f"if failure is not None: failures += 1; {fail}",
-        *outputs.lines,
-    ]
+def _launch(traced: TracedCall, extract: _Extract, failures: _Failures) -> list[str]:
+    recorder, outputs, function = traced.recorder, traced.outputs, traced.function
+    code, given = recorder.code, recorder.given.found
+    written = code(tuple(s for s in recorder.state() if s in recorder.writes))
+    if arguments := [f for s, f in given.items() if s in recorder.writes and f.is_tensor]:
+        written += f" + {code.tuple(f'{found.variable}._storage' for found in arguments)}"
+    arrays = code.tuple(map(extract.array, extract.inputs))
+    lines = [f"arrays = launch(program, {arrays}, {written}, {code(failures)})", *outputs.lines]
     if outputs.effects:
-        lines += block("if failure is None", outputs.effects)
-    if stage := traced.stage:
+        lines += block(f"if type(arrays) is not {code(Unstored)}", outputs.effects)
+    if function.results:
         values = ", ".join(f"{code(value)}: {x}" for value, x in extract.kept.items())
-        edges = code.tuple(f"{code(edge_of)}({recorder.variable_of(x)})" for x in stage.sources)
-        results = code.tuple(outputs.tensors[x] for x in stage.results)
-        lines.append(f"{code(Call)}({code(stage)}, backend, {{{values}}}, {edges}, {results})")
-    if outputs.effects and traced.writes:
+        edges = code.tuple(f"{code(edge_of)}({recorder.variable_of(x)})" for x in function.sources)
+        results = code.tuple(outputs.tensors[x] for x in function.results)
+        call = f"{code(recorder)}, {code(function)}, backend, {{{values}}}"
+        lines.append(f"{code(Replayed)}({call}, {edges}, {results})")
+    if outputs.effects and function.writes:
         lines = block(f"with {code(Uninterrupted)}()", lines)
     return [*lines, f"return {outputs.result}"]
-
-
-def _storage(traced: TracedCall, storage: Storage) -> str | None:
-    """How a replay spells a storage from outside."""
-    if found := traced.recorder.given.found.get(storage):
-        return f"{found.variable}._storage" if found.is_tensor else None
-    return None if storage.array is None else traced.recorder.code(storage)

@@ -15,8 +15,8 @@ from treadle.capturing.guards.facts import Fact, Holds, Probe
 from treadle.capturing.guards.observer import Observer
 from treadle.capturing.guards.places import Attribute, Place
 from treadle.capturing.guards.values import is_traced
-from treadle.capturing.replay import aliasing, graphs
-from treadle.capturing.replay.differentiable import Stage, sources_of
+from treadle.capturing.replay import aliasing
+from treadle.capturing.replay.differentiable import sources_of
 from treadle.capturing.replay.outputs import Outputs
 from treadle.capturing.tracing import side_effects
 from treadle.capturing.tracing.floats import Number, ValueNeeded
@@ -27,8 +27,8 @@ from treadle.core.mode import Mode, mode, using
 from treadle.core.storage import Storage
 from treadle.core.tape import anomaly
 from treadle.core.tensor import Tensor
+from treadle.core.traced import TracedFunction
 from treadle.core.watched import WatchedDict, WatchedList
-from treadle.ir.graph import Value
 from treadle.ir.types import Shape
 from treadle.ops.promotion import get_default_dtype, set_default_dtype
 
@@ -44,7 +44,6 @@ class Subject:
     function: Callable[..., Any]
     #: Everything else that `run` reads, by name.
     roots: Mapping[str, object] = field(default_factory=dict)
-    programs: graphs.Programs = field(default_factory=graphs.Programs)
     #: The places whose float or tensor has changed, and is therefore read at each call.
     lifted: dict[Hashable, tuple[Place, str]] = field(default_factory=dict)
     #: The arguments and places whose floats have to be constants.
@@ -117,9 +116,6 @@ class TracedCall:
         self.epoch = 0
         self.recorder = Recorder(subject.name, subject.run, fixed, pinned)
         self.recorder.given.array_backend = subject.array_backend()
-        self.stage: Stage | None = None
-        #: The values that the backward passes of the results start from.
-        self.kept: list[Value] = []
         #: What a library changed during the call. If anything, the recording serves it alone.
         self.changed: list[Fact] = []
 
@@ -191,14 +187,19 @@ class TracedCall:
                 source,
             )
         self.outputs = Outputs(recorder, result)
-        self.effects = [node for node in recorder.graph.nodes if node.has_effect]
-        self.writes = dict(recorder.finish([]).writes)
-        if results := [x for x in self.outputs.tensors if x.requires_grad]:
-            self.stage = Stage(
-                recorder, self.subject.programs, sources_of(recorder, results), results
-            )
+        results = [x for x in self.outputs.tensors if x.requires_grad]
+        self.function = TracedFunction(
+            recorder,
+            self.outputs.values,
+            writes=dict(recorder.finish([]).writes),
+            effects=[node for node in recorder.graph.nodes if node.has_effect],
+            results=results,
+            sources=sources_of(recorder, results),
+        )
+        if results:
+            # Now, while the observer sees what the hooks of the backward pass read.
             start = len(recorder.reach.ledger.noted)
-            self.kept = self.stage.plan() or []
+            self.function.keep_for_gradients()
             recorder.read_backward = _checkable(recorder.reach.ledger.noted[start:])
 
     def _refuse_other_changes(self) -> None:

@@ -1,14 +1,12 @@
-"""Cut programs out of the graph of a trace, and compile each distinct one once."""
+"""Find what depends on what in a graph, cut parts out of it, and tell equal graphs."""
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Collection, Container, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, final
 
 import numpy as np
 
-from treadle.backends.base import Backend, Executable
 from treadle.ir.graph import Graph, Node, Value
 from treadle.ir.types import type_of
 
@@ -42,6 +40,27 @@ def ancestry(
     return found
 
 
+def dependents(graph: Graph, values: Iterable[Value]) -> set[Value]:
+    """`values`, and all that is computed from them."""
+    found = set(values)
+    for node in graph.nodes:
+        if not found.isdisjoint(node.inputs):
+            found.update(node.outputs)
+    return found
+
+
+@final
+class Copies(dict[Value, Value]):
+    """For `Graph.add_copies`: a value that no copied node has made gets `otherwise(value)`."""
+
+    def __init__(self, otherwise: Callable[[Value], Value]) -> None:
+        self._otherwise = otherwise
+
+    def __missing__(self, value: Value) -> Value:
+        copy = self[value] = self._otherwise(value)
+        return copy
+
+
 def extract(
     whole: Graph,
     outputs: Sequence[Value],
@@ -51,24 +70,19 @@ def extract(
 ) -> tuple[Graph, list[Value]]:
     """A graph of just what is asked for, and the value of `whole` behind each of its inputs."""
     wanted = ancestry([*outputs, *writes, *writes.values()], effects, given)
-    graph, inputs = Graph(), []
-    copies: dict[Value, Value] = {}
+    graph = Graph()
+    graph.lengths = whole.lengths
+    inputs: list[Value] = []
 
     # Inputs are numbered by first use, so that the order of arguments makes no new program.
-    def copy_of(value: Value) -> Value:
-        if value not in copies:
-            inputs.append(value)
-            copies[value] = graph.add_input(value, whole.strides.get(value))
-        return copies[value]
+    def new_input(value: Value) -> Value:
+        inputs.append(value)
+        return graph.add_input(value, whole.strides.get(value))
 
-    for node in whole.nodes:
-        if node in wanted.nodes:
-            graph.source = node.source
-            results = graph.add(node.op, [copy_of(x) for x in node.inputs], node.params)
-            for value, result in zip(node.outputs, results, strict=True):
-                copies.setdefault(value, result)
-    graph.outputs = [copy_of(value) for value in outputs]
-    graph.writes = {copy_of(target): copy_of(value) for target, value in writes.items()}
+    copies = Copies(new_input)
+    graph.add_copies((node for node in whole.nodes if node in wanted.nodes), copies)
+    graph.outputs = [copies[value] for value in outputs]
+    graph.writes = {copies[target]: copies[value] for target, value in writes.items()}
     return graph, inputs
 
 
@@ -94,22 +108,7 @@ def fingerprint(graph: Graph, known: dict[Graph, Hashable] | None = None) -> Has
             (node.op, tuple(map(number, node.inputs)), frozen(list(node.params.items())))
             for node in graph.nodes
         ),
+        graph.lengths,
         tuple(map(number, graph.outputs)),
         frozenset((number(target), number(value)) for target, value in graph.writes.items()),
     )
-
-
-@final
-class Programs:
-    """The executables of one captured function, for as long as a recording uses them."""
-
-    def __init__(self) -> None:
-        self._compiled: weakref.WeakValueDictionary[Hashable, Executable]
-        self._compiled = weakref.WeakValueDictionary()
-
-    def compile(self, graph: Graph, backend: Backend) -> Executable:
-        key = (backend, fingerprint(graph))
-        executable = self._compiled.get(key)
-        if executable is None:
-            executable = self._compiled[key] = backend.compile(graph)
-        return executable
