@@ -76,9 +76,12 @@ def test_every_operation_in_the_lists_for_a_gpu_has_the_hook(monkeypatch):
     arguments = {"pow": (2,), "cdist": (x,), "cosine_similarity": (x,), "interpolate": (3,)}
     arguments |= {"layer_norm": ((2,),), "rms_norm": ((2,),), "group_norm": (1,)}
     arguments |= dict.fromkeys(["softmax", "log_softmax", "cumsum", "cumprod", "logsumexp"], (1,))
-    arguments |= dict.fromkeys(lists._LOSSES, (x,)) | {"nll_loss": (td.tensor([[0, 1]]),)}
+    losses = ["mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "kl_div", "cross_entropy"]
+    losses += ["binary_cross_entropy", "binary_cross_entropy_with_logits"]
+    arguments |= dict.fromkeys(losses, (x,)) | {"nll_loss": (td.tensor([[0, 1]]),)}
     arguments["ctc_loss"] = td.tensor([[1], [1]]), (1, 1), (1, 1)
-    for name in lists._WIDENED["cuda"]:
+    others = "exp expm1 log log1p log2 log10 reciprocal rsqrt acos asin cosh sinh tan softplus"
+    for name in [*arguments, *others.split(), "sum", "prod", "norm", "dot"]:
         operands = (x[0, 0], x[0, 0]) if name == "dot" else (x, *arguments.get(name, ()))
         options = {"reduction": "sum"} if name == "kl_div" else {}
         with td.autocast("cpu"):

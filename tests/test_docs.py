@@ -65,11 +65,11 @@ def test_the_guide_adds_an_operation_in_one_source_file_and_one_record(tmp_path)
         path.write_text(path.read_text().replace(landmark, replacement.format(code)))
 
     source, record = (block[2] for block in BLOCK.finditer(GUIDE.read_text()))
-    follow(source, "export(globals())", "{}\nexport(globals())")
+    follow(source, "def _erfinv_slope", "{}\n\ndef _erfinv_slope")
     follow(record, "CASES = [", "CASES = [{},")
 
-    assert not hasattr(td, "logit"), "The guide needs an operation that Treadle lacks."
-    tests = ["-m", "pytest", "-v", "tests/ops/test_records.py", "-k", "logit"]
+    assert not hasattr(td, "log_odds"), "The guide needs an operation that Treadle lacks."
+    tests = ["-m", "pytest", "-v", "tests/ops/test_records.py", "-k", "log_odds"]
     report = python(*tests, folder=tmp_path, PYTHONPATH=str(tmp_path / "src"))
     for name in "values_and_gradients_match_pytorch", "compiled_equals_eager":
-        assert re.search(rf"test_{name}\[.*logit.*PASSED", report)
+        assert re.search(rf"test_{name}\[.*log_odds.*PASSED", report)

@@ -1,6 +1,6 @@
 """Write the stubs that show editors and type checkers what Treadle defines at run time.
 
-They follow from the signatures and docstrings of the operations. `make format` runs this.
+They follow from the declarations of the operations. `make format` runs this.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 import treadle
-import treadle.static  # which attaches `Tensor.name`
 from treadle.ops import functions
+from treadle.ops.declaration import OPERATIONS, Operation
 
 PACKAGE = Path(__file__).parent.parent / "src" / "treadle"
 HEADER = "# Written by tools/write_stubs.py, which `make format` runs.\n# fmt: off\n# ruff: noqa\n"
@@ -32,10 +32,15 @@ class Source(str):
     __repr__ = str.__str__
 
 
-class MethodWriter:
-    """Declares members of `Tensor`, and collects the imports that they need."""
+#: The declaration behind each function, method and in-place form.
+DECLARED = {id(form): x for x in OPERATIONS for form in (x.function, x.method, x.in_place) if form}
 
-    def __init__(self) -> None:
+
+class Writer:
+    """Declares the members of `owner`, and collects the imports that they need."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
         self.imports = {"import builtins", "from typing import overload"}
 
     def member(self, name: str, member: Any) -> Iterator[str]:
@@ -43,12 +48,14 @@ class MethodWriter:
             yield from self.property(name, member)
         elif not callable(member):
             yield f"{name}: {self.annotation(type(member))}"
-        elif overloads := typing.get_overloads(member):
-            for variant in overloads:
-                yield "@overload"
-                yield from _definition(name, self.signature(variant), member)
         else:
-            yield from _definition(name, self.signature(_with_signature(name, member)), member)
+            declared = DECLARED.get(id(member))
+            body = declared.body if declared else member
+            overloads = typing.get_overloads(body)
+            for variant in overloads or [body]:
+                if overloads:
+                    yield "@overload"
+                yield from _definition(name, self.signature(variant, declared), member)
 
     def property(self, name: str, member: property) -> Iterator[str]:
         hint = typing.get_type_hints(member.fget).get("return")
@@ -59,12 +66,18 @@ class MethodWriter:
             yield f"@{name}.setter"
             yield f"def {name}(self, value: {result}) -> None: ..."
 
-    def signature(self, function: Callable[..., Any]) -> str:
+    def signature(self, function: Callable[..., Any], declared: Operation | None) -> str:
         """A lambda has no annotations. It is taken to accept anything and give a tensor."""
         hints = typing.get_type_hints(function)
-        first, *others = inspect.signature(function).parameters.values()
-        parameters = [inspect.Parameter("self", first.kind)]
-        for other in others:
+        others = list(inspect.signature(function).parameters.values())
+        is_method = self.owner is treadle.Tensor
+        parameters = [inspect.Parameter("self", others.pop(0).kind)] if is_method else []
+        added = {"out": Any, "memory_format": treadle.memory_format | None}
+        for name, hint in added.items():
+            if declared and declared.options.get(name) and not (is_method and name == "out"):
+                others.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None))
+                hints[name] = hint
+        for other in sorted(others, key=lambda parameter: parameter.kind):
             annotation = self.annotation(hints.get(other.name, Any))
             parameters.append(other.replace(annotation=annotation, default=_default(other)))
         result = self.annotation(hints.get("return", treadle.Tensor))
@@ -81,7 +94,7 @@ class MethodWriter:
             return "None"
         if hasattr(builtins, name) and module in ("", "builtins"):
             # Within the class, `float` is a method.
-            return f"builtins.{name}" if hasattr(treadle.Tensor, name) else name
+            return f"builtins.{name}" if hasattr(self.owner, name) else name
         self.imports.add(f"from {module or _module_of_alias(name)} import {name}")
         return name
 
@@ -91,13 +104,6 @@ def _module_of_alias(name: str) -> str:
     modules = (module for path, module in sys.modules.items() if path.startswith("treadle."))
     found = (vars(module).get(name) for module in modules)
     return next(x.__module__ for x in found if isinstance(x, typing.TypeAliasType))
-
-
-def _with_signature(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """A derived `add_` takes whatever `add` does."""
-    if name.endswith("_") and "kwargs" in inspect.signature(function).parameters:
-        return getattr(treadle.Tensor, name[:-1], function)
-    return function
 
 
 def _default(parameter: inspect.Parameter) -> Any:
@@ -126,7 +132,7 @@ def _is_attached(name: str, member: Any) -> bool:
 
 
 def methods_stub() -> str:
-    writer, lines = MethodWriter(), []
+    writer, lines = Writer(treadle.Tensor), []
     for name, member in sorted(vars(treadle.Tensor).items()):
         if _is_attached(name, member):
             lines += writer.member(name, member)
@@ -136,12 +142,14 @@ def methods_stub() -> str:
 
 
 def functions_stub() -> str:
-    lines = [
-        f"from {function.__module__} import {name} as {name}\n"
-        for name, function in vars(functions).items()
-        if not name.startswith("_")
-    ]
-    return f"{HEADER}\n{''.join(sorted(lines))}"
+    writer, lines = Writer(functions), []
+    for name in functions.__all__:
+        if id(value := getattr(functions, name)) in DECLARED:
+            lines += writer.member(name, value)
+        else:
+            writer.imports.add(f"from {value.__module__} import {name} as {name}")
+    imports, body = "\n".join(sorted(writer.imports)), "\n".join(lines)
+    return f"{HEADER}{EXEMPTIONS}\n{imports}\n\n{body}\n"
 
 
 def main() -> None:

@@ -45,6 +45,9 @@ from treadle.ops.promotion import result_type as result_type
 from treadle.ops.promotion import set_default_dtype as set_default_dtype
 from treadle.scanning import scan as scan
 
+# These belong to every tensor, so they do not wait for a lazy import.
+importlib.import_module("treadle.autograd.methods")
+
 device = _Device
 dtype = _dtypes.DType
 newaxis = None

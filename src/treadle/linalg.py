@@ -27,9 +27,8 @@ from treadle.ops.arguments import (
     check_floating,
     check_tensors,
 )
-from treadle.ops.autocast import autocasting
+from treadle.ops.declaration import function
 from treadle.ops.promotion import to_dtype
-from treadle.ops.registry import numpy_keywords
 
 __all__ = ["LinAlgError", "cholesky", "eigh", "inv", "norm", "qr", "solve", "svd"]
 
@@ -76,14 +75,14 @@ def _run(op: Primitive, problem: str, *operands: Tensor, **params: Any) -> list[
     return results
 
 
-@autocasting
+@function(autocast="widen on cpu")
 def inv(A: Tensor) -> Tensor:
     """The inverse. `solve(A, B)` is faster and more exact than `inv(A) @ B`."""
     _check_matrices("inv", A, square=True)
     return _run(linalg.inv, "the input matrix is singular, so it has no inverse.", A)[0]
 
 
-@autocasting
+@function(autocast="widen on cpu")
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """`X` such that `A @ X = B`, or `X @ A = B` unless `left`. Batches broadcast.
 
@@ -117,7 +116,7 @@ def _solve(a: Tensor, b: Tensor) -> Tensor:
     return _run(linalg.solve, "the input matrix is singular, so there is no one solution.", a, b)[0]
 
 
-@autocasting
+@function(autocast="widen on cpu")
 def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     """The lower triangle `L` with `L @ L.mT = A`, or its transpose, from that triangle of `A`."""
     _check_matrices("cholesky", A, square=True)
@@ -129,7 +128,7 @@ def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     return lower.mT if upper else lower
 
 
-@autocasting
+@function(autocast="widen on cpu")
 def qr(A: Tensor, mode: str = "reduced") -> QR:
     """Orthonormal columns `Q` and an upper triangle `R` with `Q @ R = A`.
 
@@ -144,7 +143,7 @@ def qr(A: Tensor, mode: str = "reduced") -> QR:
     return QR(A.new_empty(0) if mode == "r" else q, r)
 
 
-@autocasting
+@function(autocast="widen on cpu")
 def eigh(A: Tensor, UPLO: str = "L") -> Eigh:
     """Ascending eigenvalues, and eigenvectors as columns, of a symmetric matrix.
 
@@ -158,7 +157,7 @@ def eigh(A: Tensor, UPLO: str = "L") -> Eigh:
     return Eigh(*_run(linalg.eigh, problem, A if UPLO in "Ll" else A.mT))
 
 
-@autocasting
+@function(autocast="widen on cpu")
 def svd(A: Tensor, full_matrices: bool = True) -> SVD:
     """`U @ diag(S) @ Vh = A`, with `S` descending. `U` and `Vh` are square if `full_matrices`.
 
@@ -170,8 +169,7 @@ def svd(A: Tensor, full_matrices: bool = True) -> SVD:
     return SVD(*_run(linalg.svd, problem, A, full=bool(full_matrices)))
 
 
-@numpy_keywords
-@autocasting
+@function(autocast="widen on cuda")
 def norm(
     input: Tensor,
     ord: float | str | None = None,

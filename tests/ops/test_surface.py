@@ -17,7 +17,7 @@ def test_a_missing_name_says_that_treadle_lacks_it():
 def test_each_member_of_a_pytorch_tensor_is_there_or_says_that_treadle_lacks_it():
     x = td.ones(2, 2)
     for name in dir(torch.Tensor):
-        if not (name.startswith("_") or hasattr(x, name) or name == "name"):
+        if not (name.startswith("_") or hasattr(x, name)):
             with pytest.raises(AttributeError, match=f"Treadle lacks '{name}'.*Tensor.{name}"):
                 getattr(x, name)
             assert name not in dir(x)
@@ -35,7 +35,7 @@ def test_helpers_of_the_modules_are_not_exported():
 
 def test_an_unsupported_argument_is_never_ignored():
     with pytest.raises(TypeError, match="out"):
-        td.add(td.ones(1), 1, out=td.ones(1))
+        td.reshape(td.ones(1), (1,), out=td.ones(1))
     with pytest.raises(TypeError, match="layout"):
         td.zeros(1, layout="sparse")
 

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from treadle.autograd import function, functional
-from treadle.autograd import methods as methods
 from treadle.autograd.anomaly import detect_anomaly, is_anomaly_enabled, set_detect_anomaly
 from treadle.autograd.balanced import checkpointing
 from treadle.autograd.differentiate import Gradients, backward, grad, gradients

@@ -12,7 +12,7 @@ from treadle.core.errors import CaptureError
 from treadle.core.mode import mode
 from treadle.core.tape import Hooks, edge_of
 from treadle.core.tensor import Tensor
-from treadle.ops.registry import attach, method
+from treadle.ops.declaration import attach, method
 
 
 @method

@@ -225,7 +225,8 @@ def _compiled(op: Primitive) -> Fused:
     return Fused(lambda *operands, **params: apply(op, operands, params), op.name, op.lengths)
 
 
-def _apply(self: Tensor, op: Op, operands: Sequence[Any], params: Params) -> Any:
+def apply_beside(self: Tensor, op: Op, operands: Sequence[Any], params: Params) -> Any:
+    """`Tensor._apply`, to which an operation hands a call that has `self` among its operands."""
     if type(op) is View:
         return view_of(op, self, params)
     if len(operands) == 2 and type(op) is Elementwise and not params:
@@ -233,6 +234,3 @@ def _apply(self: Tensor, op: Op, operands: Sequence[Any], params: Params) -> Any
     if len(operands) == 1 and isinstance(op, Primitive) and op.native:
         return unary(op, self, params)
     return apply(op, operands, params, self._storage.backend)
-
-
-Tensor._apply = _apply

@@ -16,9 +16,6 @@ from treadle.ir.primitives.reductions import reduce_sum, sum_to
 from treadle.ir.primitives.views import reshape
 from treadle.ir.types import type_of
 
-#: The hooks of a leaf, if it has any, stand under this name in its `__dict__`.
-Tensor._hooks = None
-
 
 def backpropagate(
     seeds: Sequence[tuple[Tensor, Tensor]],

@@ -16,6 +16,7 @@ from treadle.ops.arguments import DTypeLike
 from treadle.ops.arguments import DeviceLike
 from treadle.ops.arguments import Dims
 from treadle.ops.generator import Generator
+from treadle.ops.memory_formats import memory_format
 from treadle.ops.promotion import TensorOrNumber
 from treadle.ops.sorting import Ranked
 from typing import Any
@@ -142,12 +143,16 @@ class Methods:
         """The in-place form of `asin`."""
     def arctan(self) -> Tensor:
         """`atan`, element by element."""
-    def arctan2(self, other: Any) -> Tensor:
+    def arctan2(self, other: TensorOrNumber) -> Tensor:
         """`atan2`, element by element."""
-    def arctan2_(self, other: Any) -> Tensor:
+    def arctan2_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `atan2`."""
     def arctan_(self) -> Tensor:
         """The in-place form of `atan`."""
+    def arctanh(self) -> Tensor:
+        """`atanh`, element by element."""
+    def arctanh_(self) -> Tensor:
+        """The in-place form of `atanh`."""
     def argmax(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor:
         """The position of the first maximum along `dim`, or in the flattened tensor."""
     def argmin(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor:
@@ -160,9 +165,9 @@ class Methods:
         """The in-place form of `asin`."""
     def atan(self) -> Tensor:
         """`atan`, element by element."""
-    def atan2(self, other: Any) -> Tensor:
+    def atan2(self, other: TensorOrNumber) -> Tensor:
         """`atan2`, element by element."""
-    def atan2_(self, other: Any) -> Tensor:
+    def atan2_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `atan2`."""
     def atan_(self) -> Tensor:
         """The in-place form of `atan`."""
@@ -178,47 +183,47 @@ class Methods:
         """Ones with the probabilities in `input`, or with the probability `p`, and otherwise zeros."""
     def bernoulli_(self, p: Tensor | builtins.float = 0.5, *, generator: Generator | None = None) -> Tensor:
         """Fill with ones at the probability `p`, and otherwise with zeros."""
-    def bfloat16(self) -> Tensor:
+    def bfloat16(self, memory_format: memory_format | None = None) -> Tensor:
         """The tensor as bfloat16."""
     def bincount(self, weights: Tensor | None = None, minlength: builtins.int = 0) -> Tensor:
         """How often each of `0, 1, ...` is in the vector `input`, or the sum of its `weights` there."""
-    def bitwise_and(self, other: Any) -> Tensor:
+    def bitwise_and(self, other: TensorOrNumber) -> Tensor:
         """`bitwise_and`, element by element."""
-    def bitwise_and_(self, other: Any) -> Tensor:
+    def bitwise_and_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `bitwise_and`."""
-    def bitwise_left_shift(self, other: Any) -> Tensor:
+    def bitwise_left_shift(self, other: TensorOrNumber) -> Tensor:
         """`bitwise_left_shift`, element by element."""
-    def bitwise_left_shift_(self, other: Any) -> Tensor:
+    def bitwise_left_shift_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `bitwise_left_shift`."""
     def bitwise_not(self) -> Tensor:
         """`bitwise_not`, element by element."""
     def bitwise_not_(self) -> Tensor:
         """The in-place form of `bitwise_not`."""
-    def bitwise_or(self, other: Any) -> Tensor:
+    def bitwise_or(self, other: TensorOrNumber) -> Tensor:
         """`bitwise_or`, element by element."""
-    def bitwise_or_(self, other: Any) -> Tensor:
+    def bitwise_or_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `bitwise_or`."""
-    def bitwise_right_shift(self, other: Any) -> Tensor:
+    def bitwise_right_shift(self, other: TensorOrNumber) -> Tensor:
         """`bitwise_right_shift`, element by element."""
-    def bitwise_right_shift_(self, other: Any) -> Tensor:
+    def bitwise_right_shift_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `bitwise_right_shift`."""
-    def bitwise_xor(self, other: Any) -> Tensor:
+    def bitwise_xor(self, other: TensorOrNumber) -> Tensor:
         """`bitwise_xor`, element by element."""
-    def bitwise_xor_(self, other: Any) -> Tensor:
+    def bitwise_xor_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `bitwise_xor`."""
     def bmm(self, mat2: Tensor) -> Tensor:
         """The products of matrices (B, n, k) and (B, k, m)."""
-    def bool(self) -> Tensor:
+    def bool(self, memory_format: memory_format | None = None) -> Tensor:
         """The tensor as bool."""
     def broadcast_to(self, size: Sequence[builtins.int]) -> Tensor:
         """A view that repeats dimensions of size one."""
-    def byte(self) -> Tensor:
+    def byte(self, memory_format: memory_format | None = None) -> Tensor:
         """The tensor as uint8."""
     def ceil(self) -> Tensor:
         """`ceil`, element by element."""
     def ceil_(self) -> Tensor:
         """The in-place form of `ceil`."""
-    def char(self) -> Tensor:
+    def char(self, memory_format: memory_format | None = None) -> Tensor:
         """The tensor as int8."""
     def chunk(self, chunks: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
         """At most `chunks` views of equal size along `dim`, but for a shorter last one."""
@@ -237,12 +242,12 @@ class Methods:
     def clear_grad(self) -> None:
         """Drop `.grad`."""
     def clip(self, min: TensorOrNumber | None = None, max: TensorOrNumber | None = None) -> Tensor:
-        """`min(max(input, min), max)`"""
+        """`minimum(maximum(input, min), max)`."""
     def clip_(self, min: TensorOrNumber | None = None, max: TensorOrNumber | None = None) -> Tensor:
-        """The in-place form of `clip`."""
-    def clone(self) -> Tensor:
+        """The in-place form of `clamp`."""
+    def clone(self, *, memory_format: memory_format | None = None) -> Tensor:
         """A contiguous copy, through which gradients flow."""
-    def contiguous(self) -> Tensor:
+    def contiguous(self, memory_format: memory_format | None = None) -> Tensor:
         """The tensor itself if it is contiguous, or else a copy that is."""
     def copy_(self, src: Any, non_blocking: builtins.bool = False) -> Tensor:
         """Take the values of `src`, broadcast and converted."""
@@ -256,9 +261,9 @@ class Methods:
         """The in-place form of `cosh`."""
     def count_nonzero(self, dim: Dims = None) -> Tensor:
         """How many elements along `dim` are not zero."""
-    def cpu(self) -> Tensor:
+    def cpu(self, *, memory_format: memory_format | None = None) -> Tensor:
         """`to("cpu")`"""
-    def cuda(self, device: DeviceLike = None, non_blocking: builtins.bool = False) -> Tensor:
+    def cuda(self, device: DeviceLike = None, non_blocking: builtins.bool = False, *, memory_format: memory_format | None = None) -> Tensor:
         """`to("cuda")`"""
     def cumprod(self, dim: builtins.int, *, dtype: DTypeLike = None) -> Tensor:
         """The running product along `dim`."""
@@ -303,13 +308,13 @@ class Methods:
         """The in-place form of `div`."""
     def dot(self, tensor: Tensor) -> Tensor:
         """`sum(input * other)` of two vectors."""
-    def double(self) -> Tensor:
+    def double(self, memory_format: memory_format | None = None) -> Tensor:
         """The tensor as float64."""
     def element_size(self) -> builtins.int:
         """The bytes of one element."""
-    def eq(self, other: Any) -> Tensor:
+    def eq(self, other: TensorOrNumber) -> Tensor:
         """`eq`, element by element."""
-    def eq_(self, other: Any) -> Tensor:
+    def eq_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `eq`."""
     def equal(self, other: Tensor) -> builtins.bool:
         """Whether both have the same shape and the same values."""
@@ -337,11 +342,15 @@ class Methods:
         """Fill with values of the density `lambd * exp(-lambd * x)`."""
     def fill_(self, value: Any) -> Tensor:
         """Set all elements to `value`."""
+    def fix(self) -> Tensor:
+        """`trunc`, element by element."""
+    def fix_(self) -> Tensor:
+        """The in-place form of `trunc`."""
     def flatten(self, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor:
         """Join the dimensions from `start_dim` to `end_dim` into one."""
     def flip(self, *axes: Any, dims: Sequence[builtins.int] | None = None) -> Tensor:
         """A copy in reverse order along `dims`."""
-    def float(self) -> Tensor:
+    def float(self, memory_format: memory_format | None = None) -> Tensor:
         """The tensor as float32."""
     def floor(self) -> Tensor:
         """`floor`, element by element."""
@@ -357,15 +366,23 @@ class Methods:
         """The in-place form of `fmod`."""
     def gather(self, dim: builtins.int, index: Tensor) -> Tensor:
         """For `dim=0`, `out[i, j] = input[index[i, j], j]`."""
-    def ge(self, other: Any) -> Tensor:
+    def ge(self, other: TensorOrNumber) -> Tensor:
         """`ge`, element by element."""
-    def ge_(self, other: Any) -> Tensor:
+    def ge_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `ge`."""
-    def gt(self, other: Any) -> Tensor:
+    def greater(self, other: TensorOrNumber) -> Tensor:
         """`gt`, element by element."""
-    def gt_(self, other: Any) -> Tensor:
+    def greater_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `gt`."""
-    def half(self) -> Tensor:
+    def greater_equal(self, other: TensorOrNumber) -> Tensor:
+        """`ge`, element by element."""
+    def greater_equal_(self, other: TensorOrNumber) -> Tensor:
+        """The in-place form of `ge`."""
+    def gt(self, other: TensorOrNumber) -> Tensor:
+        """`gt`, element by element."""
+    def gt_(self, other: TensorOrNumber) -> Tensor:
+        """The in-place form of `gt`."""
+    def half(self, memory_format: memory_format | None = None) -> Tensor:
         """The tensor as float16."""
     def index_add(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = 1) -> Tensor:
         """A copy of `input` in which, for `dim=0`, `out[index[i]] += alpha * source[i]`."""
@@ -377,10 +394,10 @@ class Methods:
         """The in-place form of `index_copy`."""
     def index_select(self, dim: builtins.int, index: Tensor) -> Tensor:
         """For `dim=0`, `out[i] = input[index[i]]`."""
-    def int(self) -> Tensor:
+    def int(self, memory_format: memory_format | None = None) -> Tensor:
         """The tensor as int32."""
-    def is_contiguous(self) -> builtins.bool:
-        """Whether the elements lie in memory row by row, without gaps."""
+    def is_contiguous(self, memory_format: memory_format | None = None) -> builtins.bool:
+        """Whether the elements lie in memory row by row, or in `memory_format`, without gaps."""
     @property
     def is_cpu(self) -> builtins.bool:
         """Whether it lies on the CPU."""
@@ -406,14 +423,22 @@ class Methods:
         """The in-place form of `isnan`."""
     def item(self) -> Scalar:
         """The only element, as a Python number."""
-    def le(self, other: Any) -> Tensor:
+    def le(self, other: TensorOrNumber) -> Tensor:
         """`le`, element by element."""
-    def le_(self, other: Any) -> Tensor:
+    def le_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `le`."""
     def lerp(self, end: Tensor, weight: TensorOrNumber) -> Tensor:
         """`input + weight * (end - input)`, exact at both ends."""
     def lerp_(self, end: Tensor, weight: TensorOrNumber) -> Tensor:
         """The in-place form of `lerp`."""
+    def less(self, other: TensorOrNumber) -> Tensor:
+        """`lt`, element by element."""
+    def less_(self, other: TensorOrNumber) -> Tensor:
+        """The in-place form of `lt`."""
+    def less_equal(self, other: TensorOrNumber) -> Tensor:
+        """`le`, element by element."""
+    def less_equal_(self, other: TensorOrNumber) -> Tensor:
+        """The in-place form of `le`."""
     def lgamma(self) -> Tensor:
         """`lgamma`, element by element."""
     def lgamma_(self) -> Tensor:
@@ -436,33 +461,33 @@ class Methods:
         """The in-place form of `log`."""
     def log_softmax(self, dim: builtins.int, dtype: DTypeLike = None) -> Tensor:
         """`x - logsumexp(x)` along `dim`."""
-    def logaddexp(self, other: Any) -> Tensor:
+    def logaddexp(self, other: TensorOrNumber) -> Tensor:
         """`logaddexp`, element by element."""
-    def logaddexp_(self, other: Any) -> Tensor:
+    def logaddexp_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `logaddexp`."""
-    def logical_and(self, other: Any) -> Tensor:
+    def logical_and(self, other: TensorOrNumber) -> Tensor:
         """`logical_and`, element by element."""
-    def logical_and_(self, other: Any) -> Tensor:
+    def logical_and_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `logical_and`."""
     def logical_not(self) -> Tensor:
         """Whether each element is zero."""
     def logical_not_(self) -> Tensor:
         """The in-place form of `logical_not`."""
-    def logical_or(self, other: Any) -> Tensor:
+    def logical_or(self, other: TensorOrNumber) -> Tensor:
         """`logical_or`, element by element."""
-    def logical_or_(self, other: Any) -> Tensor:
+    def logical_or_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `logical_or`."""
-    def logical_xor(self, other: Any) -> Tensor:
+    def logical_xor(self, other: TensorOrNumber) -> Tensor:
         """`logical_xor`, element by element."""
-    def logical_xor_(self, other: Any) -> Tensor:
+    def logical_xor_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `logical_xor`."""
     def logsumexp(self, dim: Dims, keepdim: builtins.bool = False) -> Tensor:
         """`log(sum(exp(x)))`."""
-    def long(self) -> Tensor:
+    def long(self, memory_format: memory_format | None = None) -> Tensor:
         """The tensor as int64."""
-    def lt(self, other: Any) -> Tensor:
+    def lt(self, other: TensorOrNumber) -> Tensor:
         """`lt`, element by element."""
-    def lt_(self, other: Any) -> Tensor:
+    def lt_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `lt`."""
     @property
     def mT(self) -> Tensor:
@@ -490,9 +515,9 @@ class Methods:
         """The largest value; with `dim`, `(values, indices)`; with another tensor, `maximum`.
 
         Along `dim` the first of equal values is chosen, and gets the whole gradient."""
-    def maximum(self, other: Any) -> Tensor:
+    def maximum(self, other: TensorOrNumber) -> Tensor:
         """`maximum`, element by element."""
-    def maximum_(self, other: Any) -> Tensor:
+    def maximum_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `maximum`."""
     def mean(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: DTypeLike = None) -> Tensor:
         """The mean along `dim`, or of all elements."""
@@ -515,9 +540,9 @@ class Methods:
     @overload
     def min(self, *, other: Tensor) -> Tensor:
         """The smallest value; with `dim`, `(values, indices)`; with another tensor, `minimum`."""
-    def minimum(self, other: Any) -> Tensor:
+    def minimum(self, other: TensorOrNumber) -> Tensor:
         """`minimum`, element by element."""
-    def minimum_(self, other: Any) -> Tensor:
+    def minimum_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `minimum`."""
     def mm(self, mat2: Tensor) -> Tensor:
         """The product of matrices (n, k) and (k, m)."""
@@ -525,15 +550,15 @@ class Methods:
         """A view with the dimensions `source` at `destination`."""
     def movedim(self, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]) -> Tensor:
         """A view with the dimensions `source` at `destination`."""
-    def mul(self, other: Any) -> Tensor:
+    def mul(self, other: TensorOrNumber) -> Tensor:
         """`mul`, element by element."""
-    def mul_(self, other: Any) -> Tensor:
+    def mul_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `mul`."""
     def multinomial(self, num_samples: builtins.int, replacement: builtins.bool = False, *, generator: Generator | None = None) -> Tensor:
         """`[..., categories] -> [..., num_samples]`: positions, drawn in proportion to the weights."""
-    def multiply(self, other: Any) -> Tensor:
+    def multiply(self, other: TensorOrNumber) -> Tensor:
         """`mul`, element by element."""
-    def multiply_(self, other: Any) -> Tensor:
+    def multiply_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `mul`."""
     def mv(self, vec: Tensor) -> Tensor:
         """The product of a matrix (n, k) and a vector (k,)."""
@@ -556,9 +581,9 @@ class Methods:
         """The number of dimensions."""
     def ndimension(self) -> builtins.int:
         """The number of dimensions."""
-    def ne(self, other: Any) -> Tensor:
+    def ne(self, other: TensorOrNumber) -> Tensor:
         """`ne`, element by element."""
-    def ne_(self, other: Any) -> Tensor:
+    def ne_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `ne`."""
     def neg(self) -> Tensor:
         """`neg`, element by element."""
@@ -572,16 +597,16 @@ class Methods:
         """The number of elements."""
     def new(self, *args: Any) -> Tensor:
         """A new tensor with this dtype and device, from sizes or from data."""
-    def new_empty(self, *sizes: Any, **options: Any) -> Tensor:
-        """As `empty`, by default in the dtype and on the device of this tensor."""
+    def new_empty(self, *sizes: Any, size: Sequence[builtins.int] | None = None, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False) -> Tensor:
+        """`empty`, by default with this dtype and device."""
     def new_full(self, size: Sequence[builtins.int], fill_value: Any, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: builtins.bool = False) -> Tensor:
         """`full`, by default with this dtype and device."""
-    def new_ones(self, *sizes: Any, **options: Any) -> Tensor:
-        """As `ones`, by default in the dtype and on the device of this tensor."""
+    def new_ones(self, *sizes: Any, size: Sequence[builtins.int] | None = None, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False) -> Tensor:
+        """`ones`, by default with this dtype and device."""
     def new_tensor(self, data: Any, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: builtins.bool = False) -> Tensor:
         """`tensor`, by default with this dtype and device."""
-    def new_zeros(self, *sizes: Any, **options: Any) -> Tensor:
-        """As `zeros`, by default in the dtype and on the device of this tensor."""
+    def new_zeros(self, *sizes: Any, size: Sequence[builtins.int] | None = None, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: builtins.bool = False, pin_memory: builtins.bool = False) -> Tensor:
+        """`zeros`, by default with this dtype and device."""
     @overload
     def nonzero(self, *, as_tuple: Literal[False] = False) -> Tensor:
         """`[count, ndim]`, the positions of the elements that are not zero; or a tuple of columns."""
@@ -592,6 +617,10 @@ class Methods:
         """`sum(|x| ** p) ** (1 / p)`. Its gradient at zero is zero."""
     def normal_(self, mean: builtins.float = 0, std: builtins.float = 1, *, generator: Generator | None = None) -> Tensor:
         """Fill with draws from N(mean, std^2)."""
+    def not_equal(self, other: TensorOrNumber) -> Tensor:
+        """`ne`, element by element."""
+    def not_equal_(self, other: TensorOrNumber) -> Tensor:
+        """The in-place form of `ne`."""
     def numel(self) -> builtins.int:
         """The number of elements."""
     def numpy(self, *, force: builtins.bool = False) -> ndarray[Any, Any]:
@@ -662,7 +691,7 @@ class Methods:
         """The in-place form of `scatter_add`."""
     def select(self, dim: builtins.int, index: builtins.int) -> Tensor:
         """A view of position `index` along `dim`, without that dimension."""
-    def short(self) -> Tensor:
+    def short(self, memory_format: memory_format | None = None) -> Tensor:
         """The tensor as int16."""
     def sigmoid(self) -> Tensor:
         """`sigmoid`, element by element."""
@@ -729,6 +758,8 @@ class Methods:
         """The in-place form of `swapaxes`."""
     def swapdims(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """A view with two dimensions swapped."""
+    def swapdims_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+        """The in-place form of `transpose`."""
     def t(self) -> Tensor:
         """A view of a matrix with rows and columns swapped."""
     def t_(self) -> Tensor:
@@ -745,7 +776,7 @@ class Methods:
         """The in-place form of `tanh`."""
     def tile(self, *dims: Any) -> Tensor:
         """Repeat the whole tensor along each dimension."""
-    def to(self, *targets: Any, dtype: Any = None, device: DeviceLike = None, non_blocking: builtins.bool = False, copy: builtins.bool = False) -> Tensor:
+    def to(self, *targets: Any, dtype: Any = None, device: DeviceLike = None, non_blocking: builtins.bool = False, copy: builtins.bool = False, memory_format: memory_format | None = None) -> Tensor:
         """`to(dtype)`, `to(device)`, `to(device, dtype)` or `to(other_tensor)`."""
     def tolist(self) -> Any:
         """The elements, as nested lists of Python numbers."""

@@ -11,9 +11,8 @@ from treadle.core.errors import CaptureError
 from treadle.core.fused import Fused
 from treadle.core.mode import mode, using
 from treadle.core.tape import Node, edge_of
-from treadle.core.tensor import Chain, Tensor, leaked, require_writable
+from treadle.core.tensor import Chain, Tensor, leaked, require_writable, root
 from treadle.core.trace import through, write_through
-from treadle.core.views import root
 from treadle.ir.op import THREADED_COPY, Needs
 from treadle.ir.primitives.creation import zeros
 from treadle.ir.primitives.views import expand

@@ -11,7 +11,7 @@ from treadle.core import epoch
 from treadle.core.errors import CaptureError
 from treadle.core.methods import Methods
 from treadle.core.missing import lacking
-from treadle.core.mode import mode
+from treadle.core.mode import mode, using
 from treadle.core.storage import Storage
 from treadle.ir.dtypes import BY_NUMPY, DType
 from treadle.ir.op import Op, Params
@@ -76,9 +76,10 @@ class Tensor(Methods):
     _base: tuple[Tensor, tuple[Node, int] | None] | None
     _grad: Tensor | None
 
-    _hooks: ClassVar[Hooks | None]
+    #: The hooks of a leaf, if it has any, stand under this name in its `__dict__`.
+    _hooks: ClassVar[Hooks | None] = None
+    #: How `Op.__call__` reaches dispatch. `treadle.ops` attaches it, as it does all operations.
     _apply: ClassVar[Callable[[Tensor, Op, Sequence[Any], Params], Any]]
-    _rejoin: ClassVar[Callable[[Tensor], None]]
 
     @property
     def shape(self) -> Size:
@@ -164,6 +165,20 @@ class Tensor(Methods):
             raise leaked()
         return self._array
 
+    def _rejoin(self) -> None:
+        """Renew the history of a view whose base has got a new one."""
+        assert self._base is not None
+        base, seen = self._base
+        if base._base is not None:
+            base = root(base)
+        if base._edge is not seen and base._storage is self._storage:
+            renewed = base
+            with using(grad=True):
+                for view, params in self._chain[len(base._chain) :]:
+                    renewed = view(renewed, **params)
+            self._edge, self._requires_grad = renewed._edge, renewed._requires_grad
+            self._base = (base, base._edge)
+
     def _alias(self) -> Tensor:
         """A new leaf on the same memory."""
         return make(self._storage, self._array, self._shape, self.dtype, self._chain)
@@ -218,6 +233,13 @@ def wrap(array: Array, backend: Backend) -> Tensor:
     """A tensor that takes `array` as its storage."""
     shape = array.shape
     return make(Storage(array, shape, backend), array, shape, BY_NUMPY[array.dtype])
+
+
+def root(base: Tensor) -> Tensor:
+    """`base`, or its former self if it has since become a view."""
+    while base._base is not None:
+        base = base._base[0]
+    return base
 
 
 def not_a_tensor(name: str, got: object) -> TypeError:

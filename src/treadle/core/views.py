@@ -12,8 +12,7 @@ from treadle.core import epoch
 from treadle.core.errors import CaptureError
 from treadle.core.mode import mode, using
 from treadle.core.tape import record
-from treadle.core.tensor import Chain, Size, Tensor, make
-from treadle.core.trace import through
+from treadle.core.tensor import Chain, Size, Tensor, make, root
 from treadle.ir.op import Params
 from treadle.ir.primitives.pointwise import copy
 from treadle.ir.primitives.views import Bound, View, reshape
@@ -76,29 +75,6 @@ def become_view(x: Tensor, view: Callable[[Tensor], Tensor]) -> None:
         x._become(view(former))
     if storage.watched:
         epoch.bump()
-
-
-def root(base: Tensor) -> Tensor:
-    """`base`, or its former self if it has since become a view."""
-    while base._base is not None:
-        base = base._base[0]
-    return base
-
-
-def _rejoin(view: Tensor) -> None:
-    """Renew the history of a view whose base has got a new one."""
-    assert view._base is not None
-    base, seen = view._base
-    if base._base is not None:
-        base = root(base)
-    if base._edge is not seen and base._storage is view._storage:
-        with using(grad=True):
-            renewed = through(view._chain[len(base._chain) :], base)
-        view._edge, view._requires_grad = renewed._edge, renewed._requires_grad
-        view._base = (base, base._edge)
-
-
-Tensor._rejoin = _rejoin
 
 
 # A view computes nothing, so most of its time goes into reading its arguments.

@@ -10,7 +10,6 @@ import numpy as np
 
 from treadle.core.dispatch import apply, binary, unary
 from treadle.core.fused import number
-from treadle.core.mode import mode
 from treadle.core.tensor import Tensor, not_a_tensor
 from treadle.ir import dtypes
 from treadle.ir.dtypes import DType
@@ -18,8 +17,8 @@ from treadle.ir.primitives import derived, pointwise
 from treadle.ir.primitives.pointwise import Elementwise
 from treadle.ir.types import DTypeError
 from treadle.ops.arguments import as_number, check_tensors
-from treadle.ops.autocast import cast_for
 from treadle.ops.creation import tensor
+from treadle.ops.declaration import attach, named, operation
 from treadle.ops.limits import LARGEST
 from treadle.ops.promotion import (
     TensorOrNumber,
@@ -29,7 +28,7 @@ from treadle.ops.promotion import (
     promote_types,
     to_dtype,
 )
-from treadle.ops.registry import alias, attach, elementwise, export, in_place
+from treadle.ops.shortcuts import of_two
 
 _Binary = Callable[[TensorOrNumber, TensorOrNumber], Tensor]
 
@@ -59,30 +58,34 @@ def _promoted(
     return promote(name, x, y, floating=floating, wide=wide)
 
 
-def _binary(name: str, op: Elementwise, *, swap: bool = False, **rules: bool) -> _Binary:
-    """`op` as a function that promotes by `rules`, unless its operands plainly need none."""
-    native = op.native
+def _binary(
+    name: str,
+    op: Elementwise,
+    *aliases: str,
+    numbers: bool = True,
+    **rules: bool,
+) -> _Binary:
+    """Declare `op` on operands that `rules` promote. Without `numbers`, both must be tensors."""
 
-    def function(input: Any, other: Any) -> Tensor:
-        x, y = (other, input) if swap else (input, other)
-        if isinstance(input, Tensor) and (dtype := input.dtype) in native:
-            if other.__class__ is float or type(other) is int:
-                if dtype.is_floating_point:
-                    return binary(op, x, y)
-            elif isinstance(other, Tensor) and other.dtype is dtype:
-                return binary(op, x, y)
-        return binary(op, *_promoted(name, x, y, **rules))
+    def body(input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
+        if not numbers:
+            check_tensors(name, input, other)
+        return binary(op, *_promoted(name, input, other, **rules))
 
-    function.__name__ = function.__qualname__ = name
-    return function
+    named(body, name, f"`{name}`, element by element.")
+    shortcut = of_two(op, numbers=numbers)
+    return operation(body, aliases=aliases, in_place="fused", shortcut=shortcut)
 
 
-def _comparison(name: str, op: Elementwise, *, swap: bool = False) -> _Binary:
+def _comparison(name: str, op: Elementwise, *aliases: str, swap: bool = False) -> _Binary:
     """As `_binary`, but exact for integers that the dtype of the other operand cannot hold."""
-    compare = _binary(name, op, swap=swap)
     holds = getattr(operator, name)
 
-    def function(input: Any, other: Any) -> Tensor:
+    def compare(input: Any, other: Any) -> Tensor:
+        x, y = _promoted(name, input, other)
+        return binary(op, y, x) if swap else binary(op, x, y)
+
+    def body(input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
         if isinstance(other, Tensor):
             if not isinstance(input, Tensor):
                 return getattr(other, _MIRRORED[name])(input)
@@ -97,8 +100,8 @@ def _comparison(name: str, op: Elementwise, *, swap: bool = False) -> _Binary:
                 return result | ties if holds(nearest, other) else result & ~ties
         return compare(input, other)
 
-    function.__name__ = function.__qualname__ = name
-    return elementwise(function)
+    named(body, name, f"`{name}`, element by element.")
+    return operation(body, aliases=aliases, in_place="fused", shortcut=of_two(op, swap=swap))
 
 
 _INTEGERS = (int, np.integer)
@@ -113,38 +116,25 @@ def _nearest(value: int, dtype: DType) -> int | float:
     return max(values.start, min(value, values.stop - 1))
 
 
-def _of_tensors(name: str, op: Elementwise, **rules: bool) -> _Binary:
-    combine = _binary(name, op, **rules)
-
-    def function(input: Any, other: Any) -> Tensor:
-        check_tensors(name, input, other)
-        return combine(input, other)
-
-    return elementwise(function, name)
-
-
-_add = _binary("add", pointwise.add, wide=True)
-_sub = _binary("sub", pointwise.sub, wide=True)
-_div = _binary("div", pointwise.div, wide=True, floating=True)
-mul = elementwise(_binary("mul", pointwise.mul, wide=True))
+mul = _binary("mul", pointwise.mul, "multiply", wide=True)
 eq = _comparison("eq", pointwise.eq)
-ne = _comparison("ne", pointwise.ne)
-lt = _comparison("lt", pointwise.lt)
-le = _comparison("le", pointwise.le)
-gt = _comparison("gt", pointwise.lt, swap=True)
-ge = _comparison("ge", pointwise.le, swap=True)
-bitwise_and = elementwise(_binary("bitwise_and", pointwise.bit_and))
-bitwise_or = elementwise(_binary("bitwise_or", pointwise.bit_or))
-bitwise_xor = elementwise(_binary("bitwise_xor", pointwise.bit_xor))
-bitwise_left_shift = elementwise(_binary("bitwise_left_shift", pointwise.shift_left))
-bitwise_right_shift = elementwise(_binary("bitwise_right_shift", pointwise.shift_right))
-maximum = _of_tensors("maximum", pointwise.maximum)
-minimum = _of_tensors("minimum", pointwise.minimum)
-atan2 = _of_tensors("atan2", pointwise.atan2, floating=True)
-logical_and = _of_tensors("logical_and", derived.logical_and)
-logical_or = _of_tensors("logical_or", derived.logical_or)
-logical_xor = _of_tensors("logical_xor", derived.logical_xor)
-logaddexp = _of_tensors("logaddexp", derived.logaddexp, floating=True)
+ne = _comparison("ne", pointwise.ne, "not_equal")
+lt = _comparison("lt", pointwise.lt, "less")
+le = _comparison("le", pointwise.le, "less_equal")
+gt = _comparison("gt", pointwise.lt, "greater", swap=True)
+ge = _comparison("ge", pointwise.le, "greater_equal", swap=True)
+bitwise_and = _binary("bitwise_and", pointwise.bit_and)
+bitwise_or = _binary("bitwise_or", pointwise.bit_or)
+bitwise_xor = _binary("bitwise_xor", pointwise.bit_xor)
+bitwise_left_shift = _binary("bitwise_left_shift", pointwise.shift_left)
+bitwise_right_shift = _binary("bitwise_right_shift", pointwise.shift_right)
+maximum = _binary("maximum", pointwise.maximum, numbers=False)
+minimum = _binary("minimum", pointwise.minimum, numbers=False)
+atan2 = _binary("atan2", pointwise.atan2, "arctan2", numbers=False, floating=True)
+logical_and = _binary("logical_and", derived.logical_and, numbers=False)
+logical_or = _binary("logical_or", derived.logical_or, numbers=False)
+logical_xor = _binary("logical_xor", derived.logical_xor, numbers=False)
+logaddexp = _binary("logaddexp", derived.logaddexp, numbers=False, floating=True)
 
 
 def _scaled(name: str, input: Any, other: Any, alpha: Any) -> list[Any]:
@@ -155,20 +145,20 @@ def _scaled(name: str, input: Any, other: Any, alpha: Any) -> list[Any]:
     return [x, y * alpha]
 
 
-@elementwise
+@operation(in_place="fused", shortcut=of_two(pointwise.add))
 def add(input: TensorOrNumber, other: TensorOrNumber, *, alpha: TensorOrNumber = 1) -> Tensor:
     """`input + alpha * other`."""
     if type(alpha) is int and alpha == 1:
-        return _add(input, other)
-    return _add(*_scaled("add", input, other, alpha))
+        return binary(pointwise.add, *_promoted("add", input, other, wide=True))
+    return add(*_scaled("add", input, other, alpha))
 
 
-@elementwise
+@operation(aliases=("subtract",), in_place="fused", shortcut=of_two(pointwise.sub))
 def sub(input: TensorOrNumber, other: TensorOrNumber, *, alpha: TensorOrNumber = 1) -> Tensor:
     """`input - alpha * other`."""
     if type(alpha) is int and alpha == 1:
-        return _sub(input, other)
-    return _sub(*_scaled("sub", input, other, alpha))
+        return binary(pointwise.sub, *_promoted("sub", input, other, wide=True))
+    return sub(*_scaled("sub", input, other, alpha))
 
 
 def _division(name: str, input: Any, other: Any) -> tuple[Any, Any, bool]:
@@ -183,32 +173,32 @@ def _division(name: str, input: Any, other: Any) -> tuple[Any, Any, bool]:
     return x, y, False
 
 
-@elementwise
+@operation(in_place="fused")
 def floor_divide(input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
     """`floor(input / other)`"""
     x, y, is_floating = _division("floor_divide", input, other)
     return binary(derived.floored_quotient if is_floating else pointwise.floor_divide, x, y)
 
 
-@elementwise
+@operation(in_place="fused")
 def remainder(input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
     """What flooring division leaves: it has the sign of `other`."""
     return binary(pointwise.remainder, *_division("remainder", input, other)[:2])
 
 
-@elementwise
+@operation(in_place="fused")
 def fmod(input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
     """What truncating division leaves: it has the sign of `input`."""
     return binary(derived.fmod, *_division("fmod", input, other)[:2])
 
 
-@elementwise
+@operation(aliases=("divide", "true_divide"), in_place="fused", shortcut=of_two(pointwise.div))
 def div(
     input: TensorOrNumber, other: TensorOrNumber, *, rounding_mode: str | None = None
 ) -> Tensor:
     """`input / other`, which `rounding_mode` may round by "floor" or "trunc"."""
     if rounding_mode is None:
-        return _div(input, other)
+        return binary(pointwise.div, *_promoted("div", input, other, floating=True, wide=True))
     if rounding_mode == "floor":
         return floor_divide(input, other)
     if rounding_mode != "trunc":
@@ -217,7 +207,7 @@ def div(
         )
     x, y, is_floating = _division("div", input, other)
     if is_floating:
-        return unary(pointwise.trunc, _div(x, y))
+        return unary(pointwise.trunc, div(x, y))
     return binary(derived.truncated_quotient, x, y)
 
 
@@ -226,11 +216,9 @@ _COMMON_POWERS = {2: derived.square, 0.5: pointwise.sqrt, -0.5: derived.rsqrt}
 _LARGEST_UNROLLED = 8
 
 
-@in_place
+@operation(in_place=True, autocast="widen on cuda")
 def pow(input: TensorOrNumber, exponent: TensorOrNumber) -> Tensor:
     """`input ** exponent`"""
-    if mode.autocast:
-        input, exponent = cast_for("pow", (input, exponent))
     if (
         isinstance(input, Tensor)
         and input.dtype.is_floating_point
@@ -254,52 +242,40 @@ def pow(input: TensorOrNumber, exponent: TensorOrNumber) -> Tensor:
     return binary(pointwise.power if dtype.is_floating_point else derived.integer_power, x, y)
 
 
-attach(pow, "pow")
-
-
-arctan2, subtract = alias(atan2, "arctan2"), alias(sub, "subtract")
-multiply, divide = alias(mul, "multiply"), alias(div, "divide")
-true_divide = alias(div, "true_divide")
-
-
 # Python's operators.
 
 _OPERANDS = (Tensor, float, int, np.generic)
 
 
-def _operator(function: _Binary, *, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
+def _operator(name: str, *, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
+    compute = getattr(Tensor, name)
+
     def method(self: Tensor, other: Any) -> Tensor:
         if not isinstance(other, _OPERANDS):
             if not isinstance(other, np.ndarray):
                 return NotImplemented
             other = tensor(other)
-        return function(other, self) if reflected else function(self, other)
+        return compute(other, self) if reflected else compute(self, other)
 
     return method
 
 
-def _in_place_operator(name: str) -> Callable[[Tensor, Any], Any]:
-    return _operator(getattr(Tensor, f"{name}_"))
-
-
-for _symbol, _function in {
-    "add": _add,
-    "sub": _sub,
-    "mul": mul,
-    "truediv": _div,
-    "floordiv": floor_divide,
-    "mod": remainder,
-    "pow": pow,
-    "and": bitwise_and,
-    "or": bitwise_or,
-    "xor": bitwise_xor,
-    "lshift": bitwise_left_shift,
-    "rshift": bitwise_right_shift,
+for _symbol, _name in {
+    "add": "add",
+    "sub": "sub",
+    "mul": "mul",
+    "truediv": "div",
+    "floordiv": "floor_divide",
+    "mod": "remainder",
+    "pow": "pow",
+    "and": "bitwise_and",
+    "or": "bitwise_or",
+    "xor": "bitwise_xor",
+    "lshift": "bitwise_left_shift",
+    "rshift": "bitwise_right_shift",
 }.items():
-    attach(_operator(_function), f"__{_symbol}__")
-    attach(_operator(_function, reflected=True), f"__r{_symbol}__")
-    attach(_in_place_operator(_function.__name__), f"__i{_symbol}__")
-for _function in (eq, ne, lt, le, gt, ge):
-    attach(_operator(_function), f"__{_function.__name__}__")
-
-export(globals())
+    attach(_operator(_name), f"__{_symbol}__")
+    attach(_operator(_name, reflected=True), f"__r{_symbol}__")
+    attach(_operator(f"{_name}_"), f"__i{_symbol}__")
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    attach(_operator(_name), f"__{_name}__")

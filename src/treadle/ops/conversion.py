@@ -21,21 +21,21 @@ from treadle.ir.dtypes import DType
 from treadle.ir.op import THREADED_COPY, Needs
 from treadle.ir.primitives import pointwise, views
 from treadle.ir.types import DTypeError, Scalar, ShapeError, broadcast_shapes
+from treadle.ops import memory_formats as formats
 from treadle.ops.arguments import DeviceLike, as_backend, as_dtype, as_number, check_tensors
+from treadle.ops.declaration import attach, method, named, operation
 from treadle.ops.limits import LARGEST
 from treadle.ops.promotion import NumberOverflowError, check_fits, number_as, to_dtype
-from treadle.ops.registry import attach, method
-
-__all__ = ["clone", "detach"]
+from treadle.ops.shortcuts import of_one
 
 
-@method
+@operation(memory_format=True, shortcut=of_one(pointwise.copy))
 def clone(input: Tensor) -> Tensor:
     """A contiguous copy, through which gradients flow."""
     return unary(pointwise.copy, input)
 
 
-@method
+@operation(out=False)
 def detach(input: Tensor) -> Tensor:
     """A tensor on the same memory, without history."""
     return input._alias()
@@ -122,6 +122,7 @@ def _to(
     device: DeviceLike = None,
     non_blocking: bool = False,
     copy: bool = False,
+    memory_format: formats.memory_format | None = None,
 ) -> Tensor:
     """`to(dtype)`, `to(device)`, `to(device, dtype)` or `to(other_tensor)`."""
     flags = []
@@ -135,16 +136,17 @@ def _to(
         elif target is not None:
             dtype = target
     backend = as_backend(device, self._storage.backend)
-    return converted(self, as_dtype("to", dtype, self.dtype), backend, copy or any(flags[1:]))
+    result = converted(self, as_dtype("to", dtype, self.dtype), backend, copy or any(flags[1:]))
+    return result if memory_format is None else formats.in_format("to", result, memory_format)
 
 
-@method
+@method(memory_format=True)
 def _cpu(self: Tensor) -> Tensor:
     """`to("cpu")`"""
     return converted(self, self.dtype, CPU)
 
 
-@method
+@method(memory_format=True)
 def _cuda(self: Tensor, device: DeviceLike = None, non_blocking: bool = False) -> Tensor:
     """`to("cuda")`"""
     return converted(self, self.dtype, as_backend("cuda" if device is None else device))
@@ -163,16 +165,16 @@ def _type_as(self: Tensor, other: Tensor) -> Tensor:
     return converted(self, other.dtype, other._storage.backend)
 
 
-def _converter(dtype: DType) -> Callable[[Tensor], Tensor]:
-    def convert(self: Tensor) -> Tensor:
-        return to_dtype(self, dtype)
+def _converter(name: str, dtype: DType) -> Callable[[Tensor], Tensor]:
+    def convert(self: Tensor, memory_format: formats.memory_format | None = None) -> Tensor:
+        result = to_dtype(self, dtype)
+        return result if memory_format is None else formats.in_format(name, result, memory_format)
 
-    convert.__doc__ = f"The tensor as {dtype.name}."
-    return convert
+    return named(convert, name, f"The tensor as {dtype.name}.")
 
 
 for _name, _dtype in dtypes.BY_METHOD.items():
-    attach(_converter(_dtype), _name)
+    method(_converter(_name, _dtype))
 
 
 # Overwriting.

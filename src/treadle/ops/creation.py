@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ from treadle.ops.arguments import (
     one_shape,
 )
 from treadle.ops.conversion import checked_number, converted
+from treadle.ops.declaration import attach, function, method, named
 from treadle.ops.exchange import (
     dtype_of_array,
     from_numpy,
@@ -46,7 +47,19 @@ from treadle.ops.promotion import (
     promote_types,
     to_dtype,
 )
-from treadle.ops.registry import attach, export, method
+
+__all__ = [
+    "BFloat16Tensor",
+    "BoolTensor",
+    "ByteTensor",
+    "CharTensor",
+    "DoubleTensor",
+    "FloatTensor",
+    "HalfTensor",
+    "IntTensor",
+    "LongTensor",
+    "ShortTensor",
+]
 
 
 def _leaf(x: Tensor, requires_grad: bool) -> Tensor:
@@ -58,6 +71,7 @@ def _leaf(x: Tensor, requires_grad: bool) -> Tensor:
 # From data.
 
 
+@function(out=False)
 def tensor(
     data: Any,
     *,
@@ -133,6 +147,7 @@ def _from_host(data: Any, dtype: DType, backend: Backend) -> Tensor:
     return apply(creation.constant, (), {"array": array}, backend)
 
 
+@function(out=False)
 def as_tensor(data: Any, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
     """As `tensor`, but it keeps the history of a tensor, and shares memory where it can."""
     if isinstance(data, np.ndarray) and is_shareable(data):
@@ -172,6 +187,7 @@ def _filled(shape: Shape, value: Scalar | None, dtype: DType, backend: Backend) 
     return wrap(array, backend)
 
 
+@function
 def full(
     size: Sequence[int],
     fill_value: Any,
@@ -194,6 +210,7 @@ def full(
     )
 
 
+@function(memory_format=True)
 def full_like(
     input: Tensor,
     fill_value: Any,
@@ -203,7 +220,6 @@ def full_like(
     requires_grad: bool = False,
 ) -> Tensor:
     """`full`, with the shape, dtype and device of `input`."""
-    check_tensors("full_like", input)
     return input.new_full(
         input._shape, fill_value, dtype=dtype, device=device, requires_grad=requires_grad
     )
@@ -224,47 +240,55 @@ def _new_full(
     return full(size, fill_value, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
-class _Constant:
-    """The three ways to ask for a tensor that holds one fixed value: by size, like, and new."""
+def _constant(name: str, value: int | None) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+    """Declare the three ways to ask for a tensor of one fixed value: by size, like, and new."""
 
-    def __init__(self, name: str, value: int | None) -> None:
-        self.name = name
-        self.value = value
-
-        def new(like: Tensor, *sizes: Any, **options: Any) -> Tensor:
-            return self._make(like.dtype, like._storage.backend, sizes, **options)
-
-        new.__doc__ = f"As `{name}`, by default in the dtype and on the device of this tensor."
-        attach(new, f"new_{name}")
-
-    def sized(self, *sizes: Any, **options: Any) -> Tensor:
-        """A tensor of `*sizes`. Options: dtype, device, requires_grad."""
-        return self._make(get_default_dtype(), CPU, sizes, **options)
-
-    def like(self, input: Tensor, **options: Any) -> Tensor:
-        """A tensor like `input`. Options: dtype, device, requires_grad."""
-        check_tensors(f"{self.name}_like", input)
-        return self._make(input.dtype, input._storage.backend, (input._shape,), **options)
-
-    def _make(
-        self,
-        usual: DType,
-        backend: Backend,
-        sizes: Sequence[Any],
+    def sized(
+        *sizes: Any,
         size: Sequence[int] | None = None,
         dtype: DTypeLike = None,
         device: DeviceLike = None,
         requires_grad: bool = False,
         pin_memory: bool = False,
     ) -> Tensor:
-        shape, wanted = one_shape(self.name, sizes, size), as_dtype(self.name, dtype, usual)
-        return _leaf(_filled(shape, self.value, wanted, as_backend(device, backend)), requires_grad)
+        shape, wanted = one_shape(name, sizes, size), as_dtype(name, dtype, get_default_dtype())
+        return _leaf(_filled(shape, value, wanted, as_backend(device)), requires_grad)
+
+    def like(
+        input: Tensor,
+        *,
+        dtype: DTypeLike = None,
+        device: DeviceLike = None,
+        requires_grad: bool = False,
+        pin_memory: bool = False,
+    ) -> Tensor:
+        wanted, backend = as_dtype(name, dtype, input.dtype), input._storage.backend
+        return _leaf(
+            _filled(input._shape, value, wanted, as_backend(device, backend)), requires_grad
+        )
+
+    def new(
+        self: Tensor,
+        *sizes: Any,
+        size: Sequence[int] | None = None,
+        dtype: DTypeLike = None,
+        device: DeviceLike = None,
+        requires_grad: bool = False,
+        pin_memory: bool = False,
+    ) -> Tensor:
+        shape, wanted = one_shape(name, sizes, size), as_dtype(name, dtype, self.dtype)
+        backend = as_backend(device, self._storage.backend)
+        return _leaf(_filled(shape, value, wanted, backend), requires_grad)
+
+    named(sized, name, f"A tensor of {'unset values' if value is None else name}.")
+    named(like, f"{name}_like", f"`{name}`, with the shape, dtype and device of `input`.")
+    method(named(new, f"new_{name}", f"`{name}`, by default with this dtype and device."))
+    return function(sized, memory_format=True), function(like, memory_format=True)
 
 
-_empty, _zeros, _ones = _Constant("empty", None), _Constant("zeros", 0), _Constant("ones", 1)
-empty, empty_like = _empty.sized, _empty.like
-zeros, zeros_like = _zeros.sized, _zeros.like
-ones, ones_like = _ones.sized, _ones.like
+empty, empty_like = _constant("empty", None)
+zeros, zeros_like = _constant("zeros", 0)
+ones, ones_like = _constant("ones", 1)
 
 
 # Ranges.
@@ -292,6 +316,7 @@ def _linspace(place: Tensor, start: Any, end: Any, *, size: int, dtype: DType) -
     return to_dtype(values, dtype)
 
 
+@function
 def arange(
     start: Any = 0,
     end: Any = None,
@@ -320,6 +345,7 @@ def arange(
     return _leaf(values, requires_grad)
 
 
+@function
 def linspace(
     start: Any,
     end: Any,
@@ -347,6 +373,7 @@ def _end_point(x: Any) -> Tensor | float:
     return to_dtype(x._alias(), dtypes.float64)
 
 
+@function
 def eye(
     n: int,
     m: int | None = None,
@@ -365,6 +392,7 @@ def eye(
     return _leaf(result, requires_grad)
 
 
+@function(out=False)
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     """Each vector stretched over the grid that all of them span. "xy" swaps the first two axes."""
     if len(tensors) == 1 and isinstance(tensors[0], (tuple, list)):
@@ -447,9 +475,12 @@ def _tensor_type(dtype: DType) -> _TensorType:
 
 BoolTensor = _tensor_type(dtypes.bool_)
 ByteTensor = _tensor_type(dtypes.uint8)
+CharTensor = _tensor_type(dtypes.int8)
+ShortTensor = _tensor_type(dtypes.int16)
 IntTensor = _tensor_type(dtypes.int32)
 LongTensor = _tensor_type(dtypes.int64)
 HalfTensor = _tensor_type(dtypes.float16)
+BFloat16Tensor = _tensor_type(dtypes.bfloat16)
 FloatTensor = _tensor_type(dtypes.float32)
 DoubleTensor = _tensor_type(dtypes.float64)
 
@@ -464,6 +495,3 @@ def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     elif isinstance(dtype, str):
         dtype = next((d for d, name in _TYPE_NAMES.items() if dtype.endswith(f".{name}")), dtype)
     return to_dtype(self, as_dtype("type", dtype, self.dtype))
-
-
-export(globals())

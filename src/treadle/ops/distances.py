@@ -9,10 +9,8 @@ from treadle.ir.op import Joint, Needs
 from treadle.ir.primitives.pointwise import where
 from treadle.ir.types import DTypeError, ShapeError, broadcast_shapes
 from treadle.ops.arguments import as_number, check_floating, check_tensors
-from treadle.ops.autocast import autocasting
+from treadle.ops.declaration import function
 from treadle.ops.promotion import to_dtype, widened
-
-__all__ = ["cdist"]
 
 #: For each `compute_mode`, the most points that are measured by their differences.
 _MOST_POINTS = {
@@ -56,7 +54,7 @@ def _by_products(x: Tensor, y: Tensor) -> Tensor:
     return to_dtype(squares.relu().sqrt(), x.dtype)
 
 
-@autocasting
+@function(autocast="widen")
 def cdist(
     x1: Tensor,
     x2: Tensor,

@@ -17,8 +17,7 @@ from treadle.ir.primitives.products import matmul
 from treadle.ir.types import DTypeError, Shape, ShapeError
 from treadle.ops.arguments import as_int, check_tensors
 from treadle.ops.autocast import cast_for
-
-__all__ = ["einsum"]
+from treadle.ops.declaration import function
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
@@ -49,6 +48,7 @@ class _Plan(NamedTuple):
     order: Shape
 
 
+@function
 def einsum(equation: Any, *operands: Any) -> Tensor:
     """Multiply `operands` and sum over the labels that the result lacks, as in "bij,bjk->bik".
 
@@ -63,7 +63,7 @@ def einsum(equation: Any, *operands: Any) -> Tensor:
     if len(operands) == 1 and isinstance(operands[0], list | tuple):
         operands = tuple(operands[0])
     check_tensors("einsum", *operands)
-    operands = cast_for("einsum", operands)
+    operands = cast_for("narrow on cuda", operands)
     plan = _plan(equation, tuple([x._shape for x in operands]))
     terms = [_prepared(x, how) for x, how in zip(operands, plan.operands, strict=True)]
     for left, right, labels in plan.steps:
@@ -83,7 +83,7 @@ def _product(x: Tensor, y: Tensor, left: str, right: str, result: str) -> Tensor
         return _aligned(x, left, result) * _aligned(y, right, result)
     if x.dtype is bool_:
         raise DTypeError("einsum: expected numbers, but got bool.")
-    return apply(matmul, cast_for("matmul", (x, y)), {"spec": f"{left},{right}->{result}"})
+    return apply(matmul, cast_for("narrow", (x, y)), {"spec": f"{left},{right}->{result}"})
 
 
 def _aligned(x: Tensor, labels: str, result: str) -> Tensor:

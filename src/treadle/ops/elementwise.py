@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, overload
+from typing import Any, Unpack, overload
 
 from treadle.core.dispatch import apply, binary, unary
 from treadle.core.fused import number
-from treadle.core.tensor import Tensor, not_a_tensor
+from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
 from treadle.ir.primitives import derived, pointwise, special
 from treadle.ir.primitives.pointwise import Elementwise
 from treadle.ir.types import DTypeError, ShapeError
 from treadle.ops.arguments import as_int, as_number, check_floating, check_tensors
-from treadle.ops.autocast import cast_for
 from treadle.ops.conversion import checked_number
+from treadle.ops.declaration import Options, attach, function, method, named, operation
 from treadle.ops.limits import LARGEST
 from treadle.ops.promotion import (
     TensorOrNumber,
@@ -27,7 +27,7 @@ from treadle.ops.promotion import (
     to_floating,
     widened,
 )
-from treadle.ops.registry import alias, attach, elementwise, export, in_place, method
+from treadle.ops.shortcuts import of_one
 
 _Unary = Callable[[Tensor], Tensor]
 
@@ -35,31 +35,33 @@ _Unary = Callable[[Tensor], Tensor]
 # One operand.
 
 
-def _unary(name: str, op: Elementwise, convert: _Unary = lambda x: x) -> _Unary:
-    """`op` as a function. An operand of a dtype that it lacks goes through `convert`."""
+def _unary(
+    name: str, op: Elementwise, convert: _Unary = lambda x: x, **options: Unpack[Options]
+) -> _Unary:
+    """Declare `op`. An operand of a dtype that it lacks goes through `convert`."""
 
-    def function(input: Tensor) -> Tensor:
-        if not isinstance(input, Tensor):
-            raise not_a_tensor(name, input)
-        return unary(op, input if input.dtype in op.native else cast_for(name, convert(input)))
+    def body(input: Tensor) -> Tensor:
+        return unary(op, convert(input))
 
-    return elementwise(function, name)
-
-
-def _floating(op: Elementwise) -> _Unary:
-    return _unary(op.name, op, to_floating)
+    named(body, name, f"`{name}`, element by element.")
+    options |= {"in_place": "fused", "shortcut": of_one(op)}
+    return operation(body, **options)
 
 
-def _rounding(op: Elementwise) -> _Unary:
-    def function(input: Tensor) -> Tensor:
-        check_tensors(op.name, input)
+def _floating(op: Elementwise, **options: Unpack[Options]) -> _Unary:
+    return _unary(op.name, op, to_floating, **options)
+
+
+def _rounding(op: Elementwise, *aliases: str) -> _Unary:
+    def body(input: Tensor) -> Tensor:
         return unary(op if input.dtype.is_floating_point else pointwise.copy, input)
 
-    return elementwise(function, op.name)
+    named(body, op.name, f"`{op.name}`, element by element.")
+    return operation(body, aliases=aliases, in_place="fused", shortcut=of_one(op))
 
 
-abs = _unary("abs", pointwise.absolute)
-neg = _unary("neg", pointwise.neg)
+abs = _unary("abs", pointwise.absolute, aliases=("absolute",))
+neg = _unary("neg", pointwise.neg, aliases=("negative",))
 relu = _unary("relu", pointwise.relu)
 square = _unary("square", derived.square, lambda x: x.long() if x.dtype is dtypes.bool_ else x)
 bitwise_not = _unary("bitwise_not", pointwise.bit_not)
@@ -69,48 +71,45 @@ isfinite = _unary("isfinite", derived.isfinite, to_floating)
 
 floor = _rounding(pointwise.floor)
 ceil = _rounding(pointwise.ceil)
-trunc = _rounding(pointwise.trunc)
+trunc = _rounding(pointwise.trunc, "fix")
 
 sqrt = _floating(pointwise.sqrt)
-rsqrt = _floating(derived.rsqrt)
-reciprocal = _floating(derived.reciprocal)
-exp = _floating(pointwise.exp)
-expm1 = _floating(pointwise.expm1)
-log = _floating(pointwise.log)
-log1p = _floating(pointwise.log1p)
-log2 = _floating(derived.log2)
-log10 = _floating(derived.log10)
+rsqrt = _floating(derived.rsqrt, autocast="widen on cuda")
+reciprocal = _floating(derived.reciprocal, autocast="widen on cuda")
+exp = _floating(pointwise.exp, autocast="widen on cuda")
+expm1 = _floating(pointwise.expm1, autocast="widen on cuda")
+log = _floating(pointwise.log, autocast="widen on cuda")
+log1p = _floating(pointwise.log1p, autocast="widen on cuda")
+log2 = _floating(derived.log2, autocast="widen on cuda")
+log10 = _floating(derived.log10, autocast="widen on cuda")
 sin = _floating(pointwise.sin)
 cos = _floating(pointwise.cos)
-tan = _floating(pointwise.tan)
-asin = _floating(pointwise.asin)
-acos = _floating(pointwise.acos)
-atan = _floating(pointwise.atan)
-sinh = _floating(pointwise.sinh)
-cosh = _floating(pointwise.cosh)
+tan = _floating(pointwise.tan, autocast="widen on cuda")
+asin = _floating(pointwise.asin, aliases=("arcsin",), autocast="widen on cuda")
+acos = _floating(pointwise.acos, aliases=("arccos",), autocast="widen on cuda")
+atan = _floating(pointwise.atan, aliases=("arctan",))
+sinh = _floating(pointwise.sinh, autocast="widen on cuda")
+cosh = _floating(pointwise.cosh, autocast="widen on cuda")
 tanh = _floating(pointwise.tanh)
-atanh = _floating(pointwise.atanh)
+atanh = _floating(pointwise.atanh, aliases=("arctanh",))
 sigmoid = _floating(derived.sigmoid)
 erf = _floating(pointwise.erf)
 lgamma = _floating(special.lgamma)
 
 
-@elementwise
+@operation(in_place="fused")
 def sign(input: Tensor) -> Tensor:
     """-1, 0 or 1 for each element."""
-    check_tensors("sign", input)
     return unary(pointwise.copy if input.dtype is dtypes.bool_ else derived.sign, input)
 
 
-@in_place
-@method
+@operation(in_place=True)
 def digamma(input: Tensor) -> Tensor:
     """The derivative of `lgamma`."""
     return special.polygamma(to_floating(input), order=0)
 
 
-@in_place
-@method
+@operation(in_place=True)
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """The nearest value with `decimals` places. Halves go to the even one."""
     if as_int("round", decimals) == 0:
@@ -121,10 +120,9 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     return to_dtype(rounded, input.dtype)
 
 
-@elementwise
+@operation(in_place="fused")
 def logical_not(input: Tensor) -> Tensor:
     """Whether each element is zero."""
-    check_tensors("logical_not", input)
     return binary(pointwise.eq, input, False)
 
 
@@ -141,6 +139,7 @@ def _check_mask(name: str, mask: Tensor) -> None:
 def where(condition: Tensor) -> tuple[Tensor, ...]: ...
 @overload
 def where(condition: Tensor, input: TensorOrNumber, other: TensorOrNumber) -> Tensor: ...
+@function
 def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
     """`input` where `condition` holds and `other` elsewhere; alone, the positions where it does."""
     if input is None and other is None:
@@ -161,10 +160,9 @@ def _where(self: Tensor, condition: Tensor, other: TensorOrNumber) -> Tensor:
     return where(condition, self, other)
 
 
-@elementwise
+@operation(in_place="fused")
 def masked_fill(input: Tensor, mask: Tensor, value: TensorOrNumber) -> Tensor:
     """A copy with `value` where `mask` is true."""
-    check_tensors("masked_fill", input)
     _check_mask("masked_fill", mask)
     if not isinstance(value, Tensor):
         value = checked_number("masked_fill", value, input.dtype)
@@ -175,12 +173,11 @@ def masked_fill(input: Tensor, mask: Tensor, value: TensorOrNumber) -> Tensor:
     return apply(pointwise.where, (mask, value, input), {})
 
 
-@elementwise
+@operation(aliases=("clip",), in_place="fused")
 def clamp(
     input: Tensor, min: TensorOrNumber | None = None, max: TensorOrNumber | None = None
 ) -> Tensor:
     """`minimum(maximum(input, min), max)`."""
-    check_tensors("clamp", input)
     if min is None and max is None:
         raise RuntimeError("clamp: expected at least one of min and max.")
     if input.dtype.kind in pointwise.INTEGERS:  # a bound beyond all values has no effect
@@ -198,30 +195,22 @@ def clamp(
     return apply(op, promote("clamp", input, min, max), {})
 
 
-@elementwise
-def clip(
-    input: Tensor, min: TensorOrNumber | None = None, max: TensorOrNumber | None = None
-) -> Tensor:
-    """`min(max(input, min), max)`"""
-    return clamp(input, min, max)
-
-
-@elementwise
+@operation(in_place="fused")
 def clamp_min(input: Tensor, min: TensorOrNumber) -> Tensor:
     """`max(input, min)`"""
     return clamp(input, min, None)
 
 
-@elementwise
+@operation(in_place="fused")
 def clamp_max(input: Tensor, max: TensorOrNumber) -> Tensor:
     """`min(input, max)`"""
     return clamp(input, None, max)
 
 
-@elementwise
+@operation(in_place="fused")
 def lerp(input: Tensor, end: Tensor, weight: TensorOrNumber) -> Tensor:
     """`input + weight * (end - input)`, exact at both ends."""
-    check_tensors("lerp", input, end)
+    check_tensors("lerp", end)
     return apply(derived.lerp, promote("lerp", input, end, weight, wide=True), {})
 
 
@@ -233,7 +222,7 @@ def _add_scaled(op: Elementwise, tensors: tuple[Tensor, ...], value: TensorOrNum
     return apply(op, (*operands, checked_number(op.name, value, dtype)), {})
 
 
-@elementwise
+@operation(in_place="fused")
 def addcmul(
     input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: TensorOrNumber = 1
 ) -> Tensor:
@@ -241,7 +230,7 @@ def addcmul(
     return _add_scaled(derived.addcmul, (input, tensor1, tensor2), value)
 
 
-@elementwise
+@operation(in_place="fused")
 def addcdiv(
     input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: TensorOrNumber = 1
 ) -> Tensor:
@@ -249,8 +238,7 @@ def addcdiv(
     return _add_scaled(derived.addcdiv, (input, tensor1, tensor2), value)
 
 
-@in_place
-@method
+@operation(in_place=True)
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
@@ -262,7 +250,7 @@ def nan_to_num(
     return apply(derived.nan_to_num, (input, *values), {})
 
 
-@method
+@operation
 def isclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
@@ -278,12 +266,7 @@ def isclose(
     return close | (isnan(x) & isnan(y)) if equal_nan else close
 
 
-absolute, negative = alias(abs, "absolute"), alias(neg, "negative")
-arcsin, arccos, arctan = alias(asin, "arcsin"), alias(acos, "arccos"), alias(atan, "arctan")
-
-attach(neg, "__neg__")
-attach(abs, "__abs__")
-attach(bitwise_not, "__invert__")
+attach(Tensor.neg, "__neg__")
+attach(Tensor.abs, "__abs__")
+attach(Tensor.bitwise_not, "__invert__")
 attach(lambda self: self, "__pos__")
-
-export(globals())

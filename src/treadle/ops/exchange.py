@@ -19,10 +19,7 @@ from treadle.ir.dtypes import DType
 from treadle.ir.types import Array, DTypeError, Scalar, ShapeError
 from treadle.ops.arguments import as_backend
 from treadle.ops.conversion import converted
-from treadle.ops.registry import attach, method
-
-__all__ = ["from_dlpack", "from_numpy"]
-
+from treadle.ops.declaration import attach, function, method
 
 # Python numbers.
 
@@ -125,6 +122,7 @@ def _borrowed(name: str, array: Array, backend: Backend) -> Tensor:
     return result
 
 
+@function(out=False)
 def from_numpy(array: np.ndarray[Any, Any]) -> Tensor:
     """A tensor on the memory of `array`."""
     if not isinstance(array, np.ndarray):
@@ -133,6 +131,7 @@ def from_numpy(array: np.ndarray[Any, Any]) -> Tensor:
     return _borrowed("from_numpy", np.asarray(array), CPU)
 
 
+@function(out=False)
 def from_dlpack(source: Any) -> Tensor:
     """A tensor on the memory of any object that has `__dlpack__`."""
     if not hasattr(source, "__dlpack_device__"):

@@ -1,22 +1,24 @@
-"""The operations that are offered as `treadle.name`. Each module says which are its own."""
+"""All that `treadle.ops` offers as `treadle.name`: its declared functions, and each `__all__`.
 
-from treadle.ops.binary import *
-from treadle.ops.conversion import *
-from treadle.ops.creation import *
-from treadle.ops.distances import *
-from treadle.ops.einsum import *
-from treadle.ops.elementwise import *
-from treadle.ops.exchange import *
-from treadle.ops.generator import *
-from treadle.ops.indexing import *
-from treadle.ops.joining import *
-from treadle.ops.printing import *
-from treadle.ops.products import *
-from treadle.ops.random import *
-from treadle.ops.reductions import *
-from treadle.ops.scattering import *
-from treadle.ops.searching import *
-from treadle.ops.shaping import *
-from treadle.ops.sorting import *
-from treadle.ops.special import *
-from treadle.ops.triangles import *
+Loading the modules also gives `Tensor` its methods, so they load here and now, lazy imports or not.
+"""
+
+import importlib
+import pkgutil
+
+import treadle.ops
+from treadle.ops.declaration import functions_of
+
+
+def _offered() -> dict[str, object]:
+    offered: dict[str, object] = {}
+    for found in pkgutil.iter_modules(treadle.ops.__path__, "treadle.ops."):
+        if found.name != __name__:
+            module = importlib.import_module(found.name)
+            offered |= {name: getattr(module, name) for name in getattr(module, "__all__", ())}
+    return offered | functions_of("treadle.ops")
+
+
+_OFFERED = _offered()
+globals().update(_OFFERED)
+__all__ = sorted(_OFFERED)

@@ -1,118 +1,26 @@
 # Written by tools/write_stubs.py, which `make format` runs.
 # fmt: off
 # ruff: noqa
+# mypy: disable-error-code="misc, override"
 
-from treadle.ops.binary import add as add
-from treadle.ops.binary import arctan2 as arctan2
-from treadle.ops.binary import atan2 as atan2
-from treadle.ops.binary import bitwise_and as bitwise_and
-from treadle.ops.binary import bitwise_left_shift as bitwise_left_shift
-from treadle.ops.binary import bitwise_or as bitwise_or
-from treadle.ops.binary import bitwise_right_shift as bitwise_right_shift
-from treadle.ops.binary import bitwise_xor as bitwise_xor
-from treadle.ops.binary import div as div
-from treadle.ops.binary import divide as divide
-from treadle.ops.binary import eq as eq
-from treadle.ops.binary import floor_divide as floor_divide
-from treadle.ops.binary import fmod as fmod
-from treadle.ops.binary import ge as ge
-from treadle.ops.binary import gt as gt
-from treadle.ops.binary import le as le
-from treadle.ops.binary import logaddexp as logaddexp
-from treadle.ops.binary import logical_and as logical_and
-from treadle.ops.binary import logical_or as logical_or
-from treadle.ops.binary import logical_xor as logical_xor
-from treadle.ops.binary import lt as lt
-from treadle.ops.binary import maximum as maximum
-from treadle.ops.binary import minimum as minimum
-from treadle.ops.binary import mul as mul
-from treadle.ops.binary import multiply as multiply
-from treadle.ops.binary import ne as ne
-from treadle.ops.binary import pow as pow
-from treadle.ops.binary import remainder as remainder
-from treadle.ops.binary import sub as sub
-from treadle.ops.binary import subtract as subtract
-from treadle.ops.binary import true_divide as true_divide
-from treadle.ops.conversion import clone as clone
-from treadle.ops.conversion import detach as detach
+from collections.abc import Sequence
+from numpy import ndarray
+from treadle.core.tensor import Size
+from treadle.core.tensor import Tensor
+from treadle.ops.arguments import DTypeLike
+from treadle.ops.arguments import DeviceLike
+from treadle.ops.arguments import Dims
+from treadle.ops.creation import BFloat16Tensor as BFloat16Tensor
 from treadle.ops.creation import BoolTensor as BoolTensor
 from treadle.ops.creation import ByteTensor as ByteTensor
+from treadle.ops.creation import CharTensor as CharTensor
 from treadle.ops.creation import DoubleTensor as DoubleTensor
 from treadle.ops.creation import FloatTensor as FloatTensor
 from treadle.ops.creation import HalfTensor as HalfTensor
 from treadle.ops.creation import IntTensor as IntTensor
 from treadle.ops.creation import LongTensor as LongTensor
-from treadle.ops.creation import arange as arange
-from treadle.ops.creation import as_tensor as as_tensor
-from treadle.ops.creation import empty as empty
-from treadle.ops.creation import empty_like as empty_like
-from treadle.ops.creation import eye as eye
-from treadle.ops.creation import full as full
-from treadle.ops.creation import full_like as full_like
-from treadle.ops.creation import linspace as linspace
-from treadle.ops.creation import meshgrid as meshgrid
-from treadle.ops.creation import ones as ones
-from treadle.ops.creation import ones_like as ones_like
-from treadle.ops.creation import tensor as tensor
-from treadle.ops.creation import zeros as zeros
-from treadle.ops.creation import zeros_like as zeros_like
-from treadle.ops.distances import cdist as cdist
-from treadle.ops.einsum import einsum as einsum
-from treadle.ops.elementwise import abs as abs
-from treadle.ops.elementwise import absolute as absolute
-from treadle.ops.elementwise import acos as acos
-from treadle.ops.elementwise import addcdiv as addcdiv
-from treadle.ops.elementwise import addcmul as addcmul
-from treadle.ops.elementwise import arccos as arccos
-from treadle.ops.elementwise import arcsin as arcsin
-from treadle.ops.elementwise import arctan as arctan
-from treadle.ops.elementwise import asin as asin
-from treadle.ops.elementwise import atan as atan
-from treadle.ops.elementwise import atanh as atanh
-from treadle.ops.elementwise import bitwise_not as bitwise_not
-from treadle.ops.elementwise import ceil as ceil
-from treadle.ops.elementwise import clamp as clamp
-from treadle.ops.elementwise import clamp_max as clamp_max
-from treadle.ops.elementwise import clamp_min as clamp_min
-from treadle.ops.elementwise import clip as clip
-from treadle.ops.elementwise import cos as cos
-from treadle.ops.elementwise import cosh as cosh
-from treadle.ops.elementwise import digamma as digamma
-from treadle.ops.elementwise import erf as erf
-from treadle.ops.elementwise import exp as exp
-from treadle.ops.elementwise import expm1 as expm1
-from treadle.ops.elementwise import floor as floor
-from treadle.ops.elementwise import isclose as isclose
-from treadle.ops.elementwise import isfinite as isfinite
-from treadle.ops.elementwise import isinf as isinf
-from treadle.ops.elementwise import isnan as isnan
-from treadle.ops.elementwise import lerp as lerp
-from treadle.ops.elementwise import lgamma as lgamma
-from treadle.ops.elementwise import log as log
-from treadle.ops.elementwise import log10 as log10
-from treadle.ops.elementwise import log1p as log1p
-from treadle.ops.elementwise import log2 as log2
-from treadle.ops.elementwise import logical_not as logical_not
-from treadle.ops.elementwise import masked_fill as masked_fill
-from treadle.ops.elementwise import nan_to_num as nan_to_num
-from treadle.ops.elementwise import neg as neg
-from treadle.ops.elementwise import negative as negative
-from treadle.ops.elementwise import reciprocal as reciprocal
-from treadle.ops.elementwise import relu as relu
-from treadle.ops.elementwise import round as round
-from treadle.ops.elementwise import rsqrt as rsqrt
-from treadle.ops.elementwise import sigmoid as sigmoid
-from treadle.ops.elementwise import sign as sign
-from treadle.ops.elementwise import sin as sin
-from treadle.ops.elementwise import sinh as sinh
-from treadle.ops.elementwise import sqrt as sqrt
-from treadle.ops.elementwise import square as square
-from treadle.ops.elementwise import tan as tan
-from treadle.ops.elementwise import tanh as tanh
-from treadle.ops.elementwise import trunc as trunc
-from treadle.ops.elementwise import where as where
-from treadle.ops.exchange import from_dlpack as from_dlpack
-from treadle.ops.exchange import from_numpy as from_numpy
+from treadle.ops.creation import ShortTensor as ShortTensor
+from treadle.ops.generator import Generator
 from treadle.ops.generator import Generator as Generator
 from treadle.ops.generator import default_generator as default_generator
 from treadle.ops.generator import get_rng_state as get_rng_state
@@ -120,104 +28,498 @@ from treadle.ops.generator import initial_seed as initial_seed
 from treadle.ops.generator import manual_seed as manual_seed
 from treadle.ops.generator import seed as seed
 from treadle.ops.generator import set_rng_state as set_rng_state
-from treadle.ops.indexing import index_select as index_select
-from treadle.ops.indexing import masked_select as masked_select
-from treadle.ops.indexing import nonzero as nonzero
-from treadle.ops.indexing import repeat_interleave as repeat_interleave
-from treadle.ops.joining import cat as cat
-from treadle.ops.joining import concat as concat
-from treadle.ops.joining import concatenate as concatenate
-from treadle.ops.joining import flip as flip
-from treadle.ops.joining import hstack as hstack
-from treadle.ops.joining import roll as roll
-from treadle.ops.joining import stack as stack
-from treadle.ops.joining import tile as tile
-from treadle.ops.joining import vstack as vstack
-from treadle.ops.printing import set_printoptions as set_printoptions
-from treadle.ops.products import addmm as addmm
-from treadle.ops.products import baddbmm as baddbmm
-from treadle.ops.products import bmm as bmm
-from treadle.ops.products import dot as dot
-from treadle.ops.products import matmul as matmul
-from treadle.ops.products import mm as mm
-from treadle.ops.products import mv as mv
-from treadle.ops.products import outer as outer
-from treadle.ops.random import bernoulli as bernoulli
-from treadle.ops.random import multinomial as multinomial
-from treadle.ops.random import normal as normal
-from treadle.ops.random import rand as rand
-from treadle.ops.random import rand_like as rand_like
-from treadle.ops.random import randint as randint
-from treadle.ops.random import randint_like as randint_like
-from treadle.ops.random import randn as randn
-from treadle.ops.random import randn_like as randn_like
-from treadle.ops.random import randperm as randperm
-from treadle.ops.reductions import all as all
-from treadle.ops.reductions import allclose as allclose
-from treadle.ops.reductions import amax as amax
-from treadle.ops.reductions import amin as amin
-from treadle.ops.reductions import any as any
-from treadle.ops.reductions import argmax as argmax
-from treadle.ops.reductions import argmin as argmin
-from treadle.ops.reductions import count_nonzero as count_nonzero
-from treadle.ops.reductions import cumprod as cumprod
-from treadle.ops.reductions import cumsum as cumsum
-from treadle.ops.reductions import diff as diff
-from treadle.ops.reductions import equal as equal
-from treadle.ops.reductions import log_softmax as log_softmax
-from treadle.ops.reductions import logsumexp as logsumexp
-from treadle.ops.reductions import max as max
-from treadle.ops.reductions import mean as mean
-from treadle.ops.reductions import min as min
-from treadle.ops.reductions import norm as norm
-from treadle.ops.reductions import prod as prod
-from treadle.ops.reductions import softmax as softmax
-from treadle.ops.reductions import std as std
-from treadle.ops.reductions import sum as sum
-from treadle.ops.reductions import trace as trace
-from treadle.ops.reductions import var as var
-from treadle.ops.scattering import gather as gather
-from treadle.ops.scattering import index_add as index_add
-from treadle.ops.scattering import index_copy as index_copy
-from treadle.ops.scattering import scatter as scatter
-from treadle.ops.scattering import scatter_add as scatter_add
-from treadle.ops.scattering import take_along_dim as take_along_dim
-from treadle.ops.searching import bincount as bincount
-from treadle.ops.searching import bucketize as bucketize
-from treadle.ops.searching import searchsorted as searchsorted
-from treadle.ops.shaping import broadcast_shapes as broadcast_shapes
-from treadle.ops.shaping import broadcast_tensors as broadcast_tensors
-from treadle.ops.shaping import broadcast_to as broadcast_to
-from treadle.ops.shaping import chunk as chunk
-from treadle.ops.shaping import diagonal as diagonal
-from treadle.ops.shaping import flatten as flatten
-from treadle.ops.shaping import is_floating_point as is_floating_point
-from treadle.ops.shaping import is_tensor as is_tensor
-from treadle.ops.shaping import moveaxis as moveaxis
-from treadle.ops.shaping import movedim as movedim
-from treadle.ops.shaping import narrow as narrow
-from treadle.ops.shaping import numel as numel
-from treadle.ops.shaping import permute as permute
-from treadle.ops.shaping import ravel as ravel
-from treadle.ops.shaping import reshape as reshape
-from treadle.ops.shaping import select as select
-from treadle.ops.shaping import split as split
-from treadle.ops.shaping import squeeze as squeeze
-from treadle.ops.shaping import swapaxes as swapaxes
-from treadle.ops.shaping import t as t
-from treadle.ops.shaping import transpose as transpose
-from treadle.ops.shaping import unbind as unbind
-from treadle.ops.shaping import unflatten as unflatten
-from treadle.ops.shaping import unsqueeze as unsqueeze
-from treadle.ops.sorting import argsort as argsort
-from treadle.ops.sorting import median as median
-from treadle.ops.sorting import sort as sort
-from treadle.ops.sorting import topk as topk
-from treadle.ops.sorting import unique as unique
-from treadle.ops.special import erfinv as erfinv
-from treadle.ops.triangles import diag as diag
-from treadle.ops.triangles import diag_embed as diag_embed
-from treadle.ops.triangles import tril as tril
-from treadle.ops.triangles import tril_indices as tril_indices
-from treadle.ops.triangles import triu as triu
-from treadle.ops.triangles import triu_indices as triu_indices
+from treadle.ops.memory_formats import channels_last as channels_last
+from treadle.ops.memory_formats import channels_last_3d as channels_last_3d
+from treadle.ops.memory_formats import contiguous_format as contiguous_format
+from treadle.ops.memory_formats import memory_format
+from treadle.ops.memory_formats import memory_format as memory_format
+from treadle.ops.memory_formats import preserve_format as preserve_format
+from treadle.ops.promotion import TensorOrNumber
+from treadle.ops.sorting import Ranked
+from typing import Any
+from typing import Literal
+from typing import overload
+import builtins
+
+def abs(input: Tensor, *, out: Any = None) -> Tensor:
+    """`abs`, element by element."""
+def absolute(input: Tensor, *, out: Any = None) -> Tensor:
+    """`abs`, element by element."""
+def acos(input: Tensor, *, out: Any = None) -> Tensor:
+    """`acos`, element by element."""
+def add(input: TensorOrNumber, other: TensorOrNumber, *, alpha: TensorOrNumber = 1, out: Any = None) -> Tensor:
+    """`input + alpha * other`."""
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: TensorOrNumber = 1, out: Any = None) -> Tensor:
+    """`input + value * tensor1 / tensor2`."""
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: TensorOrNumber = 1, out: Any = None) -> Tensor:
+    """`input + value * tensor1 * tensor2`."""
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1, out: Any = None) -> Tensor:
+    """`beta * input + alpha * mat1 @ mat2`. With `beta` zero, `input` is not read."""
+def all(input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Any = None) -> Tensor:
+    """Whether all elements along `dim` are true."""
+def allclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> bool:
+    """Whether `isclose` holds for all elements."""
+def amax(input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Any = None) -> Tensor:
+    """The largest values. Ties share the gradient evenly."""
+def amin(input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Any = None) -> Tensor:
+    """The smallest values. Ties share the gradient evenly."""
+def any(input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Any = None) -> Tensor:
+    """Whether some element along `dim` is true."""
+def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False, out: Any = None) -> Tensor:
+    """`start, start + step, ...` up to but without `end`. One argument is `end`."""
+def arccos(input: Tensor, *, out: Any = None) -> Tensor:
+    """`acos`, element by element."""
+def arcsin(input: Tensor, *, out: Any = None) -> Tensor:
+    """`asin`, element by element."""
+def arctan(input: Tensor, *, out: Any = None) -> Tensor:
+    """`atan`, element by element."""
+def arctan2(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`atan2`, element by element."""
+def arctanh(input: Tensor, *, out: Any = None) -> Tensor:
+    """`atanh`, element by element."""
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Any = None) -> Tensor:
+    """The position of the first maximum along `dim`, or in the flattened tensor."""
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Any = None) -> Tensor:
+    """The position of the first minimum along `dim`, or in the flattened tensor."""
+def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = True, out: Any = None) -> Tensor:
+    """The positions that sort `dim`. NaN is the greatest value. The order is always stable."""
+def as_tensor(data: Any, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
+    """As `tensor`, but it keeps the history of a tensor, and shares memory where it can."""
+def asin(input: Tensor, *, out: Any = None) -> Tensor:
+    """`asin`, element by element."""
+def atan(input: Tensor, *, out: Any = None) -> Tensor:
+    """`atan`, element by element."""
+def atan2(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`atan2`, element by element."""
+def atanh(input: Tensor, *, out: Any = None) -> Tensor:
+    """`atanh`, element by element."""
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1, out: Any = None) -> Tensor:
+    """As `addmm`, for batches of matrices."""
+def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None, out: Any = None) -> Tensor:
+    """Ones with the probabilities in `input`, or with the probability `p`, and otherwise zeros."""
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0, *, out: Any = None) -> Tensor:
+    """How often each of `0, 1, ...` is in the vector `input`, or the sum of its `weights` there."""
+def bitwise_and(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`bitwise_and`, element by element."""
+def bitwise_left_shift(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`bitwise_left_shift`, element by element."""
+def bitwise_not(input: Tensor, *, out: Any = None) -> Tensor:
+    """`bitwise_not`, element by element."""
+def bitwise_or(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`bitwise_or`, element by element."""
+def bitwise_right_shift(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`bitwise_right_shift`, element by element."""
+def bitwise_xor(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`bitwise_xor`, element by element."""
+def bmm(input: Tensor, mat2: Tensor, *, out: Any = None) -> Tensor:
+    """The products of matrices (B, n, k) and (B, k, m)."""
+def broadcast_shapes(*shapes: Any) -> Size:
+    """The shape that tensors of these shapes broadcast to."""
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Views of the tensors, all of one shape."""
+def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
+    """A view that repeats dimensions of size one."""
+def bucketize(input: TensorOrNumber, boundaries: Tensor, *, out_int32: bool = False, right: bool = False, out: Any = None) -> Tensor:
+    """For each of `input`, how many ascending `boundaries` lie below it; or at it, if `right`."""
+def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Any = None) -> Tensor:
+    """Join along an existing dimension. Empty vectors are passed over, whatever the others are."""
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = 'use_mm_for_euclid_dist_if_necessary', *, out: Any = None) -> Tensor:
+    """`[..., n, d], [..., m, d] -> [..., n, m]`: the `p`-norm of each row less each row.
+
+    For `p=2` and over 25 points it goes through a matrix product, which is faster but less exact
+    for close points; "donot_use_mm_for_euclid_dist" forbids that. At zero the gradient is zero."""
+def ceil(input: Tensor, *, out: Any = None) -> Tensor:
+    """`ceil`, element by element."""
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """At most `chunks` views of equal size along `dim`, but for a shorter last one."""
+def clamp(input: Tensor, min: TensorOrNumber | None = None, max: TensorOrNumber | None = None, *, out: Any = None) -> Tensor:
+    """`minimum(maximum(input, min), max)`."""
+def clamp_max(input: Tensor, max: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`min(input, max)`"""
+def clamp_min(input: Tensor, min: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`max(input, min)`"""
+def clip(input: Tensor, min: TensorOrNumber | None = None, max: TensorOrNumber | None = None, *, out: Any = None) -> Tensor:
+    """`minimum(maximum(input, min), max)`."""
+def clone(input: Tensor, *, out: Any = None, memory_format: memory_format | None = None) -> Tensor:
+    """A contiguous copy, through which gradients flow."""
+def concat(tensors: Sequence[Tensor], dim: int = 0, *, out: Any = None) -> Tensor:
+    """Join along an existing dimension. Empty vectors are passed over, whatever the others are."""
+def concatenate(tensors: Sequence[Tensor], dim: int = 0, *, out: Any = None) -> Tensor:
+    """Join along an existing dimension. Empty vectors are passed over, whatever the others are."""
+def cos(input: Tensor, *, out: Any = None) -> Tensor:
+    """`cos`, element by element."""
+def cosh(input: Tensor, *, out: Any = None) -> Tensor:
+    """`cosh`, element by element."""
+def count_nonzero(input: Tensor, dim: Dims = None, *, out: Any = None) -> Tensor:
+    """How many elements along `dim` are not zero."""
+def cumprod(input: Tensor, dim: int, *, dtype: DTypeLike = None, out: Any = None) -> Tensor:
+    """The running product along `dim`."""
+def cumsum(input: Tensor, dim: int, *, dtype: DTypeLike = None, out: Any = None) -> Tensor:
+    """The running sum along `dim`."""
+def detach(input: Tensor) -> Tensor:
+    """A tensor on the same memory, without history."""
+def diag(input: Tensor, diagonal: int = 0, *, out: Any = None) -> Tensor:
+    """The matrix with a vector on its diagonal, or a copy of the diagonal of a matrix."""
+def diag_embed(input: Tensor, offset: int = 0, *, out: Any = None) -> Tensor:
+    """Square matrices that hold the last dimension on their `offset`-th diagonal."""
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A view, as its last dimension, of the elements at `dim2 == dim1 + offset`."""
+def diff(input: Tensor, n: int = 1, dim: int = -1, *, out: Any = None) -> Tensor:
+    """Each element minus the one before it along `dim`, `n` times over."""
+def digamma(input: Tensor, *, out: Any = None) -> Tensor:
+    """The derivative of `lgamma`."""
+def div(input: TensorOrNumber, other: TensorOrNumber, *, rounding_mode: str | None = None, out: Any = None) -> Tensor:
+    """`input / other`, which `rounding_mode` may round by "floor" or "trunc"."""
+def divide(input: TensorOrNumber, other: TensorOrNumber, *, rounding_mode: str | None = None, out: Any = None) -> Tensor:
+    """`input / other`, which `rounding_mode` may round by "floor" or "trunc"."""
+def dot(input: Tensor, tensor: Tensor, *, out: Any = None) -> Tensor:
+    """`sum(input * other)` of two vectors."""
+def einsum(equation: Any, *operands: Any, out: Any = None) -> Tensor:
+    """Multiply `operands` and sum over the labels that the result lacks, as in "bij,bjk->bik".
+
+    "..." stands for further dimensions, a label twice in one term takes a diagonal, and sizes of
+    one broadcast. Without "->" the result has, in alphabetical order, the labels that occur once.
+    Several operands are multiplied in pairs, first the pair that shrinks the most."""
+def empty(*sizes: Any, size: Sequence[int] | None = None, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False, pin_memory: bool = False, out: Any = None, memory_format: memory_format | None = None) -> Tensor:
+    """A tensor of unset values."""
+def empty_like(input: Tensor, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False, pin_memory: bool = False, out: Any = None, memory_format: memory_format | None = None) -> Tensor:
+    """`empty`, with the shape, dtype and device of `input`."""
+def eq(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`eq`, element by element."""
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether both have the same shape and the same values."""
+def erf(input: Tensor, *, out: Any = None) -> Tensor:
+    """`erf`, element by element."""
+def erfinv(input: Tensor, *, out: Any = None) -> Tensor:
+    """The inverse of `erf`: infinite at -1 and 1, and NaN beyond."""
+def exp(input: Tensor, *, out: Any = None) -> Tensor:
+    """`exp`, element by element."""
+def expm1(input: Tensor, *, out: Any = None) -> Tensor:
+    """`expm1`, element by element."""
+def eye(n: int, m: int | None = None, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False, out: Any = None) -> Tensor:
+    """A matrix with ones on its diagonal."""
+def fix(input: Tensor, *, out: Any = None) -> Tensor:
+    """`trunc`, element by element."""
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """Join the dimensions from `start_dim` to `end_dim` into one."""
+def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None, out: Any = None) -> Tensor:
+    """A copy in reverse order along `dims`."""
+def floor(input: Tensor, *, out: Any = None) -> Tensor:
+    """`floor`, element by element."""
+def floor_divide(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`floor(input / other)`"""
+def fmod(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """What truncating division leaves: it has the sign of `input`."""
+def from_dlpack(source: Any) -> Tensor:
+    """A tensor on the memory of any object that has `__dlpack__`."""
+def from_numpy(array: ndarray[Any, Any]) -> Tensor:
+    """A tensor on the memory of `array`."""
+def full(size: Sequence[int], fill_value: Any, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False, pin_memory: bool = False, out: Any = None) -> Tensor:
+    """A tensor of `size` that is filled with one value."""
+def full_like(input: Tensor, fill_value: Any, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False, out: Any = None, memory_format: memory_format | None = None) -> Tensor:
+    """`full`, with the shape, dtype and device of `input`."""
+def gather(input: Tensor, dim: int, index: Tensor, *, out: Any = None) -> Tensor:
+    """For `dim=0`, `out[i, j] = input[index[i, j], j]`."""
+def ge(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`ge`, element by element."""
+def greater(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`gt`, element by element."""
+def greater_equal(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`ge`, element by element."""
+def gt(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`gt`, element by element."""
+def hstack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
+    """Join along dimension 1, or vectors end to end."""
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1, out: Any = None) -> Tensor:
+    """A copy of `input` in which, for `dim=0`, `out[index[i]] += alpha * source[i]`."""
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Any = None) -> Tensor:
+    """A copy of `input` in which, for `dim=0`, `out[index[i]] = source[i]`."""
+def index_select(input: Tensor, dim: int, index: Tensor, *, out: Any = None) -> Tensor:
+    """For `dim=0`, `out[i] = input[index[i]]`."""
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the dtype is a float."""
+def is_tensor(obj: object) -> bool:
+    """Whether it is a `Tensor`."""
+def isclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False, *, out: Any = None) -> Tensor:
+    """Whether `|input - other| <= atol + rtol * |other|`."""
+def isfinite(input: Tensor, *, out: Any = None) -> Tensor:
+    """`isfinite`, element by element."""
+def isinf(input: Tensor, *, out: Any = None) -> Tensor:
+    """`isinf`, element by element."""
+def isnan(input: Tensor, *, out: Any = None) -> Tensor:
+    """`isnan`, element by element."""
+def le(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`le`, element by element."""
+def lerp(input: Tensor, end: Tensor, weight: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`input + weight * (end - input)`, exact at both ends."""
+def less(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`lt`, element by element."""
+def less_equal(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`le`, element by element."""
+def lgamma(input: Tensor, *, out: Any = None) -> Tensor:
+    """`lgamma`, element by element."""
+def linspace(start: Any, end: Any, steps: int, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False, out: Any = None) -> Tensor:
+    """`steps` evenly spaced values, of which the first is `start` and the last is `end`."""
+def log(input: Tensor, *, out: Any = None) -> Tensor:
+    """`log`, element by element."""
+def log10(input: Tensor, *, out: Any = None) -> Tensor:
+    """`log10`, element by element."""
+def log1p(input: Tensor, *, out: Any = None) -> Tensor:
+    """`log1p`, element by element."""
+def log2(input: Tensor, *, out: Any = None) -> Tensor:
+    """`log2`, element by element."""
+def log_softmax(input: Tensor, dim: int, dtype: DTypeLike = None, *, out: Any = None) -> Tensor:
+    """`x - logsumexp(x)` along `dim`."""
+def logaddexp(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`logaddexp`, element by element."""
+def logical_and(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`logical_and`, element by element."""
+def logical_not(input: Tensor, *, out: Any = None) -> Tensor:
+    """Whether each element is zero."""
+def logical_or(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`logical_or`, element by element."""
+def logical_xor(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`logical_xor`, element by element."""
+def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False, *, out: Any = None) -> Tensor:
+    """`log(sum(exp(x)))`."""
+def lt(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`lt`, element by element."""
+def masked_fill(input: Tensor, mask: Tensor, value: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """A copy with `value` where `mask` is true."""
+def masked_select(input: Tensor, mask: Tensor, *, out: Any = None) -> Tensor:
+    """The elements of `input` where `mask`, which broadcasts against it, is true."""
+def matmul(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
+    """`[..., m, k] @ [..., k, n] -> [..., m, n]`. Batches broadcast; a vector has no `m` or `n`."""
+@overload
+def max(input: Tensor, dim: int, keepdim: bool = False, *, out: Any = None) -> Ranked:
+    """The largest value; with `dim`, `(values, indices)`; with another tensor, `maximum`.
+
+    Along `dim` the first of equal values is chosen, and gets the whole gradient."""
+@overload
+def max(input: Tensor, other: Tensor = ..., /, *, out: Any = None) -> Tensor:
+    """The largest value; with `dim`, `(values, indices)`; with another tensor, `maximum`.
+
+    Along `dim` the first of equal values is chosen, and gets the whole gradient."""
+@overload
+def max(input: Tensor, *, other: Tensor, out: Any = None) -> Tensor:
+    """The largest value; with `dim`, `(values, indices)`; with another tensor, `maximum`.
+
+    Along `dim` the first of equal values is chosen, and gets the whole gradient."""
+def maximum(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`maximum`, element by element."""
+def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike = None, out: Any = None) -> Tensor:
+    """The mean along `dim`, or of all elements."""
+@overload
+def median(input: Tensor, dim: None = None, *, out: Any = None) -> Tensor:
+    """The lower of the middle values, or NaN if there is one; with `dim`, `(values, indices)`.
+
+    Without `dim`, equal values share the gradient."""
+@overload
+def median(input: Tensor, dim: int, keepdim: bool = False, *, out: Any = None) -> Ranked:
+    """The lower of the middle values, or NaN if there is one; with `dim`, `(values, indices)`.
+
+    Without `dim`, equal values share the gradient."""
+def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    """Each vector stretched over the grid that all of them span. "xy" swaps the first two axes."""
+@overload
+def min(input: Tensor, dim: int, keepdim: bool = False, *, out: Any = None) -> Ranked:
+    """The smallest value; with `dim`, `(values, indices)`; with another tensor, `minimum`."""
+@overload
+def min(input: Tensor, other: Tensor = ..., /, *, out: Any = None) -> Tensor:
+    """The smallest value; with `dim`, `(values, indices)`; with another tensor, `minimum`."""
+@overload
+def min(input: Tensor, *, other: Tensor, out: Any = None) -> Tensor:
+    """The smallest value; with `dim`, `(values, indices)`; with another tensor, `minimum`."""
+def minimum(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`minimum`, element by element."""
+def mm(input: Tensor, mat2: Tensor, *, out: Any = None) -> Tensor:
+    """The product of matrices (n, k) and (k, m)."""
+def moveaxis(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """A view with the dimensions `source` at `destination`."""
+def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """A view with the dimensions `source` at `destination`."""
+def mul(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`mul`, element by element."""
+def multinomial(input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None, out: Any = None) -> Tensor:
+    """`[..., categories] -> [..., num_samples]`: positions, drawn in proportion to the weights."""
+def multiply(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`mul`, element by element."""
+def mv(input: Tensor, vec: Tensor, *, out: Any = None) -> Tensor:
+    """The product of a matrix (n, k) and a vector (k,)."""
+def nan_to_num(input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None, *, out: Any = None) -> Tensor:
+    """Replace NaN and the infinities, the latter by default with the dtype's finite limits."""
+def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """A view of `length` elements from `start` along `dim`."""
+def ne(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`ne`, element by element."""
+def neg(input: Tensor, *, out: Any = None) -> Tensor:
+    """`neg`, element by element."""
+def negative(input: Tensor, *, out: Any = None) -> Tensor:
+    """`neg`, element by element."""
+def nelement(input: Tensor) -> int:
+    """The number of elements."""
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[False] = False, out: Any = None) -> Tensor:
+    """`[count, ndim]`, the positions of the elements that are not zero; or a tuple of columns."""
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[True], out: Any = None) -> tuple[Tensor, ...]:
+    """`[count, ndim]`, the positions of the elements that are not zero; or a tuple of columns."""
+def norm(input: Tensor, p: float | str | None = 'fro', dim: Dims = None, keepdim: bool = False, dtype: DTypeLike = None, *, out: Any = None) -> Tensor:
+    """`sum(|x| ** p) ** (1 / p)`. Its gradient at zero is zero."""
+def normal(mean: Tensor | float = 0.0, std: Tensor | float = 1.0, size: Sequence[int] | None = None, *, generator: Generator | None = None, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False, pin_memory: bool = False, out: Any = None) -> Tensor:
+    """Normal with the given `mean` and `std`: tensors that broadcast, or two numbers and a `size`.
+
+    No gradient flows through a draw. For one that does, write `mean + std * randn_like(mean)`."""
+def not_equal(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`ne`, element by element."""
+def numel(input: Tensor) -> int:
+    """The number of elements."""
+def ones(*sizes: Any, size: Sequence[int] | None = None, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False, pin_memory: bool = False, out: Any = None, memory_format: memory_format | None = None) -> Tensor:
+    """A tensor of ones."""
+def ones_like(input: Tensor, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False, pin_memory: bool = False, out: Any = None, memory_format: memory_format | None = None) -> Tensor:
+    """`ones`, with the shape, dtype and device of `input`."""
+def outer(input: Tensor, vec2: Tensor, *, out: Any = None) -> Tensor:
+    """`out[i, j] = input[i] * vec2[j]`"""
+def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
+    """A view with the dimensions in this order."""
+def pow(input: TensorOrNumber, exponent: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`input ** exponent`"""
+def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike = None, out: Any = None) -> Tensor:
+    """The product along `dim`, or of all elements."""
+def rand(*sizes: Any, out: Any = None, **options: Any) -> Tensor:
+    """Uniform on [0, 1). Options: generator, dtype, device, requires_grad."""
+def rand_like(input: Tensor, *, out: Any = None, memory_format: memory_format | None = None, **options: Any) -> Tensor:
+    """`rand`, with the shape, dtype and device of `input`."""
+def randint(low: Any = 0, high: Any = None, size: Any = None, *, generator: Generator | None = None, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False, pin_memory: bool = False, out: Any = None) -> Tensor:
+    """`randint(high, size)` or `randint(low, high, size)`: uniform on [low, high)."""
+def randint_like(input: Tensor, low: int = 0, high: int | None = None, *, dtype: DTypeLike = None, device: DeviceLike = None, out: Any = None, memory_format: memory_format | None = None, **options: Any) -> Tensor:
+    """`randint`, with the shape, dtype and device of `input`."""
+def randn(*sizes: Any, out: Any = None, **options: Any) -> Tensor:
+    """Standard normal. Options: generator, dtype, device, requires_grad."""
+def randn_like(input: Tensor, *, out: Any = None, memory_format: memory_format | None = None, **options: Any) -> Tensor:
+    """`randn`, with the shape, dtype and device of `input`."""
+def randperm(n: int, *, generator: Generator | None = None, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False, pin_memory: bool = False, out: Any = None) -> Tensor:
+    """The integers [0, n) in a random order."""
+def ravel(input: Tensor) -> Tensor:
+    """All elements in one dimension."""
+def reciprocal(input: Tensor, *, out: Any = None) -> Tensor:
+    """`reciprocal`, element by element."""
+def relu(input: Tensor, *, out: Any = None) -> Tensor:
+    """`relu`, element by element."""
+def remainder(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """What flooring division leaves: it has the sign of `other`."""
+def repeat_interleave(input: Tensor, repeats: Any = None, dim: int | None = None, *, output_size: int | None = None, out: Any = None) -> Tensor:
+    """Repeat each element along `dim`, by default of the flattened tensor, `repeats` times.
+
+    `repeats` is an int, or a tensor with a count for each element. The total of those is the size
+    of the result, so a trace needs it as `output_size`. Given only counts, it repeats `0, 1, ...`."""
+def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
+    """A view if strides can express it, or else a copy. One size may be -1."""
+def roll(input: Tensor, shifts: int | Sequence[int], dims: Any = None, *, out: Any = None) -> Tensor:
+    """Move elements up by `shifts`, around the ends. Without `dims`, in the flattened tensor."""
+def round(input: Tensor, *, decimals: int = 0, out: Any = None) -> Tensor:
+    """The nearest value with `decimals` places. Halves go to the even one."""
+def rsqrt(input: Tensor, *, out: Any = None) -> Tensor:
+    """`rsqrt`, element by element."""
+def scatter(input: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None, out: Any = None) -> Tensor:
+    """A copy of `input` in which, for `dim=0`, `out[index[i, j], j] = src[i, j]`."""
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Any = None) -> Tensor:
+    """A copy of `input` in which, for `dim=0`, `out[index[i, j], j] += src[i, j]`."""
+def searchsorted(sorted_sequence: Tensor, input: TensorOrNumber, *, out_int32: bool = False, right: bool = False, side: str | None = None, out: Any = None) -> Tensor:
+    """Where each of `input` would go in its row of `sorted_sequence`, to keep that ascending.
+
+    It goes before elements that equal it, or after them if `right`, or if `side` is "right"."""
+def select(input: Tensor, dim: int, index: int) -> Tensor:
+    """A view of position `index` along `dim`, without that dimension."""
+def set_printoptions(precision: int | None = None, threshold: float | None = None, edgeitems: int | None = None, linewidth: int | None = None, profile: str | None = None, sci_mode: bool | None = None) -> None:
+    """A tensor of more than `threshold` elements shows `edgeitems` at each end of a dimension."""
+def sigmoid(input: Tensor, *, out: Any = None) -> Tensor:
+    """`sigmoid`, element by element."""
+def sign(input: Tensor, *, out: Any = None) -> Tensor:
+    """-1, 0 or 1 for each element."""
+def sin(input: Tensor, *, out: Any = None) -> Tensor:
+    """`sin`, element by element."""
+def sinh(input: Tensor, *, out: Any = None) -> Tensor:
+    """`sinh`, element by element."""
+def softmax(input: Tensor, dim: int, dtype: DTypeLike = None, *, out: Any = None) -> Tensor:
+    """`exp(x) / sum(exp(x))` along `dim`."""
+def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = True, out: Any = None) -> Ranked:
+    """`(values, indices)`, sorted along `dim` as `argsort` does."""
+def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of the given sizes along `dim`; or all of one size, but for a shorter last one."""
+def sqrt(input: Tensor, *, out: Any = None) -> Tensor:
+    """`sqrt`, element by element."""
+def square(input: Tensor, *, out: Any = None) -> Tensor:
+    """`square`, element by element."""
+def squeeze(input: Tensor, dim: Dims = None, *more: int) -> Tensor:
+    """Drop those of the dimensions `dim`, by default of all, that have size one."""
+def stack(tensors: Sequence[Tensor], dim: int = 0, *, out: Any = None) -> Tensor:
+    """Join tensors of one shape along a new dimension."""
+def std(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Any = None) -> Tensor:
+    """The square root of `var`."""
+def sub(input: TensorOrNumber, other: TensorOrNumber, *, alpha: TensorOrNumber = 1, out: Any = None) -> Tensor:
+    """`input - alpha * other`."""
+def subtract(input: TensorOrNumber, other: TensorOrNumber, *, alpha: TensorOrNumber = 1, out: Any = None) -> Tensor:
+    """`input - alpha * other`."""
+def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike = None, out: Any = None) -> Tensor:
+    """The sum along `dim`, or of all elements."""
+def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    """`transpose`, under NumPy's name."""
+def swapdims(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """A view with two dimensions swapped."""
+def t(input: Tensor) -> Tensor:
+    """A view of a matrix with rows and columns swapped."""
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None, *, out: Any = None) -> Tensor:
+    """As `gather`, but outside `dim` the two broadcast. Without `dim`, both are flattened."""
+def tan(input: Tensor, *, out: Any = None) -> Tensor:
+    """`tan`, element by element."""
+def tanh(input: Tensor, *, out: Any = None) -> Tensor:
+    """`tanh`, element by element."""
+def tensor(data: Any, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
+    """A copy of a number, an array, a tensor or nested sequences of them, without history."""
+def tile(input: Tensor, *dims: Any, out: Any = None) -> Tensor:
+    """Repeat the whole tensor along each dimension."""
+def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, *, out: Any = None) -> Ranked:
+    """`(values, indices)` of the `k` largest, or smallest, along `dim`. They are always sorted."""
+def trace(input: Tensor, *, out: Any = None) -> Tensor:
+    """The sum of the diagonal of a matrix."""
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """A view with two dimensions swapped."""
+def tril(input: Tensor, diagonal: int = 0, *, out: Any = None) -> Tensor:
+    """Zero the elements above the `diagonal`-th diagonal."""
+def tril_indices(row: int, col: int, offset: int = 0, *, dtype: DTypeLike = None, device: DeviceLike = None, out: Any = None) -> Tensor:
+    """`[2, count]`: the rows and columns of what `tril` keeps of a `row` by `col` matrix."""
+def triu(input: Tensor, diagonal: int = 0, *, out: Any = None) -> Tensor:
+    """Zero the elements below the `diagonal`-th diagonal."""
+def triu_indices(row: int, col: int, offset: int = 0, *, dtype: DTypeLike = None, device: DeviceLike = None, out: Any = None) -> Tensor:
+    """`[2, count]`: the rows and columns of what `triu` keeps of a `row` by `col` matrix."""
+def true_divide(input: TensorOrNumber, other: TensorOrNumber, *, rounding_mode: str | None = None, out: Any = None) -> Tensor:
+    """`input / other`, which `rounding_mode` may round by "floor" or "trunc"."""
+def trunc(input: Tensor, *, out: Any = None) -> Tensor:
+    """`trunc`, element by element."""
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """The views at each position of `dim`, without that dimension."""
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """Split the dimension `dim` into `sizes`."""
+def unique(input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None, *, out: Any = None) -> Any:
+    """The distinct elements, or slices along `dim`, always in ascending order; without history.
+
+    Args:
+        return_inverse: also where each element or slice of `input` is found among them.
+        return_counts: also how often each occurs."""
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """A view with a new dimension of size one at `dim`."""
+def var(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Any = None) -> Tensor:
+    """`sum((x - mean(x)) ** 2) / (n - correction)`, where `correction` is one by default."""
+def vstack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
+    """Join along dimension 0, with vectors as rows."""
+@overload
+def where(condition: Tensor, *, out: Any = None) -> tuple[Tensor, ...]:
+    """`input` where `condition` holds and `other` elsewhere; alone, the positions where it does."""
+@overload
+def where(condition: Tensor, input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`input` where `condition` holds and `other` elsewhere; alone, the positions where it does."""
+def zeros(*sizes: Any, size: Sequence[int] | None = None, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False, pin_memory: bool = False, out: Any = None, memory_format: memory_format | None = None) -> Tensor:
+    """A tensor of zeros."""
+def zeros_like(input: Tensor, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False, pin_memory: bool = False, out: Any = None, memory_format: memory_format | None = None) -> Tensor:
+    """`zeros`, with the shape, dtype and device of `input`."""

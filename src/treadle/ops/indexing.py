@@ -37,11 +37,9 @@ from treadle.ops import keys
 from treadle.ops.arguments import as_axis, as_int, as_shape, check_tensors
 from treadle.ops.conversion import checked_number, converted
 from treadle.ops.creation import arange, tensor
+from treadle.ops.declaration import attach, operation
 from treadle.ops.promotion import to_dtype
-from treadle.ops.registry import attach, method
 from treadle.ops.shaping import broadcast_tensors
-
-__all__ = ["index_select", "masked_select", "nonzero", "repeat_interleave"]
 
 _READ_ADVICE = (
     "Keep the shape and mask the values: x[mask].sum() is td.where(mask, x, 0).sum(), and "
@@ -83,7 +81,7 @@ def _true_positions(x: Tensor, shape: Shape, use: str, advice: str = _READ_ADVIC
 def nonzero(input: Tensor, *, as_tuple: Literal[False] = False) -> Tensor: ...
 @overload
 def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
-@method
+@operation
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """`[count, ndim]`, the positions of the elements that are not zero; or a tuple of columns."""
     columns, backend = _true_positions(input, input._shape, "nonzero()"), input._storage.backend
@@ -304,7 +302,7 @@ def as_index_vector(name: str, index: Tensor) -> Tensor:
     return index if index._shape else index.reshape(1)
 
 
-@method
+@operation
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """For `dim=0`, `out[i] = input[index[i]]`."""
     axis = as_axis("index_select", dim, len(input._shape))
@@ -314,7 +312,7 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return apply(take, (input, as_index_vector("index_select", index)), {"sites": sites})
 
 
-@method
+@operation
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """The elements of `input` where `mask`, which broadcasts against it, is true."""
     check_tensors("masked_select", mask)
@@ -325,7 +323,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     return _get(input, mask)
 
 
-@method
+@operation
 def repeat_interleave(
     input: Tensor, repeats: Any = None, dim: int | None = None, *, output_size: int | None = None
 ) -> Tensor:

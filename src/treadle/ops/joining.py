@@ -13,8 +13,8 @@ from treadle.core.views import view_of
 from treadle.ir.primitives import pointwise, views
 from treadle.ir.types import Shape, ShapeError
 from treadle.ops.arguments import as_axes, as_axis, as_ints, as_shape, check_tensors
+from treadle.ops.declaration import function, method, operation
 from treadle.ops.promotion import promote_types, to_dtype
-from treadle.ops.registry import export, method, numpy_keywords
 
 
 def _in_one_dtype(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -31,7 +31,7 @@ def _in_one_dtype(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     return tensors
 
 
-@numpy_keywords
+@function(aliases=("concat", "concatenate"))
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join along an existing dimension. Empty vectors are passed over, whatever the others are."""
     return _joined(_in_one_dtype("cat", tensors), dim)
@@ -47,10 +47,7 @@ def _joined(parts: Sequence[Tensor], dim: int) -> Tensor:
     return apply(views.concat, parts, {"axis": as_axis("cat", dim, len(parts[0]._shape))})
 
 
-concat = concatenate = cat
-
-
-@numpy_keywords
+@function
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors of one shape along a new dimension."""
     parts = _in_one_dtype("stack", tensors)
@@ -73,12 +70,14 @@ def _with_rank(tensors: Sequence[Tensor], rank: int) -> list[Tensor]:
     return parts
 
 
+@function
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     """Join along dimension 1, or vectors end to end."""
     parts = _with_rank(_in_one_dtype("hstack", tensors), 1)
     return _joined(parts, 0 if len(parts[0]._shape) == 1 else 1)
 
 
+@function
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
     """Join along dimension 0, with vectors as rows."""
     return _joined(_with_rank(_in_one_dtype("vstack", tensors), 2), 0)
@@ -96,14 +95,14 @@ def _repeat(self: Tensor, *times: Any, repeats: Sequence[int] | None = None) -> 
     return copies.view(tuple(map(math.prod, pairs)))
 
 
-@method
+@operation
 def tile(input: Tensor, *dims: Any) -> Tensor:
     """Repeat the whole tensor along each dimension."""
     counts = as_shape("tile", dims)
     return _repeat(input, (1,) * (len(input._shape) - len(counts)) + counts)
 
 
-@method
+@operation
 def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor:
     """A copy in reverse order along `dims`."""
     wanted = as_ints("flip", axes if dims is None else (*axes, dims))
@@ -117,7 +116,7 @@ def _flipping_key(shape: Shape, dims: Shape) -> views.Key:
     return tuple(range(n - 1, -1, -1) if i in flipped else range(n) for i, n in enumerate(shape))
 
 
-@method
+@operation
 def roll(input: Tensor, shifts: int | Sequence[int], dims: Any = None) -> Tensor:
     """Move elements up by `shifts`, around the ends. Without `dims`, in the flattened tensor."""
     if dims is None or not input._shape:
@@ -132,6 +131,3 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: Any = None) -> Tensor
         head, tail = input.split((size - moved, moved), axis)
         input = apply(views.concat, (tail, head), {"axis": axis})
     return input
-
-
-export(globals())

@@ -15,11 +15,9 @@ from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
 from treadle.ir.types import Array, TensorType
 from treadle.ops.conversion import converted
+from treadle.ops.declaration import function, method
 from treadle.ops.joining import cat
 from treadle.ops.promotion import get_default_dtype
-from treadle.ops.registry import method
-
-__all__ = ["set_printoptions"]
 
 _PREFIX = "tensor("
 
@@ -41,6 +39,7 @@ _PROFILES = {
 _options = _Options()
 
 
+@function
 def set_printoptions(
     precision: int | None = None,
     threshold: float | None = None,

@@ -8,22 +8,18 @@ import string
 from typing import Any
 
 from treadle.core.dispatch import apply
-from treadle.core.mode import mode
 from treadle.core.tensor import Tensor, not_a_tensor
 from treadle.ir.primitives import products, views
 from treadle.ir.types import DTypeError, Shape, ShapeError, broadcast_shapes
 from treadle.ops.arguments import check_tensors
-from treadle.ops.autocast import autocasting, cast_for
-from treadle.ops.registry import attach, export, method
+from treadle.ops.declaration import attach, operation
 
 
-def _product(name: str, x: Tensor, y: Tensor, spec: str) -> Tensor:
-    if mode.autocast:
-        x, y = cast_for(name, (x, y))
+def _product(x: Tensor, y: Tensor, spec: str) -> Tensor:
     return apply(products.matmul, (x, y), {"spec": spec})
 
 
-@method
+@operation(autocast="narrow")
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """`[..., m, k] @ [..., k, n] -> [..., m, n]`. Batches broadcast; a vector has no `m` or `n`."""
     check_tensors("matmul", other)
@@ -38,7 +34,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     spec, new_left, new_right = _plan(left, right)
     x = input if new_left == left else views.reshape(input, shape=new_left)
     y = other if new_right == right else views.reshape(other, shape=new_right)
-    return _product("matmul", x, y, spec)
+    return _product(x, y, spec)
 
 
 @functools.lru_cache(1024)
@@ -67,43 +63,42 @@ def _check_ranks(name: str, x: Tensor, y: Tensor, ranks: tuple[int, int]) -> Non
         )
 
 
-@method
+@operation(autocast="narrow")
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """The product of matrices (n, k) and (k, m)."""
     _check_ranks("mm", input, mat2, (2, 2))
-    return _product("mm", input, mat2, "mk,kn->mn")
+    return _product(input, mat2, "mk,kn->mn")
 
 
-@method
+@operation(autocast="narrow")
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """The products of matrices (B, n, k) and (B, k, m)."""
     _check_ranks("bmm", input, mat2, (3, 3))
-    return _product("bmm", input, mat2, "bmk,bkn->bmn")
+    return _product(input, mat2, "bmk,bkn->bmn")
 
 
-@method
+@operation(autocast="narrow on cuda")
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """The product of a matrix (n, k) and a vector (k,)."""
     _check_ranks("mv", input, vec, (2, 1))
-    return _product("mv", input, vec, "mk,k->m")
+    return _product(input, vec, "mk,k->m")
 
 
-@method
+@operation(autocast="widen on cuda")
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """`sum(input * other)` of two vectors."""
     _check_ranks("dot", input, tensor, (1, 1))
-    return _product("dot", input, tensor, "k,k->")
+    return _product(input, tensor, "k,k->")
 
 
-@method
+@operation
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """`out[i, j] = input[i] * vec2[j]`"""
     _check_ranks("outer", input, vec2, (1, 1))
     return input.unsqueeze(1) * vec2
 
 
-@method
-@autocasting
+@operation(autocast="narrow")
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:
@@ -111,8 +106,7 @@ def addmm(
     return _plus_product(input, mm(mat1, mat2), beta, alpha)
 
 
-@method
-@autocasting
+@operation(autocast="narrow")
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:
@@ -133,5 +127,3 @@ def _operator(self: Tensor, other: Any) -> Tensor:
 
 
 attach(_operator, "__matmul__")
-
-export(globals())

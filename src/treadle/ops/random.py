@@ -29,13 +29,12 @@ from treadle.ops.arguments import (
     as_number,
     as_shape,
     check_floating,
-    check_tensors,
     one_shape,
 )
+from treadle.ops.declaration import function, method, operation
 from treadle.ops.generator import Draw, Generator
 from treadle.ops.limits import LARGEST
 from treadle.ops.promotion import get_default_dtype, number_as, result_type, to_dtype
-from treadle.ops.registry import export, method
 
 
 def _require(valid: Tensor, values: Tensor, message: str) -> None:
@@ -78,26 +77,28 @@ def _floats(
     return result.requires_grad_() if requires_grad else result
 
 
+@function
 def rand(*sizes: Any, **options: Any) -> Tensor:
     """Uniform on [0, 1). Options: generator, dtype, device, requires_grad."""
     return _floats("rand", _rand, get_default_dtype(), CPU, sizes, **options)
 
 
+@function
 def randn(*sizes: Any, **options: Any) -> Tensor:
     """Standard normal. Options: generator, dtype, device, requires_grad."""
     return _floats("randn", _randn, get_default_dtype(), CPU, sizes, **options)
 
 
+@function(memory_format=True)
 def rand_like(input: Tensor, **options: Any) -> Tensor:
     """`rand`, with the shape, dtype and device of `input`."""
-    check_tensors("rand_like", input)
     backend = input._storage.backend
     return _floats("rand_like", _rand, input.dtype, backend, (input._shape,), **options)
 
 
+@function(memory_format=True)
 def randn_like(input: Tensor, **options: Any) -> Tensor:
     """`randn`, with the shape, dtype and device of `input`."""
-    check_tensors("randn_like", input)
     backend = input._storage.backend
     return _floats("randn_like", _randn, input.dtype, backend, (input._shape,), **options)
 
@@ -137,6 +138,7 @@ def _parameter(name: str, value: Any) -> Tensor | float:
     return value if isinstance(value, Tensor) else float(as_number(name, value))
 
 
+@function
 def normal(
     mean: Tensor | float = 0.0,
     std: Tensor | float = 1.0,
@@ -223,6 +225,7 @@ def _randint(state: Tensor, low: Tensor, span: Tensor, *, shape: Shape, dtype: D
     return to_dtype(random.below(state, shape, span) + low, dtype)
 
 
+@function
 def randint(
     low: Any = 0,
     high: Any = None,
@@ -250,6 +253,7 @@ def randint(
     return result.requires_grad_() if requires_grad else result
 
 
+@function(memory_format=True)
 def randint_like(
     input: Tensor,
     low: int = 0,
@@ -260,7 +264,6 @@ def randint_like(
     **options: Any,
 ) -> Tensor:
     """`randint`, with the shape, dtype and device of `input`."""
-    check_tensors("randint_like", input)
     dtype, device = dtype or input.dtype, input.device if device is None else device
     return randint(low, high, input._shape, dtype=dtype, device=device, **options)
 
@@ -275,6 +278,7 @@ def _randperm(state: Tensor, *, n: int, dtype: DType) -> Tensor:
     return to_dtype(sort_keys(keys | iota.beside(state, size=n)) & ((1 << width) - 1), dtype)
 
 
+@function
 def randperm(
     n: int,
     *,
@@ -312,7 +316,7 @@ def _probabilities(name: str, like: Tensor, p: Any) -> Tensor | float:
     return p
 
 
-@method
+@operation
 def bernoulli(
     input: Tensor, p: float | None = None, *, generator: Generator | None = None
 ) -> Tensor:
@@ -349,7 +353,7 @@ def _multinomial(state: Tensor, weights: Tensor, *, count: int, replacement: boo
     return order(speeds, axis=len(weights._shape) - 1, descending=True, ranks=range(count))
 
 
-@method
+@operation
 def multinomial(
     input: Tensor,
     num_samples: int,
@@ -372,6 +376,3 @@ def multinomial(
         )
     constants = {"count": count, "replacement": bool(replacement)}
     return _multinomial.new(generator, input._storage.backend, (input,), constants)
-
-
-export(globals())

@@ -11,7 +11,6 @@ import numpy as np
 from treadle.backends.cpu import CPU
 from treadle.core.composite import composite
 from treadle.core.dispatch import apply, unary
-from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.core.views import view_of
 from treadle.ir import dtypes
@@ -31,9 +30,8 @@ from treadle.ops.arguments import (
     check_floating,
     check_tensors,
 )
-from treadle.ops.autocast import autocasting, cast_for
+from treadle.ops.declaration import method, operation
 from treadle.ops.promotion import to_dtype, to_floating, widened
-from treadle.ops.registry import export, in_place, method
 from treadle.ops.sorting import Ranked
 
 
@@ -52,7 +50,7 @@ def _finish(result: Tensor, like: Tensor, axes: Shape, keepdim: bool) -> Tensor:
 def _accumulated(name: str, x: Tensor, dtype: DTypeLike) -> Tensor:
     """`x` in the dtype that it is summed or multiplied in: integers in int64."""
     if dtype is None and x.dtype.is_floating_point:
-        return cast_for(name, x) if mode.autocast else x
+        return x
     return to_dtype(x, as_dtype(name, dtype, dtypes.int64))
 
 
@@ -63,7 +61,7 @@ def _floats(name: str, x: Tensor, dtype: DTypeLike) -> Tensor:
     return x
 
 
-@method
+@operation(autocast="widen on cuda")
 def sum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike = None
 ) -> Tensor:
@@ -71,7 +69,7 @@ def sum(
     return _reduce(reductions.total, _accumulated("sum", input, dtype), dim, keepdim)
 
 
-@method
+@operation(autocast="widen")
 def prod(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike = None
 ) -> Tensor:
@@ -79,7 +77,7 @@ def prod(
     return _reduce(reductions.product, _accumulated("prod", input, dtype), dim, keepdim)
 
 
-@method
+@operation
 def mean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike = None
 ) -> Tensor:
@@ -87,13 +85,13 @@ def mean(
     return _reduce(reductions.mean, _floats("mean", input, dtype), dim, keepdim)
 
 
-@method
+@operation
 def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The largest values. Ties share the gradient evenly."""
     return _reduce(reductions.largest, input, dim, keepdim)
 
 
-@method
+@operation
 def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The smallest values. Ties share the gradient evenly."""
     return _reduce(reductions.smallest, input, dim, keepdim)
@@ -111,19 +109,19 @@ def _truth(op: Primitive, x: Tensor, dim: Dims, keepdim: bool, if_empty: bool) -
     return to_dtype(_reduce(op, to_dtype(x, dtypes.bool_), dim, keepdim), dtype)
 
 
-@method
+@operation
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether all elements along `dim` are true."""
     return _truth(reductions.smallest, input, dim, keepdim, if_empty=True)
 
 
-@method
+@operation
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether some element along `dim` is true."""
     return _truth(reductions.largest, input, dim, keepdim, if_empty=False)
 
 
-@method
+@operation
 def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     """How many elements along `dim` are not zero."""
     return sum(input != 0, dim)
@@ -133,7 +131,7 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
 _GLANCE = 32
 
 
-@method
+@operation
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether both have the same shape and the same values."""
     check_tensors("equal", other)
@@ -149,7 +147,7 @@ def equal(input: Tensor, other: Tensor) -> bool:
     return bool((input == other)._values("equal").all())
 
 
-@method
+@operation
 def allclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
@@ -193,7 +191,7 @@ def max(input: Tensor, dim: int, keepdim: bool = False) -> Ranked: ...
 def max(input: Tensor, other: Tensor = ..., /) -> Tensor: ...
 @overload
 def max(input: Tensor, *, other: Tensor) -> Tensor: ...
-@method
+@operation
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
     """The largest value; with `dim`, `(values, indices)`; with another tensor, `maximum`.
 
@@ -212,7 +210,7 @@ def min(input: Tensor, dim: int, keepdim: bool = False) -> Ranked: ...
 def min(input: Tensor, other: Tensor = ..., /) -> Tensor: ...
 @overload
 def min(input: Tensor, *, other: Tensor) -> Tensor: ...
-@method
+@operation
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
     """The smallest value; with `dim`, `(values, indices)`; with another tensor, `minimum`."""
     if other is not None or isinstance(dim, Tensor):
@@ -229,13 +227,13 @@ def _position(name: str, x: Tensor, dim: int | None, keepdim: bool, largest: boo
     return position.reshape((1,) * len(x._shape)) if keepdim else position
 
 
-@method
+@operation
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The position of the first maximum along `dim`, or in the flattened tensor."""
     return _position("argmax", input, dim, keepdim, largest=True)
 
 
-@method
+@operation
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The position of the first minimum along `dim`, or in the flattened tensor."""
     return _position("argmin", input, dim, keepdim, largest=False)
@@ -275,7 +273,7 @@ def _spread(
     return _variance(x, axes=axes, keepdim=keepdim, correction=correction, root=name == "std")
 
 
-@method
+@operation
 def var(
     input: Tensor,
     dim: Dims = None,
@@ -288,7 +286,7 @@ def var(
     return _spread("var", input, dim, unbiased, keepdim, correction)
 
 
-@method
+@operation
 def std(
     input: Tensor,
     dim: Dims = None,
@@ -315,8 +313,7 @@ def _norm(x: Tensor, *, p: float, axes: Shape, keepdim: bool) -> Tensor:
     return _finish(result, x, axes, keepdim)
 
 
-@method
-@autocasting
+@operation(autocast="widen on cuda")
 def norm(
     input: Tensor,
     p: float | str | None = "fro",
@@ -352,8 +349,7 @@ def _logsumexp(x: Tensor, *, axes: Shape, keepdim: bool) -> Tensor:
     return _finish(reduce_sum((wide - top).exp(), axes=axes).log() + top, x, axes, keepdim)
 
 
-@method
-@autocasting
+@operation(autocast="widen on cuda")
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(x)))`."""
     axes = as_axes("logsumexp", dim, len(input._shape))
@@ -392,15 +388,13 @@ def _one_axis(name: str, x: Tensor, dim: int) -> dict[str, Shape]:
     return {"axes": (axis,) if x._shape else ()}
 
 
-@method
-@autocasting
+@operation(autocast="widen on cuda")
 def softmax(input: Tensor, dim: int, dtype: DTypeLike = None) -> Tensor:
     """`exp(x) / sum(exp(x))` along `dim`."""
     return apply(_softmax, (_floats("softmax", input, dtype),), _one_axis("softmax", input, dim))
 
 
-@method
-@autocasting
+@operation(autocast="widen on cuda")
 def log_softmax(input: Tensor, dim: int, dtype: DTypeLike = None) -> Tensor:
     """`x - logsumexp(x)` along `dim`."""
     x = _floats("log_softmax", input, dtype)
@@ -423,21 +417,19 @@ def _running(op: Op, x: Tensor, dim: int, dtype: DTypeLike) -> Tensor:
     return unary(op, x, {"axis": axis}) if isinstance(op, Primitive) else op(x, axis=axis)
 
 
-@in_place
-@method
+@operation(in_place=True, autocast="widen on cuda")
 def cumsum(input: Tensor, dim: int, *, dtype: DTypeLike = None) -> Tensor:
     """The running sum along `dim`."""
     return _running(reductions.cumsum, input, dim, dtype)
 
 
-@in_place
-@method
+@operation(in_place=True, autocast="widen on cuda")
 def cumprod(input: Tensor, dim: int, *, dtype: DTypeLike = None) -> Tensor:
     """The running product along `dim`."""
     return _running(_cumprod, input, dim, dtype)
 
 
-@method
+@operation
 def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
     """Each element minus the one before it along `dim`, `n` times over."""
     if as_int("diff", n) < 0:
@@ -452,12 +444,9 @@ def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
     return result
 
 
-@method
+@operation(autocast="widen on cpu")
 def trace(input: Tensor) -> Tensor:
     """The sum of the diagonal of a matrix."""
     if len(input._shape) != 2:
         raise ShapeError(f"trace: expected a matrix, but got shape {list(input._shape)}.")
     return unary(reductions.trace, _accumulated("trace", input, None))
-
-
-export(globals())

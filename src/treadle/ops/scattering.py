@@ -20,8 +20,8 @@ from treadle.ir.primitives.views import overwrite, subscript
 from treadle.ir.types import DTypeError, Shape, ShapeError, TensorType, broadcast_shapes
 from treadle.ops.arguments import as_axis, check_tensors
 from treadle.ops.conversion import checked_number
+from treadle.ops.declaration import operation
 from treadle.ops.indexing import as_index, as_index_vector, update
-from treadle.ops.registry import export, method
 
 
 def _with_dimensions(x: Tensor) -> Tensor:
@@ -71,7 +71,7 @@ def _gather(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
     return _read(x, index, axis)
 
 
-@method
+@operation
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """For `dim=0`, `out[i, j] = input[index[i, j], j]`."""
     axis, index = as_axis("gather", dim, len(input._shape)), as_index("gather", index)
@@ -81,7 +81,7 @@ def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return result if index._shape else result.reshape(())
 
 
-@method
+@operation
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     """As `gather`, but outside `dim` the two broadcast. Without `dim`, both are flattened."""
     indices = as_index("take_along_dim", indices)
@@ -177,7 +177,13 @@ def _one_source(src: Any, value: Any) -> Any:
     return value if src is None else src
 
 
-@method
+def _scatter_(
+    self: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None
+) -> Tensor:
+    return _scattered(self, dim, index, _one_source(src, value), add=False, in_place=True)
+
+
+@operation(in_place=_scatter_)
 def scatter(
     input: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None
 ) -> Tensor:
@@ -185,26 +191,16 @@ def scatter(
     return _scattered(input, dim, index, _one_source(src, value), add=False, in_place=False)
 
 
-@method
-def _scatter_(
-    self: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None
-) -> Tensor:
-    """The in-place form of `scatter`."""
-    return _scattered(self, dim, index, _one_source(src, value), add=False, in_place=True)
+def _scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    check_tensors("scatter_add", src)
+    return _scattered(self, dim, index, src, add=True, in_place=True)
 
 
-@method
+@operation(in_place=_scatter_add_)
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """A copy of `input` in which, for `dim=0`, `out[index[i, j], j] += src[i, j]`."""
     check_tensors("scatter_add", src)
     return _scattered(input, dim, index, src, add=True, in_place=False)
-
-
-@method
-def _scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    """The in-place form of `scatter_add`."""
-    check_tensors("scatter_add", src)
-    return _scattered(self, dim, index, src, add=True, in_place=True)
 
 
 # Whole slices.
@@ -233,7 +229,13 @@ def _scaled(source: Tensor, alpha: Any) -> Tensor:
     return source if type(alpha) is int and alpha == 1 else source * alpha
 
 
-@method
+def _index_add_(
+    self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1
+) -> Tensor:
+    return _put_slices("index_add", put_add, self, dim, index, _scaled(source, alpha), True)
+
+
+@operation(in_place=_index_add_)
 def index_add(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1
 ) -> Tensor:
@@ -241,26 +243,13 @@ def index_add(
     return _put_slices("index_add", put_add, input, dim, index, _scaled(source, alpha), False)
 
 
-@method
-def _index_add_(
-    self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1
-) -> Tensor:
-    """The in-place form of `index_add`."""
-    return _put_slices("index_add", put_add, self, dim, index, _scaled(source, alpha), True)
-
-
-@method
-def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    """A copy of `input` in which, for `dim=0`, `out[index[i]] = source[i]`."""
-    check_tensors("index_copy", source)
-    return _put_slices("index_copy", put, input, dim, index, source, False)
-
-
-@method
 def _index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    """The in-place form of `index_copy`."""
     check_tensors("index_copy", source)
     return _put_slices("index_copy", put, self, dim, index, source, True)
 
 
-export(globals())
+@operation(in_place=_index_copy_)
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """A copy of `input` in which, for `dim=0`, `out[index[i]] = source[i]`."""
+    check_tensors("index_copy", source)
+    return _put_slices("index_copy", put, input, dim, index, source, False)

@@ -11,6 +11,7 @@ from treadle.ir.primitives.pointwise import INTEGERS
 from treadle.ir.primitives.selection import least
 from treadle.ir.types import DTypeError, ShapeError
 from treadle.ops.arguments import as_number, as_shape, check_tensors
+from treadle.ops.declaration import function, operation
 from treadle.ops.indexing import values_for_shape
 from treadle.ops.promotion import (
     TensorOrNumber,
@@ -18,7 +19,6 @@ from treadle.ops.promotion import (
     result_type,
     to_dtype,
 )
-from treadle.ops.registry import export, method
 
 
 @composite()
@@ -34,7 +34,8 @@ def _searched(
     check_tensors(name, ascending)
     if not isinstance(values, Tensor):
         number = as_number(name, values)
-        values = ascending.new_full((), number, dtype=result_type(ascending, number))
+        dtype = result_type(ascending, number)
+        values = ascending.new_full((), number, dtype=dtype if dtype.is_floating_point else int64)
     shape = ascending._shape
     if len(shape) != 1 and (not shape or shape[:-1] != values._shape[:-1]):
         raise ShapeError(
@@ -45,6 +46,7 @@ def _searched(
     return to_dtype(found, int32) if out_int32 else found
 
 
+@function
 def searchsorted(
     sorted_sequence: Tensor,
     input: TensorOrNumber,
@@ -65,6 +67,7 @@ def searchsorted(
     return _searched("searchsorted", sorted_sequence, input, right or side == "right", out_int32)
 
 
+@function
 def bucketize(
     input: TensorOrNumber, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
 ) -> Tensor:
@@ -77,7 +80,7 @@ def bucketize(
     return _searched("bucketize", boundaries, input, right, out_int32)
 
 
-@method
+@operation
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each of `0, 1, ...` is in the vector `input`, or the sum of its `weights` there."""
     if input.dtype.kind not in INTEGERS:
@@ -105,6 +108,3 @@ def _weights(weights: Tensor, bins: Tensor) -> Tensor:
             f"{list(weights._shape)}."
         )
     return to_dtype(weights._alias(), float32 if weights.dtype is float32 else float64)
-
-
-export(globals())

@@ -9,11 +9,12 @@ from typing import Any, overload
 
 from treadle.core.dispatch import apply, unary
 from treadle.core.tensor import Size, Tensor, not_a_tensor
-from treadle.core.views import become_view, can_reshape, memoised, view_of
+from treadle.core.views import can_reshape, memoised, view_of
 from treadle.ir import types
 from treadle.ir.primitives import pointwise, views
 from treadle.ir.rounding import ceil_div
 from treadle.ir.types import Shape, ShapeError
+from treadle.ops import memory_formats as formats
 from treadle.ops.arguments import (
     Dims,
     as_axes,
@@ -23,29 +24,30 @@ from treadle.ops.arguments import (
     as_shape,
     check_tensors,
 )
-from treadle.ops.registry import attach, export, method, view_method
+from treadle.ops.declaration import attach, function, method, operation
 
 # Questions.
 
 
+@function
 def is_tensor(obj: object) -> bool:
     """Whether it is a `Tensor`."""
     return isinstance(obj, Tensor)
 
 
-@method
+@operation
 def is_floating_point(input: Tensor) -> bool:
     """Whether the dtype is a float."""
     return input.dtype.is_floating_point
 
 
-@method("nelement")
+@operation(aliases=("nelement",))
 def numel(input: Tensor) -> int:
     """The number of elements."""
     return math.prod(input._shape)
 
 
-@method("ndimension")
+@method(aliases=("ndimension",))
 def _dim(self: Tensor) -> int:
     """The number of dimensions."""
     return len(self._shape)
@@ -79,8 +81,10 @@ def _element_size(self: Tensor) -> int:
 
 
 @method
-def _is_contiguous(self: Tensor) -> bool:
-    """Whether the elements lie in memory row by row, without gaps."""
+def _is_contiguous(self: Tensor, memory_format: formats.memory_format | None = None) -> bool:
+    """Whether the elements lie in memory row by row, or in `memory_format`, without gaps."""
+    if memory_format is not None:
+        return formats.has_format("is_contiguous", self, memory_format)
     array = self._array
     return self._layout().is_contiguous if array is None else array.flags.c_contiguous
 
@@ -122,14 +126,14 @@ def _resolved(name: str, shape: Shape, count: int) -> Shape:
     return shape
 
 
-@view_method
+@operation(view=True)
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
     """A view if strides can express it, or else a copy. One size may be -1."""
     wanted = as_ints("reshape", sizes if shape is None else (*sizes, shape))
     return _reshaped(input, _resolved("reshape", wanted, math.prod(input._shape)))
 
 
-@view_method
+@method(view=True)
 def _view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
     """As `reshape`, but never a copy."""
     wanted = as_ints("view", sizes if size is None else (*sizes, size))
@@ -159,12 +163,14 @@ def _reshape_as(self: Tensor, other: Tensor) -> Tensor:
 
 
 @method
-def _contiguous(self: Tensor) -> Tensor:
+def _contiguous(self: Tensor, memory_format: formats.memory_format | None = None) -> Tensor:
     """The tensor itself if it is contiguous, or else a copy that is."""
+    if memory_format is not None:
+        return formats.in_format("contiguous", self, memory_format)
     return self if self.is_contiguous() else unary(pointwise.copy, self)
 
 
-@view_method
+@operation(view=True)
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Join the dimensions from `start_dim` to `end_dim` into one."""
     shape = input._shape
@@ -174,13 +180,13 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     return _reshaped(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
 
 
-@view_method
+@operation(view=True)
 def ravel(input: Tensor) -> Tensor:
     """All elements in one dimension."""
     return _reshaped(input.contiguous(), (math.prod(input._shape),))
 
 
-@view_method
+@operation(view=True)
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     """Split the dimension `dim` into `sizes`."""
     shape, axis = input._shape, _existing_axis("unflatten", input, dim)
@@ -188,7 +194,7 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     return _reshaped(input, (*shape[:axis], *parts, *shape[axis + 1 :]))
 
 
-@view_method
+@operation(view=True, in_place=True)
 def squeeze(input: Tensor, dim: Dims = None, *more: int) -> Tensor:
     """Drop those of the dimensions `dim`, by default of all, that have size one."""
     shape = input._shape
@@ -199,7 +205,7 @@ def squeeze(input: Tensor, dim: Dims = None, *more: int) -> Tensor:
     return _reshaped(input, tuple(kept))
 
 
-@view_method
+@operation(view=True, in_place=True)
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """A view with a new dimension of size one at `dim`."""
     shape = input._shape
@@ -214,7 +220,7 @@ def _permuted(x: Tensor, axes: Shape) -> Tensor:
     return view_of(views.permute, x, {"axes": axes})
 
 
-@view_method
+@operation(view=True)
 def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
     """A view with the dimensions in this order."""
     wanted = as_ints("permute", order if dims is None else (*order, dims))
@@ -229,7 +235,7 @@ def _order(dims: Shape, rank: int) -> Shape:
     return tuple(axes)
 
 
-@view_method
+@operation(aliases=("swapdims",), view=True, in_place=True)
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """A view with two dimensions swapped."""
     rank = len(input._shape)
@@ -243,13 +249,13 @@ def _swapped(first: int, second: int, rank: int) -> Shape:
     return tuple(partner.get(axis, axis) for axis in range(rank))
 
 
-@view_method
+@operation(view=True, in_place=True)
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
     """`transpose`, under NumPy's name."""
     return transpose(input, axis0, axis1)
 
 
-@view_method
+@operation(aliases=("moveaxis",), view=True)
 def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
     """A view with the dimensions `source` at `destination`."""
     old, new = as_ints("movedim", (source,)), as_ints("movedim", (destination,))
@@ -266,12 +272,7 @@ def _order_after_moving(source: Shape, destination: Shape, rank: int) -> Shape:
     return tuple(placed[i] if i in placed else next(others) for i in range(rank))
 
 
-moveaxis = movedim
-attach(movedim, "moveaxis")
-attach(transpose, "swapdims")
-
-
-@view_method
+@operation(view=True, in_place=True)
 def t(input: Tensor) -> Tensor:
     """A view of a matrix with rows and columns swapped."""
     if len(input._shape) > 2:
@@ -296,23 +297,10 @@ _attribute("T", _reversed, "A view with the dimensions in reverse order.")
 _attribute("mT", _transposed_matrices, "A view with the last two dimensions swapped.")
 
 
-def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def change(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        become_view(self, lambda x: function(x, *args, **kwargs))
-        return self
-
-    change.__doc__ = f"The in-place form of `{function.__name__}`."
-    return change
-
-
-for _function in (squeeze, unsqueeze, transpose, swapaxes, t):
-    attach(_in_place(_function), f"{_function.__name__}_")
-
-
 # Stretching.
 
 
-@view_method
+@method(view=True)
 def _expand(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
     """Repeat dimensions of size one, and add leading ones, without a copy. -1 keeps a size."""
     shape = as_ints("expand", sizes if size is None else (*sizes, size))
@@ -331,18 +319,20 @@ def _expand_as(self: Tensor, other: Tensor) -> Tensor:
     return _expand(self, other._shape)
 
 
-@view_method
+@operation(view=True)
 def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
     """A view that repeats dimensions of size one."""
     return _expand(input, size)
 
 
+@function
 def broadcast_shapes(*shapes: Any) -> Size:
     """The shape that tensors of these shapes broadcast to."""
     given = [as_shape("broadcast_shapes", (shape,)) for shape in shapes]
     return Size(types.broadcast_shapes("broadcast_shapes", (), *given))
 
 
+@function(out=False)
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Views of the tensors, all of one shape."""
     check_tensors("broadcast_tensors", *tensors)
@@ -363,7 +353,7 @@ def _part(x: Tensor, axis: int, part: int | range) -> Tensor:
     return view_of(views.subscript, x, {"key": (*map(range, x._shape[:axis]), part)})
 
 
-@view_method
+@operation(view=True)
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """A view of `length` elements from `start` along `dim`."""
     axis = _existing_axis("narrow", input, dim)
@@ -376,7 +366,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     return _part(input, axis, range(first, first + length))
 
 
-@view_method
+@operation(view=True)
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """A view of position `index` along `dim`, without that dimension."""
     axis = _existing_axis("select", input, dim)
@@ -386,10 +376,9 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     return _part(input, axis, index % size)
 
 
-@memoised
+@function(view=True)
 def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of the given sizes along `dim`; or all of one size, but for a shorter last one."""
-    check_tensors("split", tensor)
     axis = _existing_axis("split", tensor, dim)
     total = tensor._shape[axis]
     if isinstance(split_size_or_sections, (tuple, list)):
@@ -403,13 +392,13 @@ def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Te
     return apply(views.split, (tensor,), {"axis": axis, "sizes": sizes})
 
 
-@view_method
+@method(view=True)
 def _split(self: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of consecutive parts along `dim`, of one size or of the given sizes."""
     return split(self, split_size, dim)
 
 
-@view_method
+@operation(view=True)
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` views of equal size along `dim`, but for a shorter last one."""
     if as_int("chunk", chunks) < 1:
@@ -418,7 +407,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     return split(input, ceil_div(total, chunks) if total else [0] * chunks, dim)
 
 
-@view_method
+@operation(view=True)
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """The views at each position of `dim`, without that dimension."""
     shape, axis = input._shape, _existing_axis("unbind", input, dim)
@@ -436,7 +425,7 @@ def __iter__(self: Tensor) -> Iterator[Tensor]:
     return iter(unbind(self))
 
 
-@view_method
+@operation(view=True)
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A view, as its last dimension, of the elements at `dim2 == dim1 + offset`."""
     offset = as_int("diagonal", offset)
@@ -449,6 +438,3 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
         key = (*map(range, batch), rows[: len(columns)], columns[: len(rows)])
         matrices = view_of(views.subscript, matrices, {"key": key})
     return view_of(views.diagonal, matrices, {})
-
-
-export(globals())

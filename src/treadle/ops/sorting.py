@@ -15,11 +15,9 @@ from treadle.ir.primitives.ordering import is_few_of_many, is_short, order, rank
 from treadle.ir.primitives.pointwise import where
 from treadle.ir.types import ShapeError, TensorType
 from treadle.ops.arguments import as_axis, as_int, check_floating
+from treadle.ops.declaration import operation
 from treadle.ops.indexing import values_for_shape
 from treadle.ops.promotion import to_dtype, widened
-from treadle.ops.registry import method
-
-__all__ = ["argsort", "median", "sort", "topk", "unique"]
 
 
 class Ranked(NamedTuple):
@@ -60,7 +58,7 @@ def _alone(x: Tensor) -> Ranked:
     return Ranked(x.clone(), x.new_zeros((), dtype=int))
 
 
-@method
+@operation
 def argsort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = True
 ) -> Tensor:
@@ -74,7 +72,7 @@ def argsort(
     return ranked(input, axis=axis, descending=bool(descending), ranks=range(size))
 
 
-@method
+@operation
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = True) -> Ranked:
     """`(values, indices)`, sorted along `dim` as `argsort` does."""
     axis = as_axis("sort", dim, len(input._shape))
@@ -83,7 +81,7 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool
     return _ranked(input, axis, descending, input._shape[axis])
 
 
-@method
+@operation
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Ranked:
     """`(values, indices)` of the `k` largest, or smallest, along `dim`. They are always sorted."""
     axis, k = as_axis("topk", dim, len(input._shape)), as_int("topk", k)
@@ -110,7 +108,7 @@ def _median(x: Tensor, *, axis: int, keepdim: bool) -> tuple[Tensor, Tensor]:
 def median(input: Tensor, dim: None = None) -> Tensor: ...
 @overload
 def median(input: Tensor, dim: int, keepdim: bool = False) -> Ranked: ...
-@method
+@operation
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The lower of the middle values, or NaN if there is one; with `dim`, `(values, indices)`.
 
@@ -129,7 +127,7 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     return Ranked(*apply(_median, (input,), {"axis": axis, "keepdim": bool(keepdim)}))
 
 
-@method
+@operation
 def unique(
     input: Tensor,
     sorted: bool = True,

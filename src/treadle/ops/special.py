@@ -9,9 +9,9 @@ from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import float64
 from treadle.ir.op import LEADING
 from treadle.ir.primitives.special import polynomial
+from treadle.ops.declaration import operation
 from treadle.ops.elementwise import where
 from treadle.ops.promotion import to_floating, widened
-from treadle.ops.registry import export, in_place, method
 
 #: With `w = -log(1 - x * x)`, polynomials that interpolate `erfinv(x) / x` at Chebyshev points, to
 #: 5e-8: in `w - 2.5` up to `w = 5`, and in `sqrt(w) - 4` from there to the last float64 below one.
@@ -41,11 +41,7 @@ def _erfinv(x: Tensor) -> Tensor:
     return where(y.abs() == 1, y * math.inf, root).to(x.dtype)
 
 
-@in_place
-@method
+@operation(in_place=True)
 def erfinv(input: Tensor) -> Tensor:
     """The inverse of `erf`: infinite at -1 and 1, and NaN beyond."""
     return _erfinv(to_floating(input))
-
-
-export(globals())

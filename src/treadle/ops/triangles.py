@@ -18,8 +18,8 @@ from treadle.ir.primitives.pointwise import where
 from treadle.ir.types import ShapeError
 from treadle.ops.arguments import DeviceLike, DTypeLike, as_backend, as_dtype, as_int, as_shape
 from treadle.ops.creation import empty
+from treadle.ops.declaration import function, operation
 from treadle.ops.promotion import to_dtype
-from treadle.ops.registry import export, in_place, method
 
 
 def _above_diagonal(x: Tensor, height: int, width: int) -> Tensor:
@@ -43,21 +43,19 @@ def _checked_triangle(name: str, x: Tensor, diagonal: int, upper: bool) -> Tenso
     return _triangle(x, as_int(name, diagonal), upper=upper)
 
 
-@in_place
-@method
+@operation(in_place=True)
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Zero the elements above the `diagonal`-th diagonal."""
     return _checked_triangle("tril", input, diagonal, upper=False)
 
 
-@in_place
-@method
+@operation(in_place=True)
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Zero the elements below the `diagonal`-th diagonal."""
     return _checked_triangle("triu", input, diagonal, upper=True)
 
 
-@method
+@operation
 def diag_embed(input: Tensor, offset: int = 0) -> Tensor:
     """Square matrices that hold the last dimension on their `offset`-th diagonal."""
     if not input._shape:
@@ -66,7 +64,7 @@ def diag_embed(input: Tensor, offset: int = 0) -> Tensor:
     return apply(views.on_diagonal, (input,), {"offset": offset})
 
 
-@method
+@operation
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     """The matrix with a vector on its diagonal, or a copy of the diagonal of a matrix."""
     if len(input._shape) not in (1, 2):
@@ -125,6 +123,7 @@ def _triangle_indices(
     return _found(backend, row, col, offset, upper, wanted)
 
 
+@function
 def tril_indices(
     row: int, col: int, offset: int = 0, *, dtype: DTypeLike = None, device: DeviceLike = None
 ) -> Tensor:
@@ -132,11 +131,9 @@ def tril_indices(
     return _triangle_indices("tril_indices", row, col, offset, dtype, device)
 
 
+@function
 def triu_indices(
     row: int, col: int, offset: int = 0, *, dtype: DTypeLike = None, device: DeviceLike = None
 ) -> Tensor:
     """`[2, count]`: the rows and columns of what `triu` keeps of a `row` by `col` matrix."""
     return _triangle_indices("triu_indices", row, col, offset, dtype, device)
-
-
-export(globals())

@@ -3,27 +3,24 @@
 from __future__ import annotations
 
 import itertools
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, final
 
 import numpy as np
 
-from treadle.core.mode import mode, using
+from treadle.core.mode import using
 from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
 from treadle.ir.types import ShapeError, TensorType
+from treadle.ops import naming
 from treadle.ops.arguments import DeviceLike, as_backend, as_dtype, as_int
-from treadle.ops.registry import attach
 from treadle.static.listing import listing
 from treadle.static.phases import PhasedTrace
 
 #: Tensors of a program, or their names.
 type Variables = Tensor | str | Iterable[Tensor | str] | None
 
-#: By age, so that a tensor in several programs gets the name that it has in the newest.
-_programs = weakref.WeakValueDictionary[int, "Program"]()
 _numbers = itertools.count()
 
 
@@ -45,7 +42,7 @@ class Program:
         self.guards: list[Callable[[], None]] = []
         #: The epoch at which they last found nothing.
         self.checked_at = -1
-        _programs[next(_numbers)] = self
+        naming.programs[next(_numbers)] = self
 
     def __contains__(self, tensor: Tensor) -> bool:
         return tensor._storage in self.trace.values
@@ -109,13 +106,8 @@ class Program:
         self.names[tensor] = name
 
 
-def active_program() -> Program | None:
-    return next((p for p in _programs.values() if p.trace is mode.trace), None)
-
-
-def program_of(tensor: Tensor) -> Program | None:
-    candidates = [active_program(), *reversed(list(_programs.values()))]
-    return next((p for p in candidates if p is not None and tensor in p), None)
+active_program: Callable[[], Program | None] = naming.active_program
+program_of: Callable[[Tensor], Program | None] = naming.program_of
 
 
 def program_of_all(caller: str, targets: Sequence[Tensor]) -> Program:
@@ -126,20 +118,6 @@ def program_of_all(caller: str, targets: Sequence[Tensor]) -> Program:
     if program is None or not all(x in program for x in targets):
         raise ValueError(f"{caller}: expected tensors that were computed under one program_guard.")
     return program
-
-
-def _name(self: Tensor) -> str | None:
-    program = program_of(self)
-    return vars(self).get("name") if program is None else program.name_of(self)
-
-
-def _set_name(self: Tensor, name: str) -> None:
-    if (program := program_of(self)) is not None:
-        program.give_name(self, name)
-    vars(self)["name"] = name
-
-
-attach(property(_name, _set_name, doc="Its name in a static program."), "name")
 
 
 @contextmanager
@@ -181,6 +159,9 @@ def _dtype(name: str, dtype: Any) -> dtypes.DType:
     if isinstance(dtype, dtypes.DType) or dtype is None or dtype in (bool, int, float):
         return as_dtype("data", dtype, dtypes.float32)
     try:
-        return dtypes.BY_NUMPY[np.dtype(dtype)]
-    except (KeyError, TypeError):
-        raise TypeError(f"data: expected a dtype for {name!r}, but got {dtype!r}.") from None
+        found = dtypes.BY_NUMPY.get(np.dtype(dtype))
+    except TypeError:
+        found = None
+    if found is None or found is dtypes.uint32:
+        raise TypeError(f"data: expected a dtype for {name!r}, but got {dtype!r}.")
+    return found

@@ -18,7 +18,7 @@ from treadle.nn.functional.common import (
     require_floating,
 )
 from treadle.ops import elementwise, reductions
-from treadle.ops.autocast import autocasting
+from treadle.ops.declaration import function
 from treadle.ops.elementwise import where
 from treadle.ops.promotion import widened
 
@@ -84,7 +84,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     return _activate("leaky_relu", _leaky_relu, input, negative_slope, inplace=inplace)
 
 
-@autocasting
+@function(autocast="narrow")
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` of (N, C, ...) with learned slopes: one for each channel, or one for all."""
     require_floating("prelu", input=input, weight=weight)
@@ -186,7 +186,7 @@ def _softplus(x: Tensor, beta: Tensor, threshold: Tensor) -> Tensor:
     return where(beta * y > threshold, y, _logsigmoid(-beta * y) / -beta).to(x.dtype)
 
 
-@autocasting
+@function(autocast="widen on cuda")
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, and `x` itself where `beta * x` is over `threshold`."""
     return _activate("softplus", _softplus, input, beta, threshold)

@@ -54,7 +54,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, from (..., in), (out, in) and (out,) to (..., out)."""
     require_tensors("linear", input=input, weight=weight)
     if mode.autocast:
-        input, weight, bias = cast_for("linear", (input, weight, bias))
+        input, weight, bias = cast_for("narrow", (input, weight, bias))
     if len(weight._shape) == 1:
         return _linear(input, weight[None], bias).squeeze(-1)
     return _linear(input, weight, bias)

@@ -24,8 +24,8 @@ from treadle.ir.types import DTypeError, ShapeError, broadcast_shapes
 from treadle.nn.functional.affine import batch_labels
 from treadle.nn.functional.common import operand, require_dtype_of, require_floating
 from treadle.nn.functional.dropouts import dropped, next_state, require_probability
-from treadle.ops.autocast import autocasting
 from treadle.ops.creation import zeros_like
+from treadle.ops.declaration import function
 from treadle.ops.elementwise import where
 from treadle.ops.joining import cat
 from treadle.ops.promotion import widened
@@ -231,7 +231,7 @@ def _share_heads(x: Tensor, query: Tensor) -> Tensor:
     )
 
 
-@autocasting
+@function(autocast="narrow")
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

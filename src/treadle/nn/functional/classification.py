@@ -22,7 +22,7 @@ from treadle.nn.functional.common import (
     require_tensors,
 )
 from treadle.nn.functional.losses import REDUCTIONS, reduction_from
-from treadle.ops.autocast import autocasting
+from treadle.ops.declaration import function
 from treadle.ops.elementwise import where
 from treadle.ops.promotion import promote_types, widened
 
@@ -185,7 +185,7 @@ def _require_constant(name: str, weight: Tensor | None) -> None:
         raise RuntimeError(f"{name} has no gradient for the class weights. Pass weight.detach().")
 
 
-@autocasting
+@function(autocast="widen")
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -224,7 +224,7 @@ def _nll_loss(
     return targets.reduce(-targets.weights * targets.pick(widened(x)), reduction).to(x.dtype)
 
 
-@autocasting
+@function(autocast="widen")
 def nll_loss(
     input: Tensor,
     target: Tensor,

@@ -142,7 +142,7 @@ def _conv(spatial: int) -> Callable[..., Tensor]:
         pairs = padding_pairs(name, padding, weight._shape[2:], stride, dilation)
         sliding = {"stride": stride, "padding": pairs, "dilation": dilation}
         out = _convolution(
-            *cast_for("conv", (x, weight, bias)), name=name, groups=groups, **sliding
+            *cast_for("narrow", (x, weight, bias)), name=name, groups=groups, **sliding
         )
         return batched_like(input, out)
 
@@ -176,7 +176,7 @@ def _conv_transpose(spatial: int) -> Callable[..., Tensor]:
             "extra": per_axis(name, "output_padding", output_padding, spatial, 0),
             "dilation": per_axis(name, "dilation", dilation, spatial),
         }
-        operands = cast_for("conv_transpose", (x, weight, bias))
+        operands = cast_for("narrow", (x, weight, bias))
         out = _transposed_convolution(*operands, name=name, groups=groups, **sliding)
         return batched_like(input, out)
 

@@ -25,8 +25,8 @@ from treadle.nn.functional.common import (
 )
 from treadle.nn.functional.losses import REDUCTIONS
 from treadle.nn.functional.resizing import pad
-from treadle.ops.autocast import autocasting
 from treadle.ops.creation import arange, as_tensor
+from treadle.ops.declaration import function
 from treadle.ops.elementwise import where
 from treadle.ops.joining import stack
 from treadle.ops.promotion import widened
@@ -88,7 +88,7 @@ def _log_likelihoods(
     return where((numbers == last) | (numbers == last - 1), scores, _IMPOSSIBLE).logsumexp(1)
 
 
-@autocasting
+@function(autocast="widen")
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from treadle.core.composite import composite
+from treadle.core.errors import PACKAGE
 from treadle.core.tensor import Tensor
 from treadle.ir.primitives.control import check
 from treadle.ir.types import Shape, ShapeError, broadcast_shapes
@@ -19,7 +20,7 @@ from treadle.nn.functional.common import (
     require_shape,
     require_tensors,
 )
-from treadle.ops.autocast import autocasting
+from treadle.ops.declaration import function
 from treadle.ops.elementwise import where
 from treadle.ops.promotion import promote_types
 
@@ -66,7 +67,7 @@ def _check_pair(name: str, input: Tensor, target: Tensor, weight: Tensor | None 
         warnings.warn(
             f"{name}: an input of shape {list(input.shape)} and a target of shape "
             f"{list(target.shape)} are broadcast to {list(shape)}, which is rarely what is meant.",
-            stacklevel=4,  # past the loss and its `autocasting`
+            skip_file_prefixes=(PACKAGE,),
         )
 
 
@@ -92,7 +93,7 @@ def _mse_loss(x: Tensor, y: Tensor) -> Tensor:
     return error * error
 
 
-@autocasting
+@function(autocast="widen")
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -112,7 +113,7 @@ def _l1_loss(x: Tensor, y: Tensor) -> Tensor:
     return (x - y).abs()
 
 
-@autocasting
+@function(autocast="widen")
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -138,7 +139,7 @@ def _huber_loss(x: Tensor, y: Tensor, delta: Tensor) -> Tensor:
     return _huber(x - y, delta)
 
 
-@autocasting
+@function(autocast="widen")
 def huber_loss(
     input: Tensor,
     target: Tensor,
@@ -158,7 +159,7 @@ def _smooth_l1_loss(x: Tensor, y: Tensor, beta: Tensor) -> Tensor:
     return _huber(x - y, beta) / beta
 
 
-@autocasting
+@function(autocast="widen")
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -209,7 +210,7 @@ def _binary_cross_entropy(x: Tensor, y: Tensor) -> Tensor:
     return _surprise(x, y)
 
 
-@autocasting
+@function(autocast="widen")
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -233,7 +234,7 @@ def _binary_cross_entropy_with_logits(x: Tensor, y: Tensor, pos_weight: Tensor |
     return (1 - y) * x - (1 + (pos_weight - 1) * y) * logsigmoid(x)
 
 
-@autocasting
+@function(autocast="widen")
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -256,7 +257,7 @@ def _kl_div(x: Tensor, y: Tensor, *, log_target: bool) -> Tensor:
     return y * (where(y == 0, 1, y).log() - x)
 
 
-@autocasting
+@function(autocast="widen")
 def kl_div(
     input: Tensor,
     target: Tensor,

@@ -15,8 +15,8 @@ from treadle.ir.primitives.reductions import reduce_sum, sum_to
 from treadle.ir.types import Shape, ShapeError, TensorType, broadcast_shapes
 from treadle.nn.functional.common import operand, require_floating, require_shape, require_tensors
 from treadle.ops.arguments import as_ints
-from treadle.ops.autocast import autocasting
 from treadle.ops.creation import zeros_like
+from treadle.ops.declaration import function
 from treadle.ops.limits import finfo
 from treadle.ops.promotion import promote_types, widened
 
@@ -141,7 +141,7 @@ def _layer_norm(*operands: Tensor | None, plan: _Plan) -> Tensor:
     return _standardize_rows(*operands, plan=plan)[0]
 
 
-@autocasting
+@function(autocast="widen on cuda")
 def layer_norm(
     input: Tensor,
     normalized_shape: Sequence[int],
@@ -170,7 +170,7 @@ def _rms_norm(x: Tensor, weight: Tensor | None, *, plan: _Plan) -> Tensor:
     return plan.scale(y * (plan.mean(y * y) + plan.eps).rsqrt(), weight).to(x.dtype)
 
 
-@autocasting
+@function(autocast="widen on cuda")
 def rms_norm(
     input: Tensor,
     normalized_shape: Sequence[int],
@@ -199,7 +199,7 @@ def _channel_plan(name: str, x: Tensor, eps: float, **per_channel: Tensor | None
     return _Plan(tuple(range(2, x.ndim)), math.prod(x._shape[2:]), affine, eps)
 
 
-@autocasting
+@function(autocast="widen on cuda")
 def group_norm(
     input: Tensor,
     num_groups: int,
@@ -342,7 +342,7 @@ def _cosine_similarity(x: Tensor, y: Tensor, *, dim: int, eps: float) -> Tensor:
     return (x * y).sum(dim).to(dtype)
 
 
-@autocasting
+@function(autocast="widen on cuda")
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """`sum(normalize(x1) * normalize(x2))` along `dim`."""
     require_tensors("cosine_similarity", x1=x1, x2=x2)

@@ -86,7 +86,7 @@ def _gates(*operands: Tensor, cell: Cell) -> State:
 def _operands(
     name: str, x: Tensor, state: State, weights: Weights
 ) -> tuple[Tensor, State, Weights]:
-    x, state, cast = cast_for("recurrence", (x, state, tuple(weights)))
+    x, state, cast = cast_for("narrow", (x, state, tuple(weights)))
     require_dtype_of(name, x, weight=cast[0], state=state[0], cell=state[-1])
     return x, state, Weights(*cast)
 

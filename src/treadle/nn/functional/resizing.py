@@ -16,7 +16,7 @@ from treadle.ir.primitives.views import overwrite
 from treadle.ir.types import Array, Shape, ShapeError
 from treadle.nn.functional.common import require_choice, require_floating, require_tensors
 from treadle.ops.arguments import as_ints
-from treadle.ops.autocast import autocasting
+from treadle.ops.declaration import function
 from treadle.ops.elementwise import where
 from treadle.ops.promotion import widened
 
@@ -196,7 +196,7 @@ def _for_each_axis(name: str, value: Any, x: Tensor) -> list[Any]:
     return values
 
 
-@autocasting
+@function(autocast="widen on cuda")
 def interpolate(
     input: Tensor,
     size: int | Sequence[int] | None = None,
