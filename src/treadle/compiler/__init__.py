@@ -21,7 +21,7 @@ VALIDATE = False
 def make_plan(graph: Graph, target: Target) -> Plan:
     if graph.lengths:
         target = Stretching(target)
-    graph = simplify(graph, use_winograd=target.takes_winograd)
+    graph = simplify(graph, target.lowerings, use_winograd=target.takes_winograd)
     precompute(graph)
     recompute(graph)
     remove_dead_nodes(graph)

@@ -7,7 +7,7 @@ added. No rewrite changes a result by more than the order of a sum.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,10 +39,14 @@ from treadle.ir.types import Layout, Scalar, type_of
 
 #: Gives a simpler value for the one result of a node, or None to keep the node.
 type Rewrite = Callable[[Node], Value | None]
+#: For some primitives, what gives the results of a node in a back end's own way, or else None.
+type Lowerings = Mapping[Primitive, Callable[[Node], Sequence[Value] | None]]
 
 
-def simplify(graph: Graph, *, use_winograd: bool = False) -> Graph:
-    result = graph.rewrite(into=_Simplifying(use_winograd))
+def simplify(
+    graph: Graph, lowerings: Lowerings | None = None, *, use_winograd: bool = False
+) -> Graph:
+    result = graph.rewrite(into=_Simplifying(lowerings or {}, use_winograd))
     remove_dead_nodes(result)
     return result
 
@@ -58,8 +62,9 @@ def remove_dead_nodes(graph: Graph) -> None:
 
 
 class _Simplifying(Graph):
-    def __init__(self, use_winograd: bool) -> None:
+    def __init__(self, lowerings: Lowerings, use_winograd: bool) -> None:
         super().__init__()
+        self.lowerings = lowerings
         self.use_winograd = use_winograd
         self._seen: dict[Hashable, tuple[Value, ...]] = {}
 
@@ -82,6 +87,8 @@ class _Simplifying(Graph):
             rewrite = _REWRITES.get(op) or _REWRITES.get(type(op))
             if rewrite and (simpler := rewrite(node)):
                 return (simpler,)
+        if op in self.lowerings and (lowered := self.lowerings[op](node)) is not None:
+            return tuple(lowered)
         if op.expand:
             results = op.expand(*node.inputs, **node.params)
             return tuple(results) if op.returns_tuple else (results,)

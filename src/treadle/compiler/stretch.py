@@ -18,6 +18,7 @@ class Stretching(Target):
 
     def __init__(self, target: Target) -> None:
         self.target, self.takes_winograd = target, target.takes_winograd
+        self.lowerings = target.lowerings
         self._usual: dict[Stage, Stage] = {}
 
     def inside_a_loop(self) -> Target:

@@ -12,10 +12,12 @@ from abc import ABC, abstractmethod
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from types import MappingProxyType
 
 from treadle.compiler.kernel import Access, Buffer, Cut, Index, Kernel, Stage
 from treadle.compiler.partials import in_two_phases
 from treadle.compiler.plan import Plan
+from treadle.compiler.simplify import Lowerings
 from treadle.ir.rounding import ceil_div
 from treadle.ir.symbolic import gcd
 
@@ -26,8 +28,10 @@ _WAITING_BYTES = 2 << 20
 
 
 class Target(ABC):
-    """What a back end says about the tasks that suit it."""
+    """What a back end says about its own kernels, and about the tasks that suit it."""
 
+    #: Its own ways to compute primitives. Any other primitive that has an expansion is expanded.
+    lowerings: Lowerings = MappingProxyType({})
     #: Whether multiplications are worth saving at the price of passes over memory.
     takes_winograd = False
 

@@ -17,7 +17,7 @@ from treadle.core.storage import Storage
 from treadle.core.tensor import Tensor, leaked, make, not_a_tensor, wrap
 from treadle.core.trace import Trace
 from treadle.ir import dtypes
-from treadle.ir.graph import Call, Graph
+from treadle.ir.graph import Graph
 from treadle.ir.interpreter import QUIET
 from treadle.ir.op import SMALL, Lengths, Params
 from treadle.ir.primitives.control import region
@@ -189,7 +189,6 @@ def _record(fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...]) -
         result = fused.function(*arguments, **dict(params))
     results = result if isinstance(result, tuple | list) else (result,)
     graph = trace.finish([x for x in results if x is not None])
-    graph.call = Call(fused.name, tuple(given), dict(params))
     assert len(graph.inputs) == len(given), f"{fused.name} reads a tensor that it was not given"
     return _Recording(
         graph,

@@ -82,15 +82,6 @@ class Node:
         return self.op.effect or any(n.has_effect for g in self.regions for n in g.nodes)
 
 
-class Call(NamedTuple):
-    """The call of a composite that a graph records. A back end may know a better way to run it."""
-
-    name: str
-    #: For each input of the graph, its position among the operands, some of which may be None.
-    given: tuple[int, ...]
-    params: Params
-
-
 #: Given a node and the copies of its operands, gives what is to stand for its results, or None to
 #: copy the node as it is.
 type Rule = Callable[[Node, list[Value]], Sequence[Value] | None]
@@ -114,7 +105,6 @@ class Graph:
         self.writes: dict[Value, Value] = {}
         #: Where the nodes that are added next come from.
         self.source: Source | None = None
-        self.call: Call | None = None
 
     def add_input(self, like: Typed, strides: Shape | None = None) -> Value:
         value = Value(self, like)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from treadle.backends.cpu.grids import CORES, cut_contraction
 from treadle.backends.cpu.isa import Isa
+from treadle.backends.cpu.lowerings import LOWERINGS
 from treadle.backends.cpu.nest import lanes_of, vector_axis_of
 from treadle.backends.cpu.tiling import roles_of, stays_packed, tiling_of
 from treadle.backends.cpu.turning import across_the_grain
@@ -33,6 +34,7 @@ def _tasks_for(time: float) -> int:
 
 
 class CpuTarget(Target):
+    lowerings = LOWERINGS
     takes_winograd = True
 
     def __init__(self, isa: Isa, *, in_a_loop: bool = False) -> None:

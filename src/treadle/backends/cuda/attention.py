@@ -12,20 +12,19 @@ round. So every result has one owner, and nothing is added atomically.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from treadle.compiler.expression import Expression
 from treadle.compiler.kernel import Access, Index, Kernel, Stage, Store
 from treadle.compiler.plan import Home, HostCall, Plan
-from treadle.compiler.simplify import simplify
-from treadle.ir.dtypes import DType, float32, float64
-from treadle.ir.graph import Call, Graph, Node, Value
+from treadle.compiler.simplify import Lowerings, simplify
+from treadle.ir.dtypes import DType, float64
+from treadle.ir.graph import Graph, Node, Value
 from treadle.ir.op import Primitive
-from treadle.ir.primitives.control import region
-from treadle.ir.primitives.pointwise import cast, where
-from treadle.ir.primitives.random import uniform
+from treadle.ir.primitives.attention import attention, attention_backward
+from treadle.ir.primitives.pointwise import cast
+from treadle.ir.primitives.random import dropout_factors
 from treadle.ir.primitives.reductions import reduce_sum
 from treadle.ir.primitives.views import inverse, permute
 from treadle.ir.types import Shape, TensorType, contiguous_strides
@@ -37,11 +36,6 @@ _MOST_ROW_BYTES = 512
 
 _OPERANDS = ("query", "key", "value", "mask", "state", "p")
 _RESULTS = ("out", "peak", "log_sum_exp")
-#: The operands of each composite, in the order of their positions.
-_SIGNATURES = {
-    "attention": _OPERANDS,
-    "attention_backward": (*_OPERANDS, *_RESULTS, "grad", "grad_peak", "grad_log_sum_exp"),
-}
 _GIVES = {
     "forward": _RESULTS,
     "query_grad": ("grad_query",),
@@ -116,52 +110,7 @@ def _sizes(query: Shape, key: Shape, value: Shape) -> dict[str, int]:
 _sweep = Primitive("sweep", reference=_no_reference, infer=_infer, results=())
 
 
-def with_sweeps(graph: Graph) -> Graph:
-    """`graph`, or if it has attention that is worth it, a copy with sweeps."""
-    if not _has_attention(graph):
-        return graph
-    result = Graph()
-    inputs = [result.add_input(x, graph.strides.get(x)) for x in graph.inputs]
-
-    def copy(source: Graph, operands: Sequence[Value]) -> list[Value]:
-        """The outputs of `source`, followed by what it writes."""
-        if source.call and _is_for_sweeps(source.call, operands):
-            return _swept(source.call, operands)
-
-        def add(node: Node, operands: list[Value]) -> Sequence[Value]:
-            if source is graph:  # a region's body is shared by all of its callers
-                result.source = node.source
-            if node.op is region and _has_attention(node.params["body"]):
-                return copy(node.params["body"], operands)
-            return result.add(node.op, operands, node.params)
-
-        values = source.evaluate(operands, add)
-        return [values[x] for x in (*source.outputs, *source.writes.values())]
-
-    values, count = copy(graph, inputs), len(graph.outputs)
-    targets = map(dict(zip(graph.inputs, inputs, strict=True)).__getitem__, graph.writes)
-    result.outputs, result.writes = values[:count], dict(zip(targets, values[count:], strict=True))
-    return result
-
-
-def _has_attention(graph: Graph) -> bool:
-    if graph.call and _is_for_sweeps(graph.call, graph.inputs):
-        return True
-    return any(node.op is region and _has_attention(node.params["body"]) for node in graph.nodes)
-
-
-def _named(call: Call, operands: Sequence[Value]) -> dict[str, Value]:
-    return {_SIGNATURES[call.name][i]: x for i, x in zip(call.given, operands, strict=True)}
-
-
-def _is_for_sweeps(call: Call, operands: Sequence[Value]) -> bool:
-    if call.name not in _SIGNATURES:
-        return False
-    given = _named(call, operands)
-    # The gradient of a mask is as large as the scores, and so is a second derivative's work.
-    first_order = "grad" in given and "grad_log_sum_exp" not in given
-    if call.name == "attention_backward" and (any(call.params["needs"][3:]) or not first_order):
-        return False
+def _suits_sweeps(given: dict[str, Value]) -> bool:
     query, value = given["query"], given["value"]
     # Triton 3.6 cannot compile a product of float64 whose factor comes from a narrower load.
     if query.dtype is float64 and given.get("mask", query).dtype is not float64:
@@ -170,17 +119,21 @@ def _is_for_sweeps(call: Call, operands: Sequence[Value]) -> bool:
     return fits and min(query.shape[-2], value.shape[-2]) > SHORT and query.size * value.size > 0
 
 
-def _swept(call: Call, operands: Sequence[Value]) -> list[Value]:
-    given = _named(call, operands)
+def _lower(node: Node) -> list[Value] | None:
+    given = dict(zip(node.params["names"], node.inputs, strict=True))
+    if not _suits_sweeps(given):
+        return None
     inputs = {name: given[name] for name in _OPERANDS if name in given}
-    if call.name == "attention":
-        return _run("forward", inputs, call.params)
-    params, dtype = dict(call.params["params"]), given["query"].dtype.compute
+    if node.op is attention:
+        return _run("forward", inputs, node.params)
+    dtype = given["query"].dtype.compute
     products = cast(given["grad"], dtype=dtype) * cast(given["out"], dtype=dtype)
     inputs["level"] = reduce_sum(products, axes=(len(products.shape) - 1,))
     inputs |= {name: given[name] for name in ("grad", "peak", "log_sum_exp")}
-    grads = [*_run("query_grad", inputs, params), *_run("key_grads", inputs, params)]
-    return [grad for grad, need in zip(grads, call.params["needs"], strict=False) if need]
+    return [*_run("query_grad", inputs, node.params), *_run("key_grads", inputs, node.params)]
+
+
+SWEEPS: Lowerings = {attention: _lower, attention_backward: _lower}
 
 
 def _run(name: str, inputs: dict[str, Value], params: dict[str, Any]) -> list[Value]:
@@ -241,12 +194,10 @@ def _stage(call: HostCall) -> Sweep:
 def _add_dropout(
     body: Expression, homes: dict[Value, Home], state: Home, p: Home, dtype: DType
 ) -> None:
-    """Let the last instruction be what the composite multiplies a weight by: 0 or `1 / (1 - p)`."""
+    """Let the last instruction be what dropout multiplies a weight by: 0 or `1 / (1 - p)`."""
     shape, graph = body.extents[:-2], Graph()
     seed, rate = (graph.add_input(TensorType(x.layout.shape, x.buffer.dtype)) for x in (state, p))
-    scale = cast(where(rate < 1, 1 / (1 - rate), 0), dtype=dtype.compute)
-    draws = uniform(seed, (math.prod(shape),), float32)
-    graph.outputs = [where(draws < cast(rate, dtype=float32), 0, scale)]
+    graph.outputs = [dropout_factors(seed, rate, (math.prod(shape),), dtype.compute)]
     graph = simplify(graph)
     homes.update(zip(graph.inputs, (state, p), strict=True))
     body.value(graph.outputs[0], (Index((*contiguous_strides(shape), 0, 0)),))

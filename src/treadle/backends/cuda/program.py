@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from treadle.backends.base import Executable, timelines
-from treadle.backends.cuda.attention import place_sweeps, with_sweeps
+from treadle.backends.cuda.attention import place_sweeps
 from treadle.backends.cuda.gpu import Gpu
 from treadle.backends.cuda.launches import Launch, schedule
 from treadle.backends.cuda.linker import VECTOR
@@ -26,7 +26,7 @@ class Program(Executable):
 
     def __init__(self, graph: Graph, gpu: Gpu) -> None:
         self.gpu = gpu
-        self.plan = plan = make_plan(with_sweeps(graph), CudaTarget())
+        self.plan = plan = make_plan(graph, CudaTarget())
         place_sweeps(plan)
         self._summary = plan.summary()
         schedule(plan)

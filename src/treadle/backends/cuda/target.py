@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from treadle.backends.cuda.attention import SWEEPS
 from treadle.backends.cuda.tiling import (
     ENOUGH,
     LONG_SUM,
@@ -30,6 +31,12 @@ _BRIEF_PRODUCTS = 16 * 128 * 128
 
 
 class CudaTarget(Target):
+    def __init__(self, *, in_a_loop: bool = False) -> None:
+        self.lowerings = {} if in_a_loop else SWEEPS  # which are placed only in the outermost plan
+
+    def inside_a_loop(self) -> Target:
+        return CudaTarget(in_a_loop=True)
+
     def cut_alone(self, stage: Stage) -> Sequence[Cut]:
         """Its tiles are spread over the GPU anyway, so only long sums with few results are cut."""
         if not stage.reduced:

@@ -28,7 +28,7 @@ check = Primitive(
 )
 
 #: Run the graph `body`. A composite is recorded so, under its `name`, and keeps its own
-#: derivative rule on the tape; a back end may know a better way to run it than inlining.
+#: derivative rule on the tape.
 region = Primitive(
     "region",
     reference=lambda xp, *operands, name, body: interpret(xp, body, operands),

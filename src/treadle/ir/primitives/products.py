@@ -20,6 +20,11 @@ def terms(spec: str) -> list[str]:
     return spec.replace("->", ",").split(",")
 
 
+def batch_labels(count: int) -> str:
+    """Labels for the leading dimensions of a product, which leave the lower case free."""
+    return "".join(chr(ord("A") + axis) for axis in range(count))
+
+
 def _product_type(x: Typed, y: Typed, *, spec: str) -> TensorType:
     if x.dtype is not y.dtype:
         raise DTypeError(

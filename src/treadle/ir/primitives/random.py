@@ -15,6 +15,7 @@ from treadle.ir.op import Operand
 from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.pointwise import (
     add,
+    as_dtype,
     bit_and,
     bit_xor,
     cast,
@@ -27,6 +28,7 @@ from treadle.ir.primitives.pointwise import (
     shift_left,
     shift_right,
     sqrt,
+    where,
 )
 from treadle.ir.primitives.views import reshape, subscript
 from treadle.ir.types import Shape
@@ -90,6 +92,12 @@ def _fraction(pair: Sequence[Operand], count: int, dtype: DType) -> Operand:
 def uniform(state: Operand, shape: Shape, dtype: DType) -> Operand:
     """Uniform on [0, 1), in `dtype.compute`, on a grid that `dtype` holds without rounding to 1."""
     return _fraction(words(state, shape)[:2], DIGITS[dtype], dtype.compute)
+
+
+def dropout_factors(state: Operand, p: Operand, shape: Shape, dtype: DType) -> Operand:
+    """Zero with probability `p`, and otherwise `1 / (1 - p)`."""
+    scale = as_dtype(where(p < 1, 1 / (1 - p), 0), dtype)
+    return where(uniform(state, shape, float32) < as_dtype(p, float32), 0, scale)
 
 
 def _minus_log(pair: Sequence[Operand], dtype: DType) -> Operand:
