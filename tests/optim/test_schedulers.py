@@ -102,3 +102,52 @@ def test_a_schedule_cannot_be_stepped_inside_a_recording():
     with using(trace=Trace("train")), pytest.raises(td.CaptureError, match="after the call"):
         scheduler.step()
     assert scheduler.last_epoch == 0
+
+
+@pytest.mark.parametrize("source", [td, torch], ids=["ours", "theirs"])
+@pytest.mark.parametrize("optimizer_first", [True, False], ids=["made after the load", "alone"])
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_loading_a_schedule_restores_its_rates(name, optimizer_first, source):
+    first = start(source, name)
+    history(first, range(7))
+    optimizer = td.optim.SGD([{"params": td.zeros(1), "lr": lr} for lr in (0.1, 0.3)])
+    if optimizer_first:
+        optimizer.load_state_dict(first.optimizer.state_dict())
+    second = SCHEDULES[name](td.optim.lr_scheduler, optimizer)
+    second.load_state_dict(copy.deepcopy(first.state_dict()))
+    assert history(second, range(7, STEPS)).expected == history(first, range(7, STEPS))
+
+
+@pytest.mark.parametrize("source", [td, torch], ids=["ours", "theirs"])
+def test_two_schedules_of_one_optimizer_load_in_any_order(source):
+    def both(library):
+        first = start(library, "step")
+        return (
+            first.optimizer,
+            library.optim.lr_scheduler.ExponentialLR(first.optimizer, 0.9),
+            first,
+        )
+
+    saved, loaded = both(source), both(td)
+    saved[2].step(), saved[1].step()
+    for old, new in zip(saved, loaded, strict=True):
+        new.load_state_dict(old.state_dict())
+    assert loaded[0].param_groups[0]["lr"] == pytest.approx(0.09)
+
+
+@pytest.mark.parametrize("steps", [3, 4, 5])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda s, o, **last: s.StepLR(o, 2, 0.5, **last),
+        lambda s, o, **last: s.MultiStepLR(o, [4, 6], 0.5, **last),
+        lambda s, o, **last: s.SequentialLR(o, [s.LinearLR(o), s.StepLR(o, 2)], [4], **last),
+    ],
+)
+def test_a_schedule_that_is_told_its_last_epoch_goes_on_from_there(make, steps):
+    old, new = (td.optim.SGD([td.zeros(1)], lr=0.1) for _ in range(2))
+    first = make(td.optim.lr_scheduler, old)
+    history(first, range(steps))
+    new.load_state_dict(old.state_dict())
+    second = make(td.optim.lr_scheduler, new, last_epoch=steps - 1)
+    assert history(second, range(5)).expected == history(first, range(5))

@@ -13,6 +13,8 @@ from treadle.optim.optimizer import Optimizer
 #: One value for all groups, or one for each.
 type PerGroup = float | Sequence[float]
 
+_RATES = "_present_lr"
+
 
 class LRScheduler:
     """A subclass defines `get_lr`, the rate of each group after `last_epoch` steps.
@@ -41,6 +43,7 @@ class LRScheduler:
             got = type(optimizer).__name__
             raise TypeError(f"{type(self).__name__}: expected an Optimizer, but got {got}.")
         self.optimizer = optimizer
+        optimizer._has_loaded_rates = False
         self._last_lr = self._rates()
 
     def _initial_step(self) -> None:
@@ -99,12 +102,20 @@ class LRScheduler:
         self._set_rates(self.get_lr() if epoch is None else self._get_closed_form_lr())
 
     def state_dict(self) -> dict[str, Any]:
-        """All attributes but the optimizer."""
-        return {name: value for name, value in vars(self).items() if name != "optimizer"}
+        """All attributes but the optimizer, and the present rates, whoever has set them."""
+        state = {name: value for name, value in vars(self).items() if name != "optimizer"}
+        return state | {_RATES: self._rates()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """The present rates are not part of it: they come with the optimizer's state dict."""
-        vars(self).update(state_dict)
+        """Go on from a `state_dict`, and give the optimizer the rates that it had then."""
+        state = dict(state_dict)
+        rates = state.pop(_RATES, None)
+        if rates is None and not getattr(self.optimizer, "_has_loaded_rates", False):
+            # PyTorch saves only what this schedule set last, which another may have changed since.
+            rates = state.get("_last_lr")
+        for group, rate in zip(self.optimizer.param_groups, rates or (), strict=False):
+            group["lr"] = rate
+        vars(self).update(state)
 
 
 def line(start: float, end: float, progress: float) -> float:

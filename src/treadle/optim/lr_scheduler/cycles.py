@@ -145,12 +145,19 @@ class OneCycleLR(LRScheduler):
     def get_lr(self) -> list[float]:
         limit = self.total_steps
         self._require(self.last_epoch <= limit, f"at most {limit} steps", self.last_epoch)
+        self._set_momenta()
+        return [self._annealed(group, "lr") for group in self.optimizer.param_groups]
+
+    def _set_momenta(self) -> None:
         for group in self.optimizer.param_groups if self.cycle_momentum else ():
             if self.use_beta1:
                 group["betas"] = (self._annealed(group, "momentum"), *group["betas"][1:])
             else:
                 group["momentum"] = self._annealed(group, "momentum")
-        return [self._annealed(group, "lr") for group in self.optimizer.param_groups]
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self._set_momenta()
 
 
 def _phase(end_step: float, start_lr: str, end_lr: str) -> dict[str, Any]:

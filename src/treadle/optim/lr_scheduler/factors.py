@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import types
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -43,7 +44,25 @@ class LambdaLR(LRScheduler):
         super().load_state_dict({**state_dict, "lr_lambdas": self.lr_lambdas})
 
 
-class StepLR(LRScheduler):
+class _Staircase(LRScheduler):
+    """Multiplies the rate by `gamma` at some steps."""
+
+    gamma: float
+
+    def _drops(self) -> int:
+        """How many times it does so at `last_epoch`."""
+        raise NotImplementedError
+
+    def get_lr(self) -> list[float]:
+        lowered = self._rates(self.gamma ** self._drops())
+        if not (self._is_initial and self.last_epoch > 0):
+            return lowered
+        # A loaded optimizer has this step's drop already, unless it was saved just before it.
+        is_due = all(map(math.isclose, lowered, self._get_closed_form_lr()))
+        return lowered if is_due else self._rates()
+
+
+class StepLR(_Staircase):
     """Multiplies the rate by `gamma` every `step_size` steps."""
 
     def __init__(
@@ -54,15 +73,14 @@ class StepLR(LRScheduler):
         self.gamma = gamma
         super().__init__(optimizer, last_epoch)
 
-    def get_lr(self) -> list[float]:
-        due = self.last_epoch > 0 and self.last_epoch % self.step_size == 0
-        return self._rates(self.gamma if due else 1)
+    def _drops(self) -> int:
+        return self.last_epoch > 0 and self.last_epoch % self.step_size == 0
 
     def _get_closed_form_lr(self) -> list[float]:
         return [base * self.gamma ** (self.last_epoch // self.step_size) for base in self.base_lrs]
 
 
-class MultiStepLR(LRScheduler):
+class MultiStepLR(_Staircase):
     """Multiplies the rate by `gamma` at each of the steps `milestones`."""
 
     def __init__(
@@ -76,8 +94,8 @@ class MultiStepLR(LRScheduler):
         self.gamma = gamma
         super().__init__(optimizer, last_epoch)
 
-    def get_lr(self) -> list[float]:
-        return self._rates(self.gamma ** self.milestones.get(self.last_epoch, 0))
+    def _drops(self) -> int:
+        return self.milestones.get(self.last_epoch, 0)
 
     def _get_closed_form_lr(self) -> list[float]:
         passed = sum(count for step, count in self.milestones.items() if step <= self.last_epoch)

@@ -35,6 +35,8 @@ class SequentialLR(LRScheduler):
         self._set_rates(group["initial_lr"] for group in optimizer.param_groups)
         self._undo_initial_steps()
         self._initial_step()
+        if last_epoch != -1:
+            self.step(self.last_epoch)
 
     def _undo_initial_steps(self) -> None:
         for scheduler in self._schedulers:
