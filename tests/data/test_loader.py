@@ -1,6 +1,7 @@
 """The DataLoader: batches, workers and resuming."""
 
 import io
+import itertools
 import multiprocessing
 import os
 import random
@@ -250,12 +251,63 @@ os._exit(0)
     assert (done.stdout, done.stderr) == (b"100000\n", b"")
 
 
+UNPICKLABLE = """
+from treadle.utils.data import DataLoader, Dataset
+
+def loaders(method):
+    class Local(Dataset):
+        def __len__(self): return 2
+        def __getitem__(self, index): return index
+    options = {"num_workers": 1, "multiprocessing_context": method}
+    yield DataLoader(range(2), collate_fn=lambda x: x[0], **options)
+    yield DataLoader(Local(), **options)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems spawn their workers")
+def test_lambdas_local_classes_and_a_script_without_a_main_guard_run(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(UNPICKLABLE + "print([int(x) for loader in loaders(None) for x in loader])")
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=60)
+    assert (done.stdout, done.stderr) == ("[0, 1, 0, 1]\n", "")
+
+
+@pytest.mark.parametrize("method", sorted({*multiprocessing.get_all_start_methods()} - {"fork"}))
+def test_workers_that_are_not_forked_name_what_keeps_them_from_starting(method, tmp_path):
+    exec(UNPICKLABLE, names := {"__name__": __name__})
+    for loader, cause in zip(names["loaders"](method), ("<lambda>", "Local"), strict=True):
+        with pytest.raises(TypeError, match=f"'{method}'.*{cause}.*top level of a module"):
+            list(loader)
+    script = tmp_path / "script.py"
+    loader = f"DataLoader(range(2), num_workers=1, multiprocessing_context={method!r})"
+    script.write_text(f"from treadle.utils.data import DataLoader\nlist({loader})")
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=60)
+    assert "needs a main guard" in done.stderr.splitlines()[-1]
+
+
 # Resuming.
 
 
 class OwnShuffle(data.Sampler):
     def __iter__(self):
         yield from td.randperm(10).tolist()
+
+
+class Lazy(data.Sampler):
+    def __iter__(self):
+        for _ in range(10):
+            yield (td.randint(10, ()).item() + random.randrange(10)) % 10
+
+
+class Shuffled(data.IterableDataset):
+    """It shuffles its files at the start, and its samples in a buffer."""
+
+    def __iter__(self):
+        buffer = []
+        for item in np.random.permutation(14).tolist():
+            buffer.append(item)
+            if len(buffer) > 4:
+                yield (buffer.pop(td.randint(5, ()).item()),)
 
 
 def augmented():
@@ -277,6 +329,12 @@ LOADERS = {
     "seeded workers": lambda: DataLoader(
         Calling(noisy, 10), 3, shuffle=True, num_workers=2, worker_init_fn=np.random.seed
     ),
+    "persistent seeded workers": lambda: DataLoader(
+        Calling(noisy, 10), 3, num_workers=1, worker_init_fn=np.random.seed, persistent_workers=True
+    ),
+    "sampler that draws as it goes": lambda: DataLoader(numbered(), 3, sampler=Lazy()),
+    "and with workers": lambda: DataLoader(numbered(), 2, sampler=Lazy(), num_workers=1),
+    "shuffled stream": lambda: DataLoader(Shuffled(), 3),
     "stream": lambda: DataLoader(uneven_stream(td), 2, num_workers=2),
 }
 
@@ -292,18 +350,44 @@ def test_a_run_resumes_exactly_from_any_point(make):
 
     def checkpoint(loader, epoch):
         file = io.BytesIO()
-        td.save((loader.state_dict(), td.get_rng_state(), epoch), file)
+        host = random.getstate(), np.random.get_state()
+        td.save((loader.state_dict(), td.get_rng_state(), host, epoch), file)
         return file.getvalue()
 
     td.manual_seed(0)
     seen, checkpoints = zip(*run(make(), 0), strict=True)
     between = seen.index(None)
     for stop in (1, between - 1, between, between + 2):
-        state, rng, epoch = td.load(io.BytesIO(checkpoints[stop]))
+        state, rng, host, epoch = td.load(io.BytesIO(checkpoints[stop]))
         loader = make()
         loader.load_state_dict(state)
-        td.set_rng_state(rng)
+        td.set_rng_state(rng), random.setstate(host[0]), np.random.set_state(host[1])
         assert list(run(loader, epoch)) == list(zip(seen, checkpoints, strict=True))[stop + 1 :]
+
+
+def until_break(loader, count):
+    for number, batch in enumerate(loader, 1):
+        yield batch
+        if number == count:
+            break
+
+
+@pytest.mark.parametrize("name", ["shuffle", "distributed", "workers", "shuffled stream"])
+@pytest.mark.parametrize(
+    "take",
+    [lambda x, n: (b for _, b in zip(range(n), x, strict=False)), itertools.islice, until_break],
+)
+@pytest.mark.parametrize(("count", "epochs"), [(4, 1), (2, 2)], ids=["whole", "cut short"])
+def test_a_pass_that_the_loop_has_ended_is_followed_by_a_new_one(name, take, count, epochs):
+    fabric = td.Fabric("cpu")
+    first, second = (fabric.setup_dataloaders(LOADERS[name]()) for _ in range(2))
+    for _ in range(epochs):
+        assert len(rows(take(first, count))) == count
+    state, rng, host = first.state_dict(), td.get_rng_state(), np.random.get_state()
+    expected = rows(take(first, count))
+    second.load_state_dict(state)
+    td.set_rng_state(rng), np.random.set_state(host)
+    assert rows(take(second, count)) == expected
 
 
 def test_resuming_does_not_fetch_the_batches_that_it_skips():

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 import multiprocessing
 import numbers
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
-from dataclasses import dataclass
 from typing import Any
 
 from treadle.ops.generator import Generator, default_generator
 from treadle.utils.data.collate import default_collate, default_convert
 from treadle.utils.data.dataset import IterableDataset
 from treadle.utils.data.fetch import Fetcher, Signal
+from treadle.utils.data.resuming import Journal, Position, host_state, set_host_state
 from treadle.utils.data.sampler import (
     BatchSampler,
     DistributedSampler,
@@ -23,18 +25,7 @@ from treadle.utils.data.sampler import (
     draw_seed,
     require_count,
 )
-from treadle.utils.data.workers import Task, WorkerPool, default_context, unwrap
-
-
-@dataclass
-class _Position:
-    """How far an epoch has got. From `start`, the same epoch can be made again."""
-
-    #: The state of the default generator and of the loader's own, before the epoch drew from them.
-    start: list[Any]
-    #: The indices of its first batch, to tell whether it does come out the same.
-    opening: list[int] | None = None
-    batches: int = 0
+from treadle.utils.data.workers import Start, Task, WorkerPool, default_context, rank_seed, unwrap
 
 
 class DataLoader[T]:
@@ -119,8 +110,12 @@ class DataLoader[T]:
         self.in_order = in_order
         self._idle_pool: WorkerPool | None = None
         #: That of the latest epoch; None once it has ended.
-        self._position: _Position | None = None
+        self._position: Position | None = None
         self._resuming = False
+        #: After how many batches the loop left the epoch before that one, if it did.
+        self._cut: int | None = None
+        #: Whether the next epoch finds workers that have served one, or would without a resume.
+        self._warm = False
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("dataset", "batch_size", "drop_last", "sampler") and name in vars(self):
@@ -131,11 +126,15 @@ class DataLoader[T]:
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_idle_pool": None}
+        return vars(self) | {"_idle_pool": None, "_warm": False}
 
     @property
     def _index_sampler(self) -> Any:
         return self.batch_sampler if self._batching else self.sampler
+
+    @property
+    def _prefetch(self) -> int:
+        return self.prefetch_factor or 2
 
     def __len__(self) -> int:
         if self._is_stream:
@@ -143,48 +142,84 @@ class DataLoader[T]:
         return len(self._index_sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        sources = [default_generator, *self._own_sources()]
-        now = [_state_of(source) for source in sources]
-        if self._resuming and self._position is not None:
-            position = self._position
-            # The epoch has drawn its seeds once already. Drawing them again must leave no mark.
-            try:
-                _restore(sources, position.start)
-                batches = self._begin(position)
-            finally:
-                _restore(sources, now)
+        previous, resuming = self._position, self._resuming
+        if previous and resuming and (batches := self._take_up(previous)):
+            position = previous
         else:
-            position = _Position(now)
+            position = Position([_state_of(source) for source in self._sources()], warm=self._warm)
+            if self._has_own_order():
+                position.host, position.journal = host_state(), Journal()
             batches = self._begin(position)
+            if previous or not resuming:
+                self._cut = previous.batches if previous else None
         self._position, self._resuming = position, False
         return _Epoch(self, position, batches)
 
-    def _begin(self, position: _Position) -> Iterator[Any]:
+    def _take_up(self, position: Position) -> Iterator[Any] | None:
+        """The rest of a saved epoch; None if the loop had left it and there is no rest."""
+        sources = self._sources()
+        now, host = [_state_of(source) for source in sources], host_state()
+        # The epoch has drawn its seeds once already. Drawing them again must leave no mark.
+        try:
+            _restore(sources, position.start)
+            if position.host:
+                set_host_state(position.host)
+            batches = self._begin(position)
+        finally:
+            _restore(sources, now)
+            set_host_state(host)
+        left, position.left = position.left, False
+        if left and self._length() is None:
+            first = list(itertools.islice(batches, 1))
+            return itertools.chain(first, batches) if first else None
+        return batches
+
+    def _length(self) -> int | None:
+        """The number of batches, where it can be relied on: not that of a stream."""
+        with contextlib.suppress(TypeError, NotImplementedError):
+            return None if self._is_stream else len(self)
+        return None
+
+    def _begin(self, position: Position) -> Iterator[Any]:
         """Draw the seeds of an epoch, and return its batches from `position` on."""
         seed, skipped = draw_seed(self.generator), position.batches
-        requests = itertools.repeat(None) if self._is_stream else self._requests(position)
+        requests: Iterator[Any] = (
+            itertools.repeat(None) if self._is_stream else self._requests(position)
+        )
         # A stream cannot jump, nor can workers that the user seeds: their batches are made again.
         replays = self._is_stream or bool(self.num_workers and self.worker_init_fn)
         if not replays:
             _discard(requests, skipped)
+            if skipped and position.host:  # The sampler had drawn for the prefetched batches too.
+                ahead = list(itertools.islice(requests, self.num_workers * self._prefetch))
+                requests = itertools.chain(ahead, requests)
         fetcher = Fetcher(
             self.dataset, self.collate_fn, self._batching, self.batch_size, self.drop_last
         )
         batches: Iterator[Any]
         if self.num_workers:
-            seeds = itertools.repeat(None) if replays else itertools.count(seed + skipped)
-            batches = map(unwrap, self._from_workers(fetcher, map(Task, requests, seeds), seed))
+            own = rank_seed(seed)
+            seeds = itertools.repeat(None) if replays else itertools.count(own + skipped)
+            # Ranks that each take a share of one stream need a common seed to shuffle it with.
+            start = Start(own, seed if self._is_stream else own, position.warm)
+            batches = map(unwrap, self._from_workers(fetcher, map(Task, requests, seeds), start))
         else:
+            fetch: Callable[[Any], Any] = fetcher.fetch
+            if self._is_stream and position.journal:
+                fetch = functools.partial(position.journal.take, fetch)
             # No generator function here: the epoch goes on after a batch that raised an error.
-            batches = map(fetcher.fetch, requests)
+            batches = map(fetch, requests)
             if self._is_stream:
                 batches = itertools.takewhile(lambda x: x is not Signal.EXHAUSTED, batches)
         if replays:
             _discard(batches, skipped)
         return batches
 
-    def _requests(self, position: _Position) -> Iterator[Any]:
+    def _requests(self, position: Position) -> Iterator[Any]:
         requests = iter(self._index_sampler)
+        if position.journal:
+            end = Signal.EXHAUSTED
+            requests = iter(functools.partial(position.journal.take, next, requests, end), end)
         first = list(itertools.islice(requests, 1))
         # A batch that is an iterator would be used up by looking at it.
         is_list = first and self._batching and isinstance(first[0], Sized)
@@ -193,44 +228,65 @@ class DataLoader[T]:
         if position.opening not in (None, opening):
             raise RuntimeError(
                 "DataLoader: cannot resume, because the epoch does not begin as the saved one did. "
-                "Use the same data set, sampler and batch size, and let the sampler draw from "
-                "Treadle's generators and not from NumPy's or Python's."
+                "Use the same data set, sampler and batch size, and let the sampler draw from a "
+                "global generator, or from a treadle.Generator in its attribute `generator`."
             )
         position.opening = opening
         return itertools.chain(first, requests)
 
-    def _from_workers(self, fetcher: Fetcher, tasks: Iterator[Task], seed: int) -> Iterator[Any]:
+    def _from_workers(self, fetcher: Fetcher, tasks: Iterator[Task], start: Start) -> Iterator[Any]:
         context = self.multiprocessing_context or default_context()
-        pool, self._idle_pool = self._idle_pool, None
+        pool, self._idle_pool, self._warm = self._idle_pool, None, False
         pool = pool or WorkerPool(context, fetcher, self.num_workers, self.worker_init_fn)
         try:
-            yield from pool.run(tasks, seed, self.prefetch_factor or 2, self.timeout or None)
+            yield from pool.run(tasks, start, self._prefetch, self.timeout or None)
             if self.persistent_workers:
-                self._idle_pool = pool
+                self._idle_pool, self._warm = pool, True
         finally:
             if pool is not self._idle_pool:
                 pool.close()
 
+    def _samplers(self) -> Iterator[Any]:
+        """The sampler that it reads from, the one that this reads from, and so on."""
+        sampler = self._index_sampler
+        while sampler is not None:
+            yield sampler
+            sampler = getattr(sampler, "sampler", None)
+
+    def _has_own_order(self) -> bool:
+        """Whether the user's code decides the order, in this process. It may draw at any time."""
+        if self._is_stream:
+            return not self.num_workers
+        modules = (type(x).__module__ for x in self._samplers() if type(x) not in (list, range))
+        return not all(name.startswith(("treadle.utils.", "treadle.fabric.")) for name in modules)
+
+    def _sources(self) -> list[Generator | DistributedSampler]:
+        return [default_generator, *self._own_sources()]
+
     def _own_sources(self) -> list[Generator | DistributedSampler]:
         """What decides the order of an epoch, apart from the default generator."""
         found: list[Any] = [self.generator]
-        sampler = self._index_sampler
-        while sampler is not None:
+        for sampler in self._samplers():
             found += [sampler, getattr(sampler, "generator", None)]
-            sampler = getattr(sampler, "sampler", None)
         kinds = Generator | DistributedSampler
         return [x for x in found if isinstance(x, kinds) and x is not default_generator]
 
     def state_dict(self) -> dict[str, Any]:
         """The position in the epoch under way, and the state of the loader's own generators."""
+        position = self._position
+        # A loop has ended an epoch if it left at the last batch, or where it left the one before.
+        if position and position.left and position.batches in (self._length(), self._cut):
+            position = None
         return {
             "sources": [_state_of(source) for source in self._own_sources()],
-            "position": self._position and dict(vars(self._position)),
+            "position": position and position.saved(),
+            "cut": self._position.batches if self._position and not position else self._cut,
+            "warm": self._warm,
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make the next pass over the loader continue where `state_dict` was taken."""
-        if set(state_dict) != {"sources", "position"}:
+        if not {"sources", "position"} <= set(state_dict):
             raise ValueError(
                 "DataLoader.load_state_dict: expected the keys 'sources' and 'position', but got "
                 f"{list(state_dict)}."
@@ -241,7 +297,8 @@ class DataLoader[T]:
                 "DataLoader.load_state_dict: the state is that of a loader with other generators "
                 "or another sampler. Build the loader with the same arguments."
             )
-        self._position = state_dict["position"] and _Position(**state_dict["position"])
+        self._position = state_dict["position"] and Position.of(state_dict["position"])
+        self._cut, self._warm = state_dict.get("cut"), state_dict.get("warm", False)
         self._resuming = True
         _restore(sources, saved)
 
@@ -249,11 +306,12 @@ class DataLoader[T]:
 class _Epoch:
     """One pass over a loader, which counts the batches that it has handed out."""
 
-    def __init__(
-        self, loader: DataLoader[Any], position: _Position, batches: Iterator[Any]
-    ) -> None:
+    def __init__(self, loader: DataLoader[Any], position: Position, batches: Iterator[Any]) -> None:
         self._loader, self._position, self._batches = loader, position, batches
         self._asked = position.batches
+
+    def __del__(self) -> None:
+        self._position.left = True
 
     def __iter__(self) -> _Epoch:
         return self

@@ -26,6 +26,18 @@ from treadle.utils.data.fetch import Fetcher, Signal
 
 #: How long an idle worker gets to exit by itself, in seconds.
 _GRACE = 5.0
+#: A worker's first message: it has imported the script, and unpickled what it was given.
+_READY = b"ready"
+
+#: This process's number among those of its job. Fabric sets it.
+rank = 0
+
+
+def rank_seed(seed: int) -> int:
+    """`seed` on rank 0, and far from it on the others, whose workers then draw other numbers."""
+    return (seed + rank * 0x9E3779B97F4A7C15) % (1 << 62)
+
+
 #: The exit code after SIGKILL, which Windows does not name.
 _KILLED = -9
 
@@ -53,10 +65,14 @@ class Task(NamedTuple):
     seed: int | None
 
 
-class _Start(NamedTuple):
-    """Tells a worker that a new pass begins."""
+class Start(NamedTuple):
+    """Tells a worker that a new pass begins. It adds its number to both seeds."""
 
+    #: For its generators, and for `get_worker_info`.
     seed: int
+    shown_seed: int
+    #: Whether the pass goes as for a worker that has run `worker_init_fn` before it.
+    warm: bool
 
 
 class _Failure(NamedTuple):
@@ -103,16 +119,20 @@ def _serve(
     set_num_threads(1)
     # Sending waits for the parent to read, and the next batch is to be made in the meantime.
     with ThreadPoolExecutor(1) as sender, suppress(EOFError, ConnectionError):
+        pipe.send_bytes(_READY)
         while (message := pipe.recv()) is not None:
-            if isinstance(message, _Start):
-                _info = WorkerInfo(number, count, message.seed, fetcher.dataset)
-                _seed_everything(message.seed)
+            if isinstance(message, Start):
+                start = message
+                _info = WorkerInfo(number, count, start.shown_seed + number, fetcher.dataset)
+                _seed_everything(start.seed + number)
                 fetcher.restart()
                 continue
             try:
                 if init is not None:
                     init(number)
                     init = None
+                    if start.warm:
+                        _seed_everything(start.seed + number)
                 if message.seed is not None:
                     _seed_everything(message.seed)
                 answer = pickle.dumps(fetcher.fetch(message.request), pickle.HIGHEST_PROTOCOL)
@@ -138,10 +158,29 @@ class _Worker:
         self.process = context.Process(
             target=_serve, args=(theirs, self.pipe, *arguments), daemon=True
         )
-        self.process.start()
-        theirs.close()
+        self._method, self._is_ready = context.get_start_method(), False
+        try:
+            self.process.start()
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise TypeError(
+                f"DataLoader: workers that start by {self._method!r} get the data set, collate_fn "
+                f"and worker_init_fn pickled, but that failed: {error}. Replace lambdas, and "
+                "local functions and classes, by ones at the top level of a module."
+            ) from error
+        except ConnectionError as error:
+            raise self._failure_to_start() from error
+        finally:
+            theirs.close()
 
-    def send(self, message: Task | _Start | None) -> None:
+    def _failure_to_start(self) -> RuntimeError:
+        return RuntimeError(
+            f"DataLoader: a worker ended while it was starting. Under {self._method!r} each "
+            "imports the script again, so the loop needs a main guard, `if __name__ == "
+            "'__main__':`, and the data set's class must be defined outside of it, in a file. The "
+            "worker has printed its error."
+        )
+
+    def send(self, message: Task | Start | None) -> None:
         with suppress(ConnectionError):  # `receive` reports a worker that has died
             self.pipe.send(message)
 
@@ -150,9 +189,14 @@ class _Worker:
             raise RuntimeError(f"DataLoader: no batch came from a worker in {timeout} seconds.")
         with suppress(EOFError, OSError):
             if self.pipe.poll():
-                return self.pipe.recv()
+                if self._is_ready:
+                    return self.pipe.recv()
+                self._is_ready = self.pipe.recv_bytes() == _READY
+                return self.receive(timeout)
         self.process.join(_GRACE)
         code = self.process.exitcode
+        if not self._is_ready and code == 1:
+            raise self._failure_to_start()
         hint = " It was killed, perhaps for lack of memory." if code == _KILLED else ""
         raise RuntimeError(
             f"DataLoader: a worker process ended unexpectedly with exit code {code}.{hint} "
@@ -189,7 +233,7 @@ class WorkerPool:
             self._workers.append(_Worker(context, fetcher, number, count, init))
 
     def run(
-        self, tasks: Iterator[Task], seed: int, prefetch: int, timeout: float | None
+        self, tasks: Iterator[Task], start: Start, prefetch: int, timeout: float | None
     ) -> Iterator[Any]:
         """The answer to each task, for `unwrap`. Workers take turns until their streams end."""
 
@@ -198,8 +242,8 @@ class WorkerPool:
                 self._busy.append(worker)
                 worker.send(task)
 
-        for number, worker in enumerate(self._workers):
-            worker.send(_Start(seed + number))
+        for worker in self._workers:
+            worker.send(start)
         for worker in self._workers * prefetch:
             assign(worker)
         while self._busy:
