@@ -77,7 +77,12 @@ def pretrained(name):
 
 def read_text(path):
     """The text in a file or, without one, the reference manual that comes with Python."""
-    return path.read_text(encoding="utf-8") if path else "\n".join(topics.values())
+    try:
+        return path.read_text(encoding="utf-8-sig") if path else "\n".join(topics.values())
+    except UnicodeDecodeError as error:
+        raise SystemExit(f"error: {path} is not UTF-8 text, at byte {error.start}.") from None
+    except OSError as error:
+        raise SystemExit(f"error: cannot read {path}: {error.strerror}.") from None
 
 
 def split(tokens, context):

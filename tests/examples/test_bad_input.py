@@ -16,6 +16,13 @@ def test_a_text_that_is_too_short_is_explained(run, text):
         run("char_gpt", text)
 
 
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16"])
+def test_a_text_that_is_not_utf8_is_explained(run, text, encoding):
+    text.write_text("café " * 999, encoding)
+    with pytest.raises(SystemExit, match="is not UTF-8"):
+        run("char_gpt", text)
+
+
 @pytest.mark.parametrize(
     ("name", "spoil", "message"),
     [

@@ -84,6 +84,14 @@ def test_a_pickled_cache_opens_the_file_again(path):
     assert td.equal(copy.eigenpairs(KEYS).V, expected)
 
 
+@pytest.mark.parametrize("change", [{"data": DATA + 1}, {"gamma": 0.25}])
+def test_a_pickled_cache_refuses_one_that_was_computed_since(path, change):
+    pickled = pickle.dumps(flow.GammaBDataset(path))
+    preprocessor(**change).compute_all(path, progress=False)
+    with pytest.raises(td.serialization.LoadError, match="computed again"):
+        pickle.loads(pickled)
+
+
 def test_every_changed_byte_is_noticed(estimate):
     path = Path(estimate(DATA[:5, 0, :2], d_cdc=1)[0].path)
     content = path.read_bytes()

@@ -184,7 +184,15 @@ class GammaBDataset:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return GammaBDataset, (self.path, str(self.device))
+        return GammaBDataset, (self.path, str(self.device)), (self.fingerprint, *self.settings)
+
+    def __setstate__(self, origin: tuple[Any, ...]) -> None:
+        if origin != (self.fingerprint, *self.settings):
+            self.close()
+            raise LoadError(
+                f"GammaBDataset: {self.path} has been computed again, from other samples or "
+                "settings, since this copy was pickled. Open it anew, or keep both caches."
+            )
 
     def __len__(self) -> int:
         return len(self._places)
