@@ -13,7 +13,6 @@ import itertools
 import multiprocessing
 import os
 import random
-import statistics
 import sys
 import tempfile
 import time
@@ -27,19 +26,19 @@ from treadle.backends import cache
 from treadle.utils.checkpoint import checkpoint
 from treadle.utils.data import DataLoader, TensorDataset
 
-#: By what share each measure may rise from the third quarter of the run to the last. What the
-#: caches hold varies in size, and the kernel cache swings between 3/4 of its limit and all of it.
+#: By what share each measure may `rise`. What the caches hold varies in size.
 ALLOWED = {
     "memory MB": 0.02,
     "objects": 0.02,
     "threads": 0,
     "files": 0,
     "mappings": 0.02,
-    "cache MB": 0.34,
+    "cache MB": 0.02,
 }
 #: Small enough that the kernel cache fills during the warm-up.
 CACHE_MB = 8
-SAMPLES, SAMPLES_PER_ROW = 36, 3
+#: Enough to come close to the top and the bottom of each swing of a cache.
+SAMPLES, SAMPLES_PER_ROW = 360, 30
 WORDS, WIDTH, CLASSES = 50, 16, 4
 
 
@@ -245,10 +244,14 @@ def samples(soak, activities, minutes):
 
 
 def rise(values):
-    """By what share the median of the last quarter exceeds that of the quarter before."""
+    """By what share both the lowest and the highest value of the last quarter exceed the third's.
+
+    A cache that fills and is emptied swings between the same bounds, wherever a quarter begins in
+    its swing. A leak lifts both bounds.
+    """
     quarter = len(values) // 4
     before, last = values[-2 * quarter : -quarter], values[-quarter:]
-    return statistics.median(last) / statistics.median(before) - 1
+    return min(bound(last) / bound(before) for bound in (min, max)) - 1
 
 
 def print_row(*cells):

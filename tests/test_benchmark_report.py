@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import report
+from benchmarks import report, soak
 
 
 def race_file(path, medians, flops=1.0, sound=True):
@@ -51,3 +51,12 @@ def test_a_race_without_a_fair_comparison_is_refused(tmp_path, capsys, medians, 
     with pytest.raises(SystemExit):
         report.main([race_file(tmp_path / "race.json", medians, sound=sound)])
     assert complaint in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("period", [7, 40, 67, 90])
+def test_the_soak_tells_a_leak_from_a_cache_that_swings(period):
+    allowed = soak.ALLOWED["mappings"]
+    for phase in range(period):
+        swing = [4000 + 2800 * ((i + phase) % period) / period for i in range(soak.SAMPLES)]
+        assert soak.rise(swing) <= allowed
+        assert soak.rise([x + 4 * i for i, x in enumerate(swing)]) > allowed
