@@ -1,5 +1,6 @@
 """`capture_step`, against the ordinary loop."""
 
+import contextlib
 import copy
 import json
 import signal
@@ -259,14 +260,31 @@ def test_a_head_that_only_an_accumulated_batch_uses_is_updated_once():
     assert [head.item() for head in heads] == [-1, -3.5]
 
 
-def test_a_non_finite_accumulated_batch_is_forgotten():
-    w, _, train = scalar_step()
-    train.accumulate(float("inf"))
-    with pytest.raises(td.NonFiniteError):
-        train(1.0)
+@pytest.mark.parametrize("captured", ["1", "0"])
+@pytest.mark.parametrize("policy", ["raise", "skip"])
+def test_a_bad_batch_is_refused_and_the_accumulated_ones_are_kept(captured, policy, monkeypatch):
+    monkeypatch.setenv("TREADLE_CAPTURE", captured)
+    w, _, train = scalar_step(on_nonfinite=policy)
     train.accumulate(3.0)
+    for call in train.accumulate, train:
+        with pytest.raises(td.NonFiniteError) if policy == "raise" else contextlib.nullcontext():
+            call(float("inf"))
+    train.accumulate(5.0)
     train(1.0)
-    assert w.item() == -2
+    assert (w.item(), train.skipped) == (-3, 2 * (policy == "skip"))
+
+
+def test_the_state_of_an_optimizer_holds_what_has_been_accumulated():
+    _, optimizer, train = scalar_step()
+    empty = optimizer.state_dict()
+    train.accumulate(3.0), train.accumulate(5.0)
+    saved = optimizer.state_dict()
+    w, optimizer, train = scalar_step()
+    for state, expected in (saved, -3), (saved, -6), (empty, -7), (saved, -10):
+        train.accumulate(100.0)
+        optimizer.load_state_dict(state)
+        train(1.0)
+        assert w.item() == expected
 
 
 def test_a_step_may_be_part_of_a_captured_function():

@@ -1,11 +1,13 @@
 """Scenarios that each of two ranks runs: `ranks.py FOLDER NAME...`. A pass leaves a file."""
 
+import contextlib
 import itertools
 import random
 import sys
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import treadle as td
@@ -109,6 +111,126 @@ def a_step_combines_gradients_that_backward_has_not(folder):
             optimizer.step()
         assert not weights(model).equal(weights(network()))
         assert_ranks_agree(fabric, weights(model))
+
+
+@scenario
+def code_that_knows_nothing_of_fabric_clips_and_steps_on_the_mean(folder):
+    def train(model, optimizer, x, y, way):
+        def closure():
+            optimizer.zero_grad()
+            F.mse_loss(model(x), y).backward()
+
+        for _ in range(2):
+            if way == "closure":
+                optimizer.step(closure)
+            elif way == "values":
+                grads = td.gradients(F.mse_loss(model(x), y))
+                nn.utils.clip_grad_norm_(model.parameters(), 0.5, grads=grads)
+                optimizer.step(grads=grads)
+            else:
+                closure()
+                if way:
+                    way(model.parameters(), 0.5)
+                optimizer.step()
+        return weights(model)
+
+    def sgd(model):
+        return td.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+
+    ways = None, "closure", "values", nn.utils.clip_grad_norm_, nn.utils.clip_grad_value_
+    for way, strategy, is_set_up in itertools.product(ways, STRATEGIES, (True, False)):
+        alone, model = network(), network()
+        (fabric, rank), original = on_cpu(strategy), sgd(model)
+        fabric.setup(model, *[original] * is_set_up)
+        found = train(model, original, *(part[rank::2] for part in samples()), way)
+        assert_close(found, train(alone, sgd(alone), *samples(), way))
+        assert_ranks_agree(fabric, found)
+
+
+class Tracking(nn.Linear):
+    def __init__(self, assigns):
+        super().__init__(3, 1)
+        self.assigns = assigns
+        for name in "mean", "last", "constant":
+            self.register_buffer(name, td.zeros(3))
+        self.register_buffer("count", td.tensor(2**60))
+
+    def forward(self, x):
+        self.mean.lerp_(x.mean(0), 0.5)
+        if self.assigns:
+            self.last = x[0]
+        self.count += (x > 0).sum()
+        return super().forward(x - self.mean + self.constant)
+
+
+@scenario
+def buffers_follow_rank_zero_and_a_resume_within_a_step_is_exact(folder):
+    def start(seed, captured):
+        td.manual_seed(seed)
+        model = Tracking(assigns=not captured)
+        model, optimizer = fabric.setup(model, adam(model))
+        train = td.capture_step(lambda x: model(x).square().mean(), optimizer)
+        if not captured:
+            return model, optimizer, train._gather, train._update
+        return model, optimizer, train.accumulate, train
+
+    for strategy, captured in zip(STRATEGIES, (False, True), strict=True):
+        fabric, rank = on_cpu(strategy)
+        batches, ends = samples()[0][rank::2].split(4), []
+        for seed in 0, 1:
+            model, optimizer, accumulate, train = start(seed, captured)
+            state = {"model": model, "optimizer": optimizer}
+            if seed == 0:
+                train(batches[0])
+                assert_close(model.mean, samples()[0][:8:2].mean(0) / 2)
+                accumulate(batches[1])
+                fabric.save(folder / "buffers", state)
+            else:
+                fabric.load(folder / "buffers", state)
+            train(batches[2]), train(batches[3])
+            ends.append(model.state_dict())
+        for name, x in ends[0].items():
+            assert x.equal(ends[1][name])
+            assert_ranks_agree(fabric, x)
+        assert td.cat(batches).equal(samples()[0][rank::2])
+        assert model.constant._version < model.mean._version
+
+
+@scenario
+def a_checkpoint_tells_of_parameters_that_differ(folder):
+    fabric, rank = on_cpu()
+    model = fabric.setup(network())
+    model[0].bias.data.add_(rank)
+    with pytest.warns(UserWarning, match="drifted apart") if rank else contextlib.nullcontext():
+        fabric.save(folder / "drifted", {"model": model})
+
+
+@scenario
+def the_workers_of_each_rank_draw_their_own_numbers(folder):
+    class Noise(td.utils.data.Dataset):
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, index):
+            return td.tensor([td.rand(()).item(), np.random.rand(), random.random()])
+
+    fabric, _ = on_cpu()
+    for init in None, lambda _: np.random.seed(td.utils.data.get_worker_info().seed % 2**32):
+        fabric.seed_everything(0, workers=True)
+        batches = fabric.setup_dataloaders(DataLoader(Noise(), num_workers=1, worker_init_fn=init))
+        assert len(fabric.all_gather(td.cat(list(batches))).unique()) == 12
+
+
+@scenario
+def ranks_may_reduce_numbers_of_different_types(folder):
+    fabric, rank = on_cpu()
+    own = [1.5, td.tensor([1.0, 2.0]), 5, td.tensor(0.1, dtype=td.float64)]
+    sums = fabric.all_reduce(own if rank else [0, 0, False, 0.1], reduce_op="sum")
+    assert [x.tolist() for x in sums] == [1.5, [1, 2], 5, 0.2]
+    assert fabric.all_reduce(5 if rank else True, reduce_op="max").item() == 5
+    assert fabric.all_gather(1.5 if rank else 0).tolist() == [0, 1.5]
+    with pytest.raises(RuntimeError, match="out of step"):
+        fabric.all_reduce(td.zeros(2 + rank))
 
 
 @scenario

@@ -16,7 +16,8 @@ MPIEXEC = [Path(sysconfig.get_path("scripts"), "mpiexec"), "-n", "2", sys.execut
 
 
 def run(*command):
-    environment = os.environ | {"UCX_NET_DEVICES": "lo", "PYTHONPATH": str(ROOT)}
+    path = os.pathsep.join(map(str, [ROOT, Path(td.__file__).parents[1]]))
+    environment = os.environ | {"UCX_NET_DEVICES": "lo", "PYTHONPATH": path}
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, env=environment, text=True, **pipes) as process:
         try:

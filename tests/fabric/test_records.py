@@ -13,7 +13,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import treadle as td
-from tests.fabric.support import Run, network, weights
+from tests.fabric.support import Run, network, samples, weights
 from treadle.fabric import CSVLogger, TensorBoardLogger
 
 
@@ -183,3 +183,81 @@ def test_a_step_that_is_a_tensor_is_logged_as_a_number(tmp_path):
     fabric = td.Fabric("cpu", loggers=td.fabric.CSVLogger(tmp_path))
     fabric.log("loss", 0.5, step=td.tensor(3))
     assert (tmp_path / "logs/version_0/metrics.csv").read_text() == "step,loss\n3,0.5\n"
+
+
+def test_a_load_that_fails_changes_nothing(tmp_path):
+    def start(seed, steps, width):
+        run = Run(fabric, seed).until(steps)
+        run.train.accumulate(*samples(seed + 2))
+        extras = {"mean": [td.full((2,), seed)], "seen": {"n": [seed]}, "w": np.full(2, seed)}
+        run.state |= extras | {"last": td.nn.Linear(1, width)}
+        return run
+
+    fabric = td.Fabric("cpu")
+    fabric.save(tmp_path / "other", start(1, 5, width=2).state)
+    run = start(0, 2, width=3)
+    fabric.save(tmp_path / "before", run.state)
+    with pytest.raises(RuntimeError, match=r"state\['last'\] does not fit. Nothing was loaded"):
+        fabric.load(tmp_path / "other", run.state)
+    fabric.save(tmp_path / "after", run.state)
+    assert (tmp_path / "after").read_bytes() == (tmp_path / "before").read_bytes()
+    assert len(list(run.state["loader"])) == 8
+
+
+def test_tensors_in_plain_containers_are_filled(tmp_path):
+    def nested(fill):
+        parts = td.full((2,), fill), td.full((1,), fill + 1), np.full(2, fill + 2)
+        return parts, {"ema": {"w": parts[0], "more": [(parts[1], fill), parts[2]]}}
+
+    fabric = td.Fabric("cpu")
+    fabric.save(tmp_path / "last", nested(1)[1])
+    parts, state = nested(7)
+    fabric.load(tmp_path / "last", state)
+    assert [part.tolist() for part in parts] == [[1, 1], [2], [3, 3]]
+    assert state["ema"]["w"] is parts[0] and state["ema"]["more"][0][0] is parts[1]
+    assert state["ema"]["more"][0][1] == 1
+
+
+def test_what_shares_memory_but_was_saved_apart_is_replaced(tmp_path):
+    fabric, model = td.Fabric("cpu"), network(0)
+    saved = {"model": network(1), "best": network(2).state_dict(), "lists": [[1], [2]]}
+    fabric.save(tmp_path / "last", saved | {"pair": [td.ones(1), td.zeros(1)]})
+    state = {
+        "model": model,
+        "best": model.state_dict(),
+        "lists": [[]] * 2,
+        "pair": [td.rand(1)] * 2,
+    }
+    fabric.load(tmp_path / "last", state)
+    assert weights(model).equal(weights(network(1)))
+    assert state["best"]["0.weight"].equal(network(2)[0].weight)
+    assert (state["lists"], td.cat(state["pair"]).tolist()) == ([[1], [2]], [1, 0])
+
+
+def test_loggers_that_are_made_together_do_not_share_a_file(tmp_path):
+    loggers = [CSVLogger(tmp_path), CSVLogger(tmp_path), TensorBoardLogger(tmp_path)]
+    (tmp_path / "logs" / "version_1").mkdir(parents=True)  # by another job
+    for number, logger in enumerate(loggers[:2]):
+        logger.log_metrics({"x": number})
+    assert [logger.version for logger in loggers] == [0, 2, 0]
+    assert (tmp_path / "logs/version_2/metrics.csv").read_text() == "step,x\n0,1.0\n"
+
+
+def test_no_event_is_lost_to_a_flush_or_to_a_file_of_the_same_second(tmp_path):
+    logger = TensorBoardLogger(tmp_path)
+    for step in range(60):
+        logger.log_metrics({"x": step})
+        if step % 20 == 19:
+            logger.experiment.flush()
+            assert len(EventAccumulator(logger.log_dir).Reload().Scalars("x")) == step + 1
+        if step == 30:
+            logger.finalize()
+    logger.finalize()
+
+
+def test_open_mpi_is_told_to_leave_a_rank_its_cores(monkeypatch):
+    started = {}
+    monkeypatch.setattr(os, "execve", lambda path, command, variables: started.update(variables))
+    td.fabric.launcher.exec_ranks(2, ["python"], {"PRTE_MCA_hwloc_default_binding_policy": "numa"})
+    assert started["OMPI_MCA_hwloc_base_binding_policy"] == "none"
+    assert started["PRTE_MCA_hwloc_default_binding_policy"] == "numa"

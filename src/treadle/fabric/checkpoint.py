@@ -1,33 +1,34 @@
 """One file for the state of a whole job, which a job of any size can load.
 
 The file has the user's keys with rank 0's values, and under `_KEY` what goes along unasked: the
-loss scale, and for each rank its random state and the positions of its loaders.
+loss scale, and for each rank its random state, the positions of its loaders, the gradients that it
+has accumulated, and the tensors in which it differs from rank 0.
 """
 
 from __future__ import annotations
 
-import copy
-import functools
-import operator
 import os
-import random
 import warnings
 from collections.abc import Callable, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from treadle import serialization
 from treadle.amp import GradScaler
 from treadle.backends.base import Device
+from treadle.capturing.step.rules import replicated
+from treadle.fabric.differences import at, differing, replaced, shared_equally
 from treadle.fabric.loader import FabricDataLoader
 from treadle.fabric.precision import Precision
-from treadle.fabric.state import missing, restored, snapshot, walk
+from treadle.fabric.rollback import undoing_on_failure
+from treadle.fabric.state import missing, restore, snapshot, walk
 from treadle.fabric.world import World
+from treadle.nn import Module
 from treadle.ops.generator import Generator, get_rng_state, set_rng_state
+from treadle.optim.optimizer import GATHERED, Optimizer
 from treadle.serialization.errors import damaged, naming
 from treadle.utils.data import DataLoader
+from treadle.utils.data.resuming import check_host_state, host_state, set_host_state
 
 _KEY = "treadle.fabric"
 
@@ -53,7 +54,12 @@ def save(
     content = {key: snapshot(value) for key, value in state.items()}
     for key, keep in filters.items():
         content[key] = {name: x for name, x in content[key].items() if keep(name, x)}
-    own = {"random": _random_state(device), "loaders": loaders}
+    own: dict[str, Any] = {"random": _random_state(device), "loaders": loaders}
+    if together and world.size > 1:
+        optimizers = [trail for trail, x in walk(state) if isinstance(x, Optimizer)]
+        own[GATHERED] = {trail: at(content, trail).pop(GATHERED, None) for trail in optimizers}
+        own["tensors"] = differing(content, world)
+        _warn_of_drift(state, own["tensors"])
     ranks = world.gather("save", own) if together else [own]
     scaler = precision.scaler and precision.scaler.state_dict()
     content[_KEY] = {"ranks": ranks, "scaler": scaler}
@@ -66,6 +72,19 @@ def save(
         "random state. To resume exactly, call save on all ranks.",
         stacklevel=3,
     )
+
+
+def _warn_of_drift(state: Mapping[str, Any], differences: Mapping[Any, Any]) -> None:
+    modules = (x for _, x in walk(state) if isinstance(x, Module))
+    shared = {p._storage for module in modules for p in module.parameters() if id(p) in replicated}
+    for trail, x in differences.items():
+        if getattr(x, "_storage", None) in shared:
+            warnings.warn(
+                f"Fabric.save: the ranks have drifted apart in the parameter {list(trail)}. An "
+                "update that is written by hand needs fabric.backward(loss).",
+                stacklevel=4,
+            )
+            return
 
 
 def _write(content: dict[str, Any], path: File) -> None:
@@ -112,15 +131,9 @@ def load(
         with naming("Fabric.load", path):
             own = _unpack(extras, content, world, precision)
     rest = {key: value for key, value in content.items() if key not in state}
-    for key in [key for key in state if key in content]:
-        try:
-            state[key] = restored(state[key], content[key], strict)
-        except Exception as error:
-            error.add_note(
-                f"Fabric.load: state[{key!r}] does not fit what {path} has for it. The entries "
-                "before it have been loaded."
-            )
-            raise
+    entries = {key: value for key, value in state.items() if key in content}
+    with undoing_on_failure(entries):
+        state.update(restore(entries, content, strict))
     if extras is not None:
         _set_random_state(own["random"], device)
         if precision.scaler is not None and extras["scaler"]:
@@ -129,14 +142,21 @@ def load(
 
 
 def _unpack(extras: Any, content: dict[str, Any], world: World, precision: Precision) -> Any:
-    """This rank's record, tried out on copies. Its loaders replace rank 0's in `content`."""
+    """This rank's record, tried out on copies. What is its own replaces rank 0's in `content`."""
     try:
-        own = extras["ranks"][world.rank % len(extras["ranks"])]
+        ranks = extras["ranks"]
+        own, is_same_job = ranks[world.rank % len(ranks)], len(ranks) == world.size
         _try_random_state(own["random"])
         if precision.scaler is not None and extras["scaler"]:
             GradScaler("cpu").load_state_dict(extras["scaler"])
-        for (*way, last), loader_state in own["loaders"].items():
-            functools.reduce(operator.getitem, way, content)[last] = loader_state
+        tensors = own.get("tensors", {}) if is_same_job else {}
+        for trail, value in (tensors | own["loaders"]).items():
+            replaced(content, trail, value)
+        for trail, gathered in own.get(GATHERED, {}).items():
+            if not is_same_job:
+                gathered = shared_equally([rank[GATHERED][trail] for rank in ranks])
+            if gathered:
+                at(content, trail)[GATHERED] = gathered
     except Exception as error:  # Each generator has errors of its own.
         raise damaged(
             f"its random state, loss scale or loader positions are not valid ({error!r})"
@@ -155,26 +175,17 @@ def _require_dict(operation: str, state: object, kind: type) -> None:
 def _random_state(device: Device) -> dict[str, Any]:
     return {
         "treadle": {kind: get_rng_state(kind).cpu() for kind in ("cpu", device.type)},
-        "python": random.getstate(),
-        "numpy": np.random.get_state(),
+        **host_state(),
     }
 
 
 def _try_random_state(state: Mapping[str, Any]) -> None:
     for words in state["treadle"].values():
         Generator().set_state(words)
-    random.Random().setstate(state["python"])
-    generator = np.random.get_bit_generator()
-    trial = np.random.RandomState(copy.deepcopy(generator))
-    trial.set_state(state["numpy"])
-    # NumPy takes any position, and then reads the memory there.
-    twister = trial.get_state(legacy=False)["state"]
-    if "pos" in twister and not 0 <= twister["pos"] <= len(twister["key"]):
-        raise ValueError(f"NumPy's generator is at position {twister['pos']}")
+    check_host_state(state)
 
 
 def _set_random_state(state: Mapping[str, Any], device: Device) -> None:
     for kind in {"cpu", device.type} & state["treadle"].keys():
         set_rng_state(state["treadle"][kind], kind)
-    random.setstate(state["python"])
-    np.random.set_state(state["numpy"])
+    set_host_state(state)

@@ -13,7 +13,7 @@ from treadle.core.fused import Fused
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.fabric.world import World
-from treadle.ir.dtypes import bool_, float32, float64
+from treadle.ir.dtypes import bool_, float32, float64, int64
 from treadle.ir.graph import Graph, Node, Value
 from treadle.ir.op import ALWAYS, Primitive
 from treadle.ir.primitives.control import check, region
@@ -78,6 +78,24 @@ def _average(*tensors: Tensor, world: World, purpose: str) -> tuple[Tensor, ...]
         (part * (1 / world.size)).reshape(x.shape).to(x.dtype)
         for x, part in zip(tensors, parts, strict=True)
     )
+
+
+def of_rank_zero(world: World, purpose: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    """The values that `tensors` have on rank 0, by one exchange for floats and one for the rest."""
+    return _of_rank_zero(*tensors, world=world, purpose=purpose) if tensors else ()
+
+
+@Fused
+def _of_rank_zero(*tensors: Tensor, world: World, purpose: str) -> tuple[Tensor, ...]:
+    found: dict[int, Tensor] = {}
+    for is_float in True, False:
+        if alike := {i: x for i, x in enumerate(tensors) if x.dtype.is_floating_point == is_float}:
+            parts = list(alike.values())
+            block = flat_block(parts) if is_float else cat([x.reshape(-1).to(int64) for x in parts])
+            block = block if world.rank == 0 else block.new_zeros(block.shape)
+            total = all_reduce(block, world=world, purpose=purpose, operation="sum")
+            found.update(zip(alike, total.split([x.numel() for x in parts]), strict=True))
+    return tuple(found[i].reshape(x.shape).to(x.dtype) for i, x in enumerate(tensors))
 
 
 def _failures_so_far() -> dict[type[Exception], Tensor]:

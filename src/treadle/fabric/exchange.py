@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 from typing import Any
 
@@ -11,10 +12,11 @@ from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.fabric import collectives
 from treadle.fabric.nested import keys_of
-from treadle.fabric.world import World
+from treadle.fabric.world import OutOfStep, World
 from treadle.ir.dtypes import int64
 from treadle.ops.creation import as_tensor
 from treadle.ops.joining import stack
+from treadle.ops.promotion import promote_types
 
 REDUCTIONS = ("mean", "sum", "max", "min")
 
@@ -31,7 +33,25 @@ def purpose_of(operation: str, data: Any) -> str:
 
 def reduced(world: World, purpose: str, value: Any, operation: str) -> Tensor:
     """Integers are summed in int64 and 16-bit floats in float32. A mean is always a float."""
-    x = as_tensor(value).detach()
+    x, purpose = as_tensor(value).detach(), f"{purpose}, as a {operation} of "
+    try:
+        return _reduced(world, purpose, x, operation)
+    except OutOfStep as error:
+        # A rank without samples may still hold the 0 that its sum began with.
+        if not all(other.startswith(purpose) for other in error.purposes):
+            raise
+        is_number = not isinstance(value, Tensor | np.ndarray)
+        kinds = world.gather(purpose, (x.new_empty(0).cpu(), None if is_number else x._shape))
+        shapes = {shape for _, shape in kinds if shape is not None} or {()}
+        if len(shapes) > 1:
+            raise
+    dtype = functools.reduce(promote_types, (empty.dtype for empty, _ in kinds))
+    x = as_tensor(value, dtype=dtype).detach().expand(shapes.pop())
+    return _reduced(world, purpose, x, operation)
+
+
+def _reduced(world: World, purpose: str, x: Tensor, operation: str) -> Tensor:
+    purpose += x.dtype.name
     is_float = x.dtype.is_floating_point
     total = x.to(x.dtype.compute if is_float else int64, copy=True)
     if world.size > 1:

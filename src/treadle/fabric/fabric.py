@@ -18,12 +18,14 @@ from treadle.core.tensor import Tensor
 from treadle.core.watched import Watched
 from treadle.fabric import checkpoint, exchange, launcher, nested, options
 from treadle.fabric.loader import FabricDataLoader, sharded
+from treadle.fabric.loggers import agree_on_folders
 from treadle.fabric.module import FabricModule
 from treadle.fabric.optimizer import FabricOptimizer, Steering
 from treadle.fabric.precision import Precision
+from treadle.fabric.replicas import Replicas
 from treadle.fabric.sharding import ShardedStrategy
 from treadle.fabric.state import walk
-from treadle.fabric.strategies import Strategy, Synchronized, parameters_of
+from treadle.fabric.strategies import DDPStrategy, Strategy, parameters_of
 from treadle.fabric.world import World, current_world
 from treadle.nn import Module
 from treadle.nn.utils import clip_grad_norm_, clip_grad_value_
@@ -47,7 +49,7 @@ class Fabric(Watched):
         callbacks: the objects whose methods `call` calls.
     """
 
-    _read_when_called = ("strategy", "_precision", "_modules", "_optimizers")
+    _read_when_called = ("strategy", "_precision", "_replicas", "_optimizers")
 
     def __init__(
         self,
@@ -68,10 +70,8 @@ class Fabric(Watched):
         self.strategy.world = self._joined
         self._precision = Precision("32-true" if precision is None else precision, self.device)
         self.loggers, self._callbacks = options.listed(loggers), options.listed(callbacks)
-        #: What has been set up, if `backward` has to know. Otherwise it is not kept alive.
-        self._modules: tuple[FabricModule, ...] = ()
+        self._replicas = Replicas(self.strategy)
         self._optimizers: tuple[Optimizer, ...] = ()
-        self._synchronized = Synchronized()
         self._latest_metrics: dict[str, float] = {}
 
     def __init_subclass__(cls) -> None:
@@ -174,7 +174,10 @@ class Fabric(Watched):
             placed.to(self.device)
         placed._runner = self.strategy.setup_module(module)
         if keeps_track:
-            self._modules += (placed,)
+            self._replicas.modules += (placed,)
+            self._replicas.watch(module.parameters())
+        if isinstance(self.strategy, DDPStrategy):  # Its ranks have just met.
+            agree_on_folders(self.loggers, self._world)
         self.call("on_after_setup", fabric=self, module=placed)
         return placed
 
@@ -190,10 +193,13 @@ class Fabric(Watched):
         if optimizer.state:  # The state follows its parameters to their device and dtype.
             optimizer.load_state_dict(optimizer.state_dict())
         optimizer = self.strategy.setup_optimizer(optimizer)
-        steering = Steering(optimizer, self.strategy, self._precision, self._synchronized)
+        steering = Steering(optimizer, self.strategy, self._precision, self._replicas)
+        wrapper = FabricOptimizer.around(steering)
         if keeps_track:
             self._optimizers += (optimizer,)
-        return FabricOptimizer.around(steering)
+            self._replicas.optimizers[optimizer] = wrapper
+            self._replicas.watch(parameters_of(optimizer))
+        return wrapper
 
     @property
     def _keeps_track(self) -> bool:
@@ -242,18 +248,17 @@ class Fabric(Watched):
 
         With `model`, only its gradients are averaged now; any others are by their optimizer's step.
         """
-        parameters = self._trainable(self._modules, self._optimizers)
-        self._synchronized.discard(parameters)
+        replicas = self._replicas
+        parameters = self._trainable(replicas.modules, self._optimizers)
+        replicas.discard(parameters)
         self._precision.backward(tensor, parameters, *args, **kwargs)
-        paused = [module for module in self._modules if module._is_paused()]
-        if model is not None or paused:
+        if (waiting := replicas.paused()) or model is not None:
             # Parameters that are in no module wait for their optimizer.
-            modules = self._modules if model is None else [model]
-            waiting = set(self._trainable(paused))
+            modules = replicas.modules if model is None else [model]
             parameters = [p for p in self._trainable(modules) if p not in waiting]
         if parameters:
             self.strategy.synchronize(parameters)
-            self._synchronized.add(parameters)
+            replicas.add(parameters)
 
     @staticmethod
     def _trainable(modules: Iterable[Module], optimizers: Iterable[Optimizer] = ()) -> list[Tensor]:
@@ -292,14 +297,14 @@ class Fabric(Watched):
         if (clip_val is None) == (max_norm is None):
             raise ValueError("Fabric.clip_gradients: expected either clip_val or max_norm.")
         parameters, norm = self._trainable((), [optimizer]), None
-        self._synchronized.ensure(self.strategy, parameters)
+        self._replicas.ensure(parameters)
         if clip_val is not None:
             clip_grad_value_(parameters, clip_val)
         if max_norm is not None:
             raises = error_if_nonfinite and self._precision.scaler is None
             norm = clip_grad_norm_(parameters, max_norm, norm_type, raises)
         if self.world_size > 1:
-            self._synchronized.add(parameters)
+            self._replicas.add(parameters)
         return norm
 
     # Checkpoints.
@@ -326,7 +331,7 @@ class Fabric(Watched):
         state: MutableMapping[str, Any] | None = None,
         strict: bool = True,
     ) -> dict[str, Any]:
-        """Restore `state` in place, and return the entries of the file that it has no key for.
+        """Restore all of `state` in place, or nothing, and return the file's other entries.
 
         The random state and the loss scale are restored too, unless `state` is None.
         """

@@ -23,6 +23,7 @@ _TERMINAL = "TREADLE_TERMINAL"
 _TIMEOUT, _DEFAULT_TIMEOUT = "TREADLE_JOIN_TIMEOUT", 1800
 #: Python's letters without a value, then perhaps one that takes a value, and that value.
 _OPTION = re.compile(r"-[^cmWX-]*([cmWX]?)(.*)", re.DOTALL)
+_BINDING_POLICIES = ("OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy")
 _RANK = ("-m", "treadle.fabric.rank")
 _INSTALL = "Several processes need Treadle's mpi extra: pip install mpi4py mpich"
 
@@ -83,6 +84,8 @@ def exec_ranks(count: int, command: Sequence[str], environment: Mapping[str, str
     mpiexec = find_mpiexec()
     # The ranks' output goes through pipes, and they have no need to listen to the network.
     defaults = {"PYTHONUNBUFFERED": "1", "UCX_NET_DEVICES": "lo"}
+    # Open MPI, up to version 4 and from 5 on, would bind all threads of a rank to one core.
+    defaults |= dict.fromkeys(_BINDING_POLICIES, "none")
     defaults[_TERMINAL] = str(int(has_terminal()))
     inherited = {name: value for name, value in environment.items() if name != _RANK_PID}
     sys.stdout.flush()

@@ -95,15 +95,7 @@ def sharded(loader: DataLoader[Any], world: World, pad: bool | None) -> DataLoad
 
 
 def _is_divided(loader: DataLoader[Any]) -> bool:
-    return any(isinstance(x, DistributedSampler | Shard) for x in _samplers(loader))
-
-
-def _samplers(loader: DataLoader[Any]) -> Iterator[Any]:
-    """The sampler that `loader` reads from, the one that this reads from, and so on."""
-    sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
-    while sampler is not None:
-        yield sampler
-        sampler = getattr(sampler, "sampler", None)
+    return any(isinstance(x, DistributedSampler | Shard) for x in loader._samplers())
 
 
 @final
@@ -128,7 +120,7 @@ class FabricDataLoader:
         return len(self._loader)
 
     def __iter__(self) -> Iterator[Any]:
-        for sampler in _samplers(self._loader):
+        for sampler in self._loader._samplers():
             if hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(self._epoch)
         self._epoch += 1

@@ -11,16 +11,19 @@ import json
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import IO, Any, final
 
-from treadle.fabric.world import current_world
+from treadle.fabric.world import World, current_world
 from treadle.serialization.atomic import replacing
 
 #: A spreadsheet would run a cell that starts so, unless an apostrophe stands before it. A name that
 #: has apostrophes there already gets one more, so that it stays apart from the one without.
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r\n])")
+
+#: The numbered folders that this process has taken, and the kinds of logger that write to each.
+_taken: dict[str, set[type]] = {}
 
 
 class Logger(ABC):
@@ -49,15 +52,46 @@ class _FolderLogger(Logger):
         version: int | str | None = None,
     ) -> None:
         self.root_dir, self.name = os.fspath(root_dir), name
-        if version is None:
-            folder = Path(self.root_dir, name)
-            taken = (re.fullmatch(r"version_(\d+)", x.name) for x in folder.glob("version_*"))
-            version = max((int(match[1]) for match in taken if match), default=-1) + 1
-        self.version = version
-        leaf = version if isinstance(version, str) else f"version_{version}"
-        self.log_dir = os.path.join(self.root_dir, name, leaf)
+        if version is not None:
+            self.version = version
+        found = Path(self.root_dir, name).glob("version_*")
+        numbers = (re.fullmatch(r"version_(\d+)", x.name) for x in found)
+        self._first_free = max((int(match[1]) for match in numbers if match), default=-1) + 1
         #: The step of a call that names none.
         self._next_step = 0
+
+    @functools.cached_property
+    def version(self) -> int | str:
+        """Rank 0 takes a number by making its folder, which only one process can do.
+
+        Loggers of different kinds that were made together share theirs.
+        """
+        number = self._first_free
+        while not self._takes(os.path.abspath(self._folder(number))):
+            number += 1
+        return number
+
+    def _takes(self, folder: str) -> bool:
+        is_first = current_world().rank == 0
+        if folder not in _taken or (is_first and not os.path.isdir(folder)):
+            try:
+                if is_first:
+                    os.makedirs(folder)
+            except FileExistsError:
+                return False
+            _taken[folder] = set()
+        is_free = type(self) not in _taken[folder]
+        _taken[folder].add(type(self))
+        return is_free
+
+    def _folder(self, version: int | str) -> str:
+        leaf = version if isinstance(version, str) else f"version_{version}"
+        return os.path.join(self.root_dir, self.name, leaf)
+
+    @functools.cached_property
+    def log_dir(self) -> str:
+        """The folder that it writes to."""
+        return self._folder(self.version)
 
     def _file(self, name: str) -> Path:
         os.makedirs(self.log_dir, exist_ok=True)
@@ -76,6 +110,15 @@ class _FolderLogger(Logger):
         if current_world().rank == 0:
             settings = dict(params) if isinstance(params, Mapping) else vars(params)
             self._file("hparams.json").write_text(json.dumps(settings, indent=2, default=str))
+
+
+def agree_on_folders(loggers: Iterable[Any], world: World) -> None:
+    """Give all ranks the folders of rank 0's loggers, which another job may have pushed on."""
+    if world.size > 1:
+        own = [logger for logger in loggers if isinstance(logger, _FolderLogger)]
+        places = [(x.version, x.log_dir) for x in own] if world.rank == 0 else None
+        for logger, place in zip(own, world.broadcast("setup of loggers", places), strict=False):
+            logger.version, logger.log_dir = place
 
 
 @final

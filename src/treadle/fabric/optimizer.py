@@ -11,7 +11,8 @@ from treadle.core.mode import using
 from treadle.core.tensor import Tensor
 from treadle.core.watched import Watched
 from treadle.fabric.precision import Precision
-from treadle.fabric.strategies import Strategy, Synchronized, gradients_of, parameters_of
+from treadle.fabric.replicas import Replicas
+from treadle.fabric.strategies import Strategy, gradients_of, parameters_of
 from treadle.ops.clipping import total_norm
 from treadle.ops.creation import zeros
 from treadle.optim import LBFGS, Optimizer
@@ -26,7 +27,7 @@ class Steering(StepRules, Watched):
         optimizer: Optimizer,
         strategy: Strategy,
         precision: Precision,
-        synchronized: Synchronized,
+        replicas: Replicas,
     ) -> None:
         if precision.scaler is not None and isinstance(optimizer, LBFGS):
             raise TypeError(
@@ -36,7 +37,7 @@ class Steering(StepRules, Watched):
         self.optimizer = optimizer
         self.strategy = strategy
         self._precision = precision
-        self._synchronized = synchronized
+        self._replicas = replicas
 
     # In `capture_step`.
 
@@ -62,7 +63,7 @@ class Steering(StepRules, Watched):
 
     def _synchronize(self) -> None:
         parameters = [p for p in parameters_of(self.optimizer) if p.requires_grad]
-        self._synchronized.ensure(self.strategy, parameters)
+        self._replicas.ensure(parameters)
 
     def step(self, closure: Callable[[], Any] | None) -> Any:
         """Step on `.grad`."""
@@ -78,7 +79,7 @@ class Steering(StepRules, Watched):
                 closure = functools.partial(self._evaluate, closure)
             return self._apply(self._norm, closure=closure)
         finally:
-            self._synchronized.discard(parameters_of(self.optimizer))
+            self._replicas.discard(parameters_of(self.optimizer))
 
     def step_on(self, grads: Mapping[Tensor, Tensor]) -> Any:
         """Step on gradients that were computed on this rank, without the loss scale."""
@@ -87,7 +88,7 @@ class Steering(StepRules, Watched):
         return self._through_strategy(grads=grads)
 
     def _evaluate(self, closure: Callable[[], Any]) -> Any:
-        with using(grad=True):
+        with using(grad=True), self._replicas.stepping(False):
             loss = closure()
         self._synchronize()
         return loss
@@ -105,7 +106,8 @@ class Steering(StepRules, Watched):
     def _through_strategy(self, **kwargs: Any) -> Any:
         model = getattr(self.strategy, "model", None)
         stepper = model if callable(getattr(model, "step", None)) else self.optimizer
-        return self.strategy.optimizer_step(stepper, **kwargs)
+        with self._replicas.stepping():
+            return self.strategy.optimizer_step(stepper, **kwargs)
 
 
 class FabricOptimizer:

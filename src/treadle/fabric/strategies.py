@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import weakref
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, final
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from treadle.capturing.step.rules import replicated
 from treadle.core.mode import mode, using
 from treadle.core.tensor import Tensor
 from treadle.core.watched import Watched
+from treadle.fabric.buffers import Buffers
 from treadle.fabric.collectives import average
 from treadle.fabric.world import World
 from treadle.nn import Module
@@ -62,13 +62,12 @@ class DDPStrategy(Strategy):
     """Each rank has the whole model and optimizer, and they average their gradients."""
 
     def __init__(self) -> None:
-        #: The layers that keep running statistics, which are averaged along with the gradients.
-        self._norms: tuple[Module, ...] = ()
+        self._shared = Buffers()
 
     def setup_module(self, module: Module) -> Module:
         self._start_equal([*module.parameters(), *module.buffers()])
-        norms = (m for m in module.modules() if m._buffers.get("running_mean") is not None)
-        self._norms = tuple(dict.fromkeys([*self._norms, *norms]))
+        if self.world.size > 1:
+            self._shared.add(module)
         return module
 
     def setup_optimizer(self, optimizer: Optimizer) -> Optimizer:
@@ -90,15 +89,11 @@ class DDPStrategy(Strategy):
     def average(self, purpose: str, tensors: Sequence[Tensor]) -> list[Tensor]:
         if self.world.size == 1:
             return list(tensors)
-        statistics = [
-            buffer
-            for norm in self._norms
-            for buffer in norm.buffers(recurse=False)
-            if norm.training and buffer.dtype.is_floating_point
-        ]
+        statistics = self._shared.statistics()
         means = average(self.world, purpose, [*tensors, *statistics])
         for buffer, mean in zip(statistics, means[len(tensors) :], strict=True):
             buffer.copy_(mean)
+        self._shared.follow_rank_zero(self.world)
         return means[: len(tensors)]
 
     def synchronize(self, parameters: Sequence[Tensor]) -> None:
@@ -122,45 +117,6 @@ class DDPStrategy(Strategy):
     def _with_mean_loss(self, closure: Callable[[], Tensor]) -> Callable[[], Tensor]:
         """A line search decides by the loss, so all ranks must see the same."""
         return lambda: average(self.world, "the loss of a closure", [closure().detach()])[0]
-
-
-@final
-class Synchronized:
-    """Which gradients have been combined, so that no step takes one that has not.
-
-    Combining a gradient twice changes nothing, so when in doubt it counts as not combined.
-    """
-
-    _read_when_called = ()
-
-    def __init__(self) -> None:
-        #: The mark of each parameter's gradient: those of eager code, and those of each trace.
-        self._grads = weakref.WeakKeyDictionary[object, dict[Tensor, object]]()
-
-    @staticmethod
-    def _mark(p: Tensor) -> object:
-        """Equal at two times only if the gradient has been neither replaced nor written to."""
-        return None if p.grad is None else (p.grad._storage, p.grad._version)
-
-    def _current(self) -> dict[Tensor, object]:
-        return self._grads.setdefault(mode.trace or self, {})
-
-    def add(self, parameters: Iterable[Tensor]) -> None:
-        self._current().update((p, self._mark(p)) for p in parameters)
-
-    def discard(self, parameters: Iterable[Tensor]) -> None:
-        current = self._current()
-        for p in parameters:
-            current.pop(p, None)
-
-    def ensure(self, strategy: Strategy, parameters: Sequence[Tensor]) -> None:
-        """Combine the gradients now, unless that has been done."""
-        if strategy.world.size == 1:
-            return
-        current = self._current()
-        if not all(p in current and current[p] == self._mark(p) for p in parameters):
-            strategy.synchronize(parameters)
-            self.add(parameters)
 
 
 def parameters_of(optimizer: Optimizer) -> list[Tensor]:

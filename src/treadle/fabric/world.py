@@ -28,12 +28,20 @@ from treadle.fabric import launcher
 from treadle.fabric.gpus import portable
 from treadle.ir.graph import Source
 from treadle.ir.types import Array
+from treadle.utils.data import workers
 
 #: A rank that has waited this many seconds for the others sleeps between its looks.
 _PATIENCE = 0.02
 #: The seconds that a rank which ends with an error status gives the others to end too.
 _GRACE = 3.0
 _LEAVING = "the end of its script"
+
+
+class OutOfStep(RuntimeError):
+    """The ranks have come for different exchanges. All of them raise it together."""
+
+    #: What each has come for.
+    purposes: list[str]
 
 
 class World:
@@ -78,6 +86,7 @@ class MpiWorld(World):
         # Unlike the plain communicator, this one sends objects of more than 2 GB.
         self._all = launcher.import_mpi("util.pkl5").Intracomm(mpi.COMM_WORLD.Dup())
         self.rank, self.size = self._all.rank, self._all.size
+        workers.rank = self.rank
         if self.size != expected:
             raise RuntimeError(
                 f"Fabric: the launcher started {expected} processes, but MPI connects {self.size}. "
@@ -130,17 +139,20 @@ class MpiWorld(World):
             if self._status and waited > _GRACE:
                 self._abort()
 
-    def _disagreement(self, purpose: str) -> RuntimeError:
+    def _disagreement(self, purpose: str) -> OutOfStep:
         place = _spelled(self._exit_source or user_source())
         ranks: dict[str, list[str]] = {}
-        for rank, where in enumerate(self._all.allgather(purpose + place)):
+        purposes = self._all.allgather(purpose + place)
+        for rank, where in enumerate(purposes):
             ranks.setdefault(where, []).append(str(rank))
         lines = [f"  rank {', '.join(numbers)}: {where}" for where, numbers in ranks.items()]
         advice = (
             "All must take the same steps in the same order. If some have run out of batches, pass "
             "pad=True to setup_dataloaders."
         )
-        return RuntimeError("\n".join(["Fabric: the ranks are out of step.", *lines, advice]))
+        error = OutOfStep("\n".join(["Fabric: the ranks are out of step.", *lines, advice]))
+        error.purposes = purposes
+        return error
 
     def reduce(self, purpose: str, array: Array, operation: str = "sum") -> Array:
         self.meet(f"{purpose} ({operation} of {_described(array)})")

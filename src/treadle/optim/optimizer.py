@@ -8,16 +8,22 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, final
 
+from treadle.capturing.step.accumulation import Accumulator
+from treadle.capturing.step.rules import averagers, averagers_of
 from treadle.core.errors import CaptureError
 from treadle.core.mode import mode, using
 from treadle.core.tensor import Tensor
 from treadle.core.watched import Watched, WatchedDict, WatchedList
+from treadle.ir.types import Shape, ShapeError
 from treadle.nn.module import zero_grads
 from treadle.nn.parameter import allocate
 from treadle.optim.groups import Number, ParamGroup
 
 #: Tensors, pairs of a name and a tensor, or groups: dicts with "params" and settings of their own.
 type Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
+
+#: The key of a state dict for what `capture_step`'s `accumulate` has gathered, if anything.
+GATHERED = "accumulated"
 
 
 @final
@@ -48,6 +54,9 @@ class Optimizer(Watched):
     #: The settings that `step` reads from `group.numbers` alone.
     _live: ClassVar[tuple[Number, ...]] = ()
 
+    #: Whether the rates come from a state dict, and no scheduler has been made since.
+    _has_loaded_rates = False
+
     defaults: dict[str, Any]
     state: dict[Any, Any]
     param_groups: list[ParamGroup]
@@ -56,6 +65,7 @@ class Optimizer(Watched):
         self.defaults = defaults
         self.state = {}
         self.param_groups = []
+        self._gathered = Accumulator()
         if isinstance(params, Tensor):
             raise TypeError(
                 f"{type(self).__name__}: expected an iterable of tensors or of dicts, but got one "
@@ -69,8 +79,10 @@ class Optimizer(Watched):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if "step" in vars(cls) and "grads" not in inspect.signature(cls.step).parameters:
-            cls.step = _taking_grads(cls.step)  # type: ignore[method-assign]
+        if "step" in vars(cls):
+            takes_grads = "grads" in inspect.signature(cls.step).parameters
+            step = cls.step if takes_grads else _taking_grads(cls.step)
+            cls.step = _among_ranks(step)  # type: ignore[method-assign]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "state" and not isinstance(value, States):
@@ -85,7 +97,7 @@ class Optimizer(Watched):
         super().__setattr__(name, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update({"_gathered": Accumulator()} | state)
 
     def _ordered(self, params: Iterable[Any]) -> list[Any]:
         if isinstance(params, set | frozenset):
@@ -142,7 +154,7 @@ class Optimizer(Watched):
     def state_dict(self) -> dict[str, Any]:
         """The state and the groups, with numbers in place of parameters. Tensors are not copied."""
         numbers = {p: number for number, p in enumerate(self._parameters())}
-        return {
+        whole: dict[str, Any] = {
             "state": {
                 numbers.get(key, key): dict(state) if isinstance(state, dict) else state
                 for key, state in self.state.items()
@@ -153,6 +165,9 @@ class Optimizer(Watched):
                 for group in self.param_groups
             ],
         }
+        if gathered := self._gathered.saved(numbers):
+            whole[GATHERED] = gathered
+        return whole
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take a copy of all of `state_dict`, or raise and change nothing."""
@@ -186,10 +201,31 @@ class Optimizer(Watched):
                     states[key] = copy.deepcopy(state)
                 else:
                     states[p] = {name: self._restored(p, name, x) for name, x in state.items()}
+            gathered = state_dict.get(GATHERED) or {"count": 0, "sums": {}}
+            sums = {
+                (p := owners[key]): allocate(p, dtype=p.dtype.compute).copy_(
+                    self._fitting(p, "accumulated gradient", total)
+                )
+                for key, total in gathered["sums"].items()
+            }
 
-        self.state = states
+        self._gathered.restore(gathered["count"], sums)
+        self.state, self._has_loaded_rates = states, True
         for group, settings in zip(self.param_groups, loaded, strict=True):
             group.update(settings, params=group["params"])
+
+    def _fitting(self, p: Tensor, name: str, value: Any) -> Tensor:
+        shape = self._state_shape(p, name)
+        if not isinstance(value, Tensor) or value._shape != shape:
+            got = list(value.shape) if isinstance(value, Tensor) else type(value).__name__
+            raise ShapeError(
+                f"{type(self).__name__}: expected the {name} of a parameter to be a tensor of "
+                f"shape {list(shape)}, but got {got}."
+            )
+        return value
+
+    def _state_shape(self, p: Tensor, name: str) -> Shape:
+        return () if name == "step" else p._shape
 
     def _restored(self, p: Tensor, name: str, value: Any) -> Any:
         """A copy of the saved `value`, fit to be the state `name` of `p`."""
@@ -206,6 +242,18 @@ class Optimizer(Watched):
             lines.append(f"Parameter Group {number}")
             lines += [f"    {key}: {group[key]}" for key in sorted(group) if key != "params"]
         return "\n".join([*lines, ")"])
+
+
+def _among_ranks(step: Callable[..., Any]) -> Callable[..., Any]:
+    """`step`, made to use the mean gradients of all ranks if Fabric has set up its parameters."""
+
+    @functools.wraps(step)
+    def wrapper(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        if averagers and (found := averagers_of(self._parameters())):
+            return found[0].step(self, functools.partial(step, self), *args, **kwargs)
+        return step(self, *args, **kwargs)
+
+    return wrapper
 
 
 def _taking_grads(step: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,7 +9,6 @@ from typing import Any
 from treadle.core.mode import using
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import DType, float64
-from treadle.ir.types import ShapeError
 from treadle.nn.parameter import allocate
 from treadle.ops.elementwise import where
 from treadle.ops.limits import finfo
@@ -65,16 +64,6 @@ class RuleOptimizer(Optimizer, ABC):
                     "moving the model, or load its state_dict() again."
                 )
         return {name: state[name] for name in needed}
-
-    def _fitting(self, p: Tensor, name: str, value: Any) -> Tensor:
-        shape = () if name == "step" else p._shape
-        if not isinstance(value, Tensor) or value._shape != shape:
-            got = list(value.shape) if isinstance(value, Tensor) else type(value).__name__
-            raise ShapeError(
-                f"{type(self).__name__}: expected the {name} of a parameter to be a tensor of "
-                f"shape {list(shape)}, but got {got}."
-            )
-        return value
 
     def _restored(self, p: Tensor, name: str, value: Any) -> Any:
         if name == "step":

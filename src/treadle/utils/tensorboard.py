@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -18,6 +19,8 @@ except ModuleNotFoundError as error:
     raise
 
 __all__ = ["SummaryWriter"]
+
+_files = itertools.count()
 
 
 def _as_array(x: Any) -> Any:
@@ -48,6 +51,25 @@ class SummaryWriter(tensorboardX.SummaryWriter):  # type: ignore[misc]
         folder = log_dir and os.fspath(log_dir)
         super().__init__(folder, comment, purge_step, max_queue, flush_secs, filename_suffix)
         self.log_dir = self.logdir
+
+    @property
+    def _filename_suffix(self) -> str:
+        """tensorboardX names a file after the second, and overwrites one from the same second."""
+        return f".{os.getpid()}.{next(_files)}{self._suffix}"
+
+    @_filename_suffix.setter
+    def _filename_suffix(self, suffix: str) -> None:
+        self._suffix = suffix
+
+    def flush(self) -> None:
+        """Write all events so far to their files."""
+        for writer in (self.all_writers or {}).values():
+            # tensorboardX leaves out what is still queued, which only stopping its thread awaits.
+            if not (events := writer.event_writer)._closed:
+                events._worker.stop()
+                events._closed = True
+                events.reopen()
+        super().flush()
 
     def get_logdir(self) -> str:
         """The folder of the event files."""

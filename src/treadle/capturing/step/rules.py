@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from treadle import autograd
@@ -11,6 +11,16 @@ from treadle.core.tensor import Tensor
 
 #: The tensors that several processes keep equal, by their ids. A plain step must not update them.
 replicated = weakref.WeakValueDictionary[int, Tensor]()
+#: For each of those, by its id: what averages its gradient, `fabric.replicas.Replicas`.
+averagers = weakref.WeakValueDictionary[int, Any]()
+
+
+def averagers_of(parameters: Iterable[Tensor]) -> list[Any]:
+    """What has to average the gradients of `parameters` over the ranks before they are used."""
+    if not averagers:
+        return []
+    found = (averagers.get(id(p)) for p in parameters if id(p) in replicated)
+    return [averager for averager in dict.fromkeys(found) if averager is not None]
 
 
 class StepRules:

@@ -27,6 +27,7 @@ from treadle.ir.types import Shape, ShapeError
 from treadle.ops.clipping import total_norm
 
 _NON_FINITE = "The gradient norm is {}, so the update was not applied. The loss was {}."
+_NOT_GATHERED = "The gradient norm is {}, so the batch was not accumulated. The loss was {}."
 _ONLY_FORWARD = (
     "capture_step makes the backward pass and the update itself. If {} calls backward() or "
     "optimizer.step(), leave those out, or use treadle.capture in place of capture_step."
@@ -46,7 +47,7 @@ class CapturedStep(Captured):
     Attributes:
         accumulate: takes a batch like a call, but only gathers its gradients. The next call
             averages them with its own, then clips and updates.
-        skipped: how many updates `on_nonfinite="skip"` has left out.
+        skipped: how many batches `on_nonfinite="skip"` has left out.
     """
 
     _read_when_called = ("__wrapped__", "_optimizer")
@@ -78,9 +79,10 @@ class CapturedStep(Captured):
         shapes: dict[str, Shape] | None = {} if fixed_shapes else None
         for subject in (self._subject, self.accumulate._subject):
             subject.shapes, subject.array_backend = shapes, self._backend
-        self._on_failure = self._failed
+        self._on_failure = self.accumulate._on_failure = self._failed
         self._skips = on_nonfinite == "skip"
-        self._accumulator = Accumulator()
+        #: That of the optimizer, so that its state dict holds what has been gathered.
+        self._accumulator: Accumulator = getattr(optimizer, "_gathered", None) or Accumulator()
         self._max_grad_norm = limit = None if max_grad_norm is None else as_limit(max_grad_norm)
         #: The same number, where a replay reads it.
         self._limit = None if limit is None else wrap(np.array(limit), CPU)
@@ -143,7 +145,9 @@ class CapturedStep(Captured):
         self._refuse_nesting(self.accumulate, "accumulate()")
         result, grads = self._differentiate(args, kwargs)
         with using(grad=False):
-            self._accumulator.add(grads)
+            sums = self._accumulator.with_batch(grads)
+            if self._accepts(total_norm(list(sums.values())), result.loss, _NOT_GATHERED):
+                self._accumulator.keep(sums)
         return result
 
     def _update(self, /, *args: Any, **kwargs: Any) -> StepResult:
@@ -153,17 +157,24 @@ class CapturedStep(Captured):
         with using(grad=False):
             grads, loss = self._rules.combine(self._accumulator.average(found), result.loss)
             result._grad_norm = norm = total_norm(list(grads.values()))
-            try:
-                loss = loss.reshape(())
-                refused = self._rules.refuses(norm, loss)
-                check(refused, norm, loss, error=NonFiniteError, message=_NON_FINITE)
-            except NonFiniteError as error:  # only when it runs eagerly
-                self._failed(error)
+            if not self._accepts(norm, loss, _NON_FINITE):
                 return result
+            self._accumulator.clear()
             if self._limit is not None:
                 grads = clipped(grads, norm, self._limit)
             self._rules.update(self._optimizer, grads, norm)
         return result
+
+    def _accepts(self, norm: Tensor, loss: Tensor, message: str) -> bool:
+        loss = loss.reshape(())
+        try:
+            check(
+                self._rules.refuses(norm, loss), norm, loss, error=NonFiniteError, message=message
+            )
+        except NonFiniteError as error:  # only when it runs eagerly
+            self._failed(error)
+            return False
+        return True
 
     def _refuse_nesting(self, part: Captured, what: str) -> None:
         trace = mode.trace
@@ -176,10 +187,7 @@ class CapturedStep(Captured):
             )
 
     def _failed(self, error: Exception) -> None:
-        if not isinstance(error, NonFiniteError):
-            raise error
-        self._accumulator.clear()  # the fault may lie in any of the gathered batches
-        if not self._skips:
+        if not (self._skips and isinstance(error, NonFiniteError)):
             raise error
         self.skipped += 1
 

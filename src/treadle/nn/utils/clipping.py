@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, MutableMapping
 
+from treadle.capturing.step.rules import averagers_of
 from treadle.core.fused import Fused
 from treadle.core.mode import using
 from treadle.core.tensor import Tensor
@@ -12,8 +13,14 @@ from treadle.ops.clipping import clip_factor, total_norm
 from treadle.ops.creation import zeros
 
 
-def _listed(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
-    return [parameters] if isinstance(parameters, Tensor) else list(parameters)
+def _averaged(
+    parameters: Tensor | Iterable[Tensor], grads: MutableMapping[Tensor, Tensor] | None = None
+) -> list[Tensor]:
+    """`parameters` as a list. Among several ranks, their gradients become the mean of all."""
+    listed = [parameters] if isinstance(parameters, Tensor) else list(parameters)
+    for averager in averagers_of(listed):
+        averager.average(listed, grads)
+    return listed
 
 
 @Fused
@@ -36,7 +43,7 @@ def clip_grad_norm_(
     """
     found = {
         p: grad
-        for p in _listed(parameters)
+        for p in _averaged(parameters, grads)
         if (grad := p.grad if grads is None else grads.get(p)) is not None
     }
     if not found:
@@ -60,6 +67,6 @@ def clip_grad_value_(
 ) -> None:
     """Clamp each element of each gradient to within `clip_value` of zero."""
     with using(grad=False):
-        for p in _listed(parameters):
+        for p in _averaged(parameters):
             if (grad := p.grad) is not None:
                 grad.clamp_(-clip_value, clip_value)
