@@ -18,7 +18,6 @@ from treadle import nn, optim
 from treadle.optim import lr_scheduler as schedules
 from treadle.utils.data import DataLoader, TensorDataset
 
-RELEASED = Path(__file__).with_name("0.1.0")
 DTYPES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64".split()  # noqa: SIM905
 #: The arguments of `Fabric` for each kind of checkpoint.
 LAYOUTS = {
