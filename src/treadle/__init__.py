@@ -62,6 +62,8 @@ float16 = half = _dtypes.float16
 bfloat16 = _dtypes.bfloat16
 float32 = float = _dtypes.float32
 float64 = double = _dtypes.float64
+complex64 = cfloat = _dtypes.complex64
+complex128 = cdouble = _dtypes.complex128
 
 if TYPE_CHECKING:
     from treadle import cuda as cuda

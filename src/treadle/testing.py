@@ -77,16 +77,17 @@ def _is_sequence(x: Any) -> bool:
 def _as_tensor(x: Any) -> Tensor:
     if isinstance(x, Tensor):
         return x
-    return tensor(x, dtype=dtypes.float64 if isinstance(x, float) else None)
+    return tensor(x, dtype=type(x) if type(x) in (float, complex) else None)
 
 
 def _mismatch(x: Tensor, y: Tensor, rtol: Any, atol: Any, equal_nan: bool) -> str | None:
     if rtol is None:
-        rtol, atol = max(_TOLERANCES.get(v.dtype, (0.0, 0.0)) for v in (x, y))
+        rtol, atol = max(_TOLERANCES.get(v.dtype.to_real(), (0.0, 0.0)) for v in (x, y))
     x, y = x.detach().cpu(), y.detach().cpu()
-    got, wanted = x.double(), y.double()
+    wide = dtypes.complex128 if x.dtype.is_complex or y.dtype.is_complex else dtypes.float64
+    got, wanted = x.to(wide), y.to(wide)
     close = got.isclose(wanted, rtol, atol, equal_nan)
-    if not (rtol or atol or x.dtype.is_floating_point or y.dtype.is_floating_point):
+    if not (rtol or atol or x.dtype.is_inexact or y.dtype.is_inexact):
         close = x == y  # float64 cannot tell large integers apart
     if close.all():
         return None

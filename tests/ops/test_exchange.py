@@ -65,7 +65,7 @@ def test_history_is_not_dropped_silently():
     assert x.numpy(force=True).tolist() == [1, 1]
 
 
-@pytest.mark.parametrize("dtype", [np.complex64, object, "U1"])
+@pytest.mark.parametrize("dtype", ["datetime64[s]", object, "U1"])
 def test_arrays_of_other_dtypes_are_refused(dtype):
     for make in (td.from_numpy, td.tensor):
         with pytest.raises(TypeError, match="no dtype for"):

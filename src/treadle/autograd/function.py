@@ -117,7 +117,7 @@ def _record(
             # On the memory of an input, a later write would escape the history of one of the two.
             with no_grad():
                 results[i] = copy(x) if x._storage in borrowed else x._alias()
-            if x.dtype.is_floating_point and x not in constant:
+            if x.dtype.is_inexact and x not in constant:
                 tracked[i] = results[i]
     node = _FunctionNode(function, ctx, args, edges, outputs, tracked)
     for x in dirty:

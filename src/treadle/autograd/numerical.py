@@ -14,6 +14,7 @@ from treadle.autograd.functional import blocks_of
 from treadle.autograd.grad_mode import enable_grad
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import float64
+from treadle.ops.complex import as_pairs
 from treadle.ops.creation import tensor
 
 
@@ -41,12 +42,12 @@ def gradcheck(
     variables = _variables(inputs)
     if not variables:
         raise ValueError("gradcheck: expected at least one input that requires grad, but got none.")
-    if any(x.dtype is not float64 for x in variables.values()):
+    if any(x.dtype.to_real() is not float64 for x in variables.values()):
         warnings.warn("gradcheck: an input is not float64, so this may well fail.", stacklevel=3)
 
     def outputs() -> dict[int, Tensor]:
         numbered = enumerate(_as_tuple(func(*inputs)))
-        return {i: y for i, y in numbered if isinstance(y, Tensor) and y.dtype.is_floating_point}
+        return {i: as_pairs(y) for i, y in numbered if isinstance(y, Tensor) and y.dtype.is_inexact}
 
     rules = {i: blocks_of(y, list(variables.values())) for i, y in outputs().items()}
     for column, (j, x) in enumerate(variables.items()):
@@ -98,16 +99,16 @@ def _variables(values: Sequence[Any]) -> dict[int, Tensor]:
 
 
 def _values(x: Tensor) -> NDArray[np.float64]:
-    return np.array(x.detach().cpu().double().numpy()).reshape(-1)
+    return np.array(as_pairs(x.detach()).cpu().double().numpy()).reshape(-1)
 
 
 def _differences(
     outputs: Callable[[], dict[int, Tensor]], x: Tensor, eps: float
 ) -> dict[int, NDArray[np.float64]]:
     """For each output, its Jacobian as a matrix. `x` moves in place: a closure may hold it too."""
-    matrices = {i: np.empty((y.numel(), x.numel())) for i, y in outputs().items()}
-    data = x.detach()
-    for column, index in enumerate(np.ndindex(*x.shape)):
+    data = as_pairs(x.detach())
+    matrices = {i: np.empty((y.numel(), data.numel())) for i, y in outputs().items()}
+    for column, index in enumerate(np.ndindex(*data.shape)):
         centre = data[index].item()
         try:
             data[index] = centre + eps

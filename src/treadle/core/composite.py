@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, final
 
@@ -41,9 +42,15 @@ class Composite(Op):
         result = self.body.call(operands, params)
         for x in operands:
             if isinstance(x, Tensor) and (x._requires_grad or x._base is not None):
-                record(self, operands, params, result if self.returns_tuple else (result,))
+                op = self._by_its_body if x.dtype.is_complex else self
+                record(op, operands, params, result if self.returns_tuple else (result,))
                 break
         return result
+
+    @functools.cached_property
+    def _by_its_body(self) -> Composite:
+        """The same without its own rule, which holds only for real numbers."""
+        return Composite(self.body.function, None, self.results if self.returns_tuple else None)
 
     def pullback(
         self, grads: Sequence[Any], operands: Sequence[Any], *rest: Any, **named: Any

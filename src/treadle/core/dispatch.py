@@ -198,6 +198,7 @@ def _plan(
     key: tuple[Hashable, ...],
 ) -> _Route:
     backend = shared_backend(op.name, operands, backend)
+    op.check_complex(operands)
     types = op.infer(*operands, **params)
     types = types if op.returns_tuple else (types,)
     tensors = [x for x in operands if isinstance(x, Tensor)]

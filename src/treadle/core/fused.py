@@ -30,6 +30,7 @@ _NUMBER_DTYPES: dict[type, dtypes.DType] = {
     **dict.fromkeys((bool, np.bool_), dtypes.bool_),
     **dict.fromkeys((int, np.int32, np.int64), dtypes.int64),
     **dict.fromkeys((float, np.float32, np.float64), dtypes.float64),
+    **dict.fromkeys((complex, np.complex64, np.complex128), dtypes.complex128),
 }
 
 

@@ -26,6 +26,9 @@ import builtins
 
 class Methods:
     @property
+    def H(self) -> Tensor:
+        """The conjugate transpose of a matrix."""
+    @property
     def T(self) -> Tensor:
         """A view with the dimensions in reverse order."""
     def __abs__(self) -> Tensor:
@@ -34,6 +37,7 @@ class Methods:
     def __and__(self, other: Any) -> Tensor: ...
     def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> ndarray[Any, Any]: ...
     def __bool__(self) -> builtins.bool: ...
+    def __complex__(self) -> complex: ...
     def __contains__(self, element: Any) -> builtins.bool: ...
     def __copy__(self) -> Tensor: ...
     def __deepcopy__(self, memo: dict[Any, Any]) -> Tensor:
@@ -123,6 +127,8 @@ class Methods:
         """The in-place form of `addcmul`."""
     def addmm(self, mat1: Tensor, mat2: Tensor, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """`beta * input + alpha * mat1 @ mat2`. With `beta` zero, `input` is not read."""
+    def adjoint(self) -> Tensor:
+        """The conjugate, with the last two dimensions swapped."""
     def all(self, dim: Dims = None, keepdim: builtins.bool = False) -> Tensor:
         """Whether all elements along `dim` are true."""
     def allclose(self, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False) -> builtins.bool:
@@ -131,6 +137,8 @@ class Methods:
         """The largest values. Ties share the gradient evenly."""
     def amin(self, dim: Dims = None, keepdim: builtins.bool = False) -> Tensor:
         """The smallest values. Ties share the gradient evenly."""
+    def angle(self) -> Tensor:
+        """The phase in radians: of a real number 0, or pi if it is negative."""
     def any(self, dim: Dims = None, keepdim: builtins.bool = False) -> Tensor:
         """Whether some element along `dim` is true."""
     def arccos(self) -> Tensor:
@@ -219,10 +227,14 @@ class Methods:
         """A view that repeats dimensions of size one."""
     def byte(self, memory_format: memory_format | None = None) -> Tensor:
         """The tensor as uint8."""
+    def cdouble(self, memory_format: memory_format | None = None) -> Tensor:
+        """The tensor as complex128."""
     def ceil(self) -> Tensor:
         """`ceil`, element by element."""
     def ceil_(self) -> Tensor:
         """The in-place form of `ceil`."""
+    def cfloat(self, memory_format: memory_format | None = None) -> Tensor:
+        """The tensor as complex64."""
     def char(self, memory_format: memory_format | None = None) -> Tensor:
         """The tensor as int8."""
     def chunk(self, chunks: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
@@ -247,6 +259,14 @@ class Methods:
         """The in-place form of `clamp`."""
     def clone(self, *, memory_format: memory_format | None = None) -> Tensor:
         """A contiguous copy, through which gradients flow."""
+    def conj(self) -> Tensor:
+        """The conjugate, which is a copy; a real tensor itself."""
+    def conj_(self) -> Tensor:
+        """The in-place form of `conj`."""
+    def conj_physical(self) -> Tensor:
+        """The conjugate, which is a copy; a real tensor itself."""
+    def conj_physical_(self) -> Tensor:
+        """The in-place form of `conj`."""
     def contiguous(self, memory_format: memory_format | None = None) -> Tensor:
         """The tensor itself if it is contiguous, or else a copy that is."""
     def copy_(self, src: Any, non_blocking: builtins.bool = False) -> Tensor:
@@ -384,6 +404,11 @@ class Methods:
         """The in-place form of `gt`."""
     def half(self, memory_format: memory_format | None = None) -> Tensor:
         """The tensor as float16."""
+    @property
+    def imag(self) -> Tensor:
+        """A view of the imaginary parts."""
+    @imag.setter
+    def imag(self, value: Tensor) -> None: ...
     def index_add(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = 1) -> Tensor:
         """A copy of `input` in which, for `dim=0`, `out[index[i]] += alpha * source[i]`."""
     def index_add_(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = 1) -> Tensor:
@@ -396,6 +421,10 @@ class Methods:
         """For `dim=0`, `out[i] = input[index[i]]`."""
     def int(self, memory_format: memory_format | None = None) -> Tensor:
         """The tensor as int32."""
+    def is_complex(self) -> builtins.bool:
+        """Whether the dtype is complex."""
+    def is_conj(self) -> builtins.bool:
+        """False, since no tensor is conjugated or negated lazily."""
     def is_contiguous(self, memory_format: memory_format | None = None) -> builtins.bool:
         """Whether the elements lie in memory row by row, or in `memory_format`, without gaps."""
     @property
@@ -406,6 +435,8 @@ class Methods:
         """Whether it lies on a GPU."""
     def is_floating_point(self) -> builtins.bool:
         """Whether the dtype is a float."""
+    def is_neg(self) -> builtins.bool:
+        """False, since no tensor is conjugated or negated lazily."""
     is_sparse: builtins.bool
     def isclose(self, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False) -> Tensor:
         """Whether `|input - other| <= atol + rtol * |other|`."""
@@ -421,6 +452,8 @@ class Methods:
         """`isnan`, element by element."""
     def isnan_(self) -> Tensor:
         """The in-place form of `isnan`."""
+    def isreal(self) -> Tensor:
+        """Whether the imaginary part of each element is zero."""
     def item(self) -> Scalar:
         """The only element, as a Python number."""
     def le(self, other: TensorOrNumber) -> Tensor:
@@ -489,6 +522,9 @@ class Methods:
         """`lt`, element by element."""
     def lt_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `lt`."""
+    @property
+    def mH(self) -> Tensor:
+        """The conjugate, with the last two dimensions swapped."""
     @property
     def mT(self) -> Tensor:
         """A view with the last two dimensions swapped."""
@@ -639,6 +675,11 @@ class Methods:
         """The product along `dim`, or of all elements."""
     def ravel(self) -> Tensor:
         """All elements in one dimension."""
+    @property
+    def real(self) -> Tensor:
+        """A view of the real parts; a real tensor itself."""
+    @real.setter
+    def real(self, value: Tensor) -> None: ...
     def reciprocal(self) -> Tensor:
         """`reciprocal`, element by element."""
     def reciprocal_(self) -> Tensor:
@@ -666,6 +707,10 @@ class Methods:
         """A view if strides can express it, or else a copy. One size may be -1."""
     def reshape_as(self, other: Tensor) -> Tensor:
         """`reshape(other.shape)`"""
+    def resolve_conj(self) -> Tensor:
+        """The tensor itself, since none is conjugated or negated lazily."""
+    def resolve_neg(self) -> Tensor:
+        """The tensor itself, since none is conjugated or negated lazily."""
     def retain_grad(self) -> None:
         """Have `backward` fill in `.grad` of this tensor, as it does for leaves."""
     @property
@@ -691,6 +736,10 @@ class Methods:
         """The in-place form of `scatter_add`."""
     def select(self, dim: builtins.int, index: builtins.int) -> Tensor:
         """A view of position `index` along `dim`, without that dimension."""
+    def sgn(self) -> Tensor:
+        """`z / abs(z)`, and zero at zero. Of real numbers, `sign`."""
+    def sgn_(self) -> Tensor:
+        """The in-place form of `sgn`."""
     def short(self, memory_format: memory_format | None = None) -> Tensor:
         """The tensor as int16."""
     def sigmoid(self) -> Tensor:

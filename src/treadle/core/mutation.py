@@ -72,9 +72,7 @@ def write(target: Tensor, new: Tensor, *, derived: bool = False) -> None:
     base = target
     if target._base is not None and target._base[0]._storage is storage:
         base = root(target._base[0])
-    tracked = (
-        mode.grad and target.dtype.is_floating_point and (base.requires_grad or new.requires_grad)
-    )
+    tracked = mode.grad and target.dtype.is_inexact and (base.requires_grad or new.requires_grad)
     if tracked and base._requires_grad and base._edge is None:
         raise RuntimeError(
             "A leaf tensor that needs a gradient, or a view of one, is being used in an in-place "

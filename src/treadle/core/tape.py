@@ -21,6 +21,7 @@ from treadle.core.tensor import Tensor, make
 from treadle.ir.dtypes import DType
 from treadle.ir.graph import Source
 from treadle.ir.op import SMALL, Needs, Op, Params, Primitive
+from treadle.ir.primitives.complex import conj
 from treadle.ir.types import Shape, TensorType, type_of
 
 #: Where a gradient goes: to one result of a node, to a leaf, or nowhere.
@@ -80,7 +81,7 @@ class Node(ABC):
         index = 0
         for result in results:
             self.result_types.append((result._shape, result.dtype))
-            if result.dtype.is_floating_point:
+            if result.dtype.is_inexact:
                 if result._edge is not None:
                     self._take_over(result._edge, index)
                 result._edge = (self, index)
@@ -197,7 +198,7 @@ def with_history(values: Tensor, edge: Edge) -> Tensor:
     if isinstance(edge, Tensor):
         return edge
     tensor = values._alias()
-    if edge is not None and tensor.dtype.is_floating_point:
+    if edge is not None and tensor.dtype.is_inexact:
         tensor._edge, tensor._requires_grad = edge, True
     return tensor
 
@@ -262,6 +263,8 @@ class OpNode(Node):
                 values[i] = saved.unpack(op, self.edges[i] if i < count else (self, i - count))
             else:
                 values[i] = saved.unpack(op)
+        if op.analytic and self.result_types[0][1].is_complex:
+            values = list(map(_conjugated, values))
         if recording or not self._worth_fusing((*values, *grads)):
             return op.pullback(
                 grads, values[:count], values[count:], self.types, self.params, needs
@@ -282,6 +285,12 @@ class OpNode(Node):
             if isinstance(x, Tensor) and x._array.size > SMALL:
                 return True
         return False
+
+
+def _conjugated(x: Any) -> Any:
+    if isinstance(x, Tensor):
+        return conj(x) if x.dtype.is_complex else x
+    return x.conjugate() if type(x) is complex else x
 
 
 def record(op: Op, operands: Sequence[Any], params: Params, results: Sequence[Tensor]) -> None:

@@ -107,7 +107,7 @@ class Tensor(Methods):
                 "requires_grad can be changed only on a leaf, but this tensor was computed from "
                 "others that need gradients. Use .detach() to get a leaf with the same values."
             )
-        if not self.dtype.is_floating_point:
+        if not self.dtype.is_inexact:
             raise DTypeError(f"Only floating tensors can need gradients, not {self.dtype.name}.")
         self._requires_grad = bool(wanted)
         self._base = None

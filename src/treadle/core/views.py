@@ -14,6 +14,7 @@ from treadle.core.mode import mode, using
 from treadle.core.tape import record
 from treadle.core.tensor import Chain, Size, Tensor, make, root
 from treadle.ir.op import Params
+from treadle.ir.primitives.complex import RETYPING, as_complex
 from treadle.ir.primitives.pointwise import copy
 from treadle.ir.primitives.views import Bound, View, reshape
 from treadle.ir.types import Array, Shape
@@ -32,6 +33,8 @@ def take_view(view: View, x: Tensor, params: Params) -> Tensor:
     array = x._array
     if view is reshape and not can_reshape(x, params["shape"]):
         return take_view(view, copy(x._alias()), params)._alias()
+    if view in RETYPING:
+        return _retyped(view, x, params)
     if array is None:
         return _joined(x, None, view.infer(x, **params).shape, ((view, params),))
     try:
@@ -40,6 +43,19 @@ def take_view(view: View, x: Tensor, params: Params) -> Tensor:
         view.infer(x, **params)  # says what is wrong in our own words
         raise
     return _joined(x, array, array.shape, ((view, params),))
+
+
+def _retyped(view: View, x: Tensor, params: Params) -> Tensor:
+    """A view of complex numbers as real ones, or the reverse, which may need a copy too."""
+    if view is as_complex and view.layout(x._layout()) is None:
+        return _retyped(view, copy(x._alias()), params)._alias()
+    shape, dtype = view.infer(x, **params)
+    array = x._array
+    if array is not None:
+        array = view.reference(x._storage.backend.xp, array, **params)
+    result = _joined(x, array, shape, ((view, params),))
+    result.dtype = dtype
+    return result
 
 
 def _joined(x: Tensor, array: Array, shape: Shape, steps: Chain) -> Tensor:

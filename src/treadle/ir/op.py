@@ -26,7 +26,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from treadle.ir.dtypes import DType
-from treadle.ir.types import TensorType
+from treadle.ir.types import DTypeError, TensorType
 
 #: A tensor or a graph value: anything with `shape`, `dtype`, arithmetic operators and `_apply`.
 type Operand = Any
@@ -73,6 +73,9 @@ class Op:
     """
 
     lengths: Lengths = ()
+    #: Whether its rules, written for real numbers, hold for complex ones once all that they saved
+    #: is conjugated.
+    analytic = False
 
     def __init__(
         self, name: str, operands: tuple[str, ...], vjp: Vjp, results: tuple[str, ...] | None
@@ -173,6 +176,8 @@ class Primitive(Op):
     #: `dtype` parameter gives another.
     native: frozenset[DType] = frozenset()
     returns: DType | None = None
+    #: Set by `treadle.ir.primitives.complex.allow_complex`.
+    takes_complex = False
 
     def __init__(
         self,
@@ -194,6 +199,13 @@ class Primitive(Op):
         self.direct = direct
         self.moves_only = moves_only
         self.effect = effect
+
+    def check_complex(self, operands: Sequence[Any]) -> None:
+        """Refuse complex operands, unless it takes them. NumPy would order or truncate them."""
+        if not (self.takes_complex or self.moves_only):
+            for x in operands:
+                if hasattr(x, "dtype") and x.dtype.is_complex:
+                    raise DTypeError(f"{self.name}: expected real numbers, but got {x.dtype.name}.")
 
     def work(self, sizes: Sequence[int], results: Sequence[TensorType]) -> int:
         """The size of a call on operands of `sizes`: that of the largest, or else of its result."""

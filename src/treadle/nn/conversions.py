@@ -28,6 +28,10 @@ class Conversions:
             target = empty(0, device=x.device, dtype=dtypes.float32).to(*args, **kwargs)
             if target.dtype.kind in _EXACT:
                 raise DTypeError(f"Module.to: expected a floating dtype, but got {target.dtype}.")
+            if x.dtype.is_complex:  # it takes on the precision, and keeps both of its parts
+                wide = empty(0, device=x.device, dtype=dtypes.float64).to(*args, **kwargs).dtype
+                is_given = wide is target.dtype
+                return x.to(target.device, wide.to_complex() if is_given else x.dtype)
             return x.to(target.device) if x.dtype.kind in _EXACT else x.to(*args, **kwargs)
 
         return self._apply(convert)

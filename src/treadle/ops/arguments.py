@@ -22,7 +22,12 @@ type Dims = int | Sequence[int] | None
 type DeviceLike = Device | str | int | None
 type DTypeLike = DType | type | None
 
-_PYTHON_DTYPES: dict[type, DType] = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64}
+_PYTHON_DTYPES: dict[type, DType] = {
+    bool: dtypes.bool_,
+    int: dtypes.int64,
+    float: dtypes.float64,
+    complex: dtypes.complex128,
+}
 
 
 def check_tensors(name: str, *values: object) -> None:
@@ -55,6 +60,8 @@ def as_number(name: str, value: Any) -> Scalar:
         value = value.item()
     if isinstance(value, bool):
         return value
+    if isinstance(value, complex):
+        return value  # type: ignore[return-value]
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
     raise TypeError(f"{name}: expected a number, but got {type(value).__name__}.")

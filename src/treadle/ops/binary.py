@@ -110,6 +110,8 @@ _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "
 
 def _nearest(value: int, dtype: DType) -> int | float:
     """`value` as a number that a tensor of `dtype` can be compared with."""
+    if dtype.is_complex:
+        return value
     if dtype.is_floating_point:
         return float(dtype.numpy.type(float(max(-LARGEST[dtype], min(value, LARGEST[dtype])))))
     values = integer_range(dtypes.int64 if dtype is dtypes.bool_ else dtype)
@@ -139,7 +141,7 @@ logaddexp = _binary("logaddexp", derived.logaddexp, numbers=False, floating=True
 
 def _scaled(name: str, input: Any, other: Any, alpha: Any) -> list[Any]:
     x, y = _promoted(name, input, other, wide=True)
-    is_floating = (x if isinstance(x, Tensor) else y).dtype.is_floating_point
+    is_floating = (x if isinstance(x, Tensor) else y).dtype.is_inexact
     if isinstance(alpha, float) and not is_floating:
         raise DTypeError(f"{name}: integer tensors need an integer alpha, but got {alpha}.")
     return [x, y * alpha]
@@ -164,7 +166,7 @@ def sub(input: TensorOrNumber, other: TensorOrNumber, *, alpha: TensorOrNumber =
 def _division(name: str, input: Any, other: Any) -> tuple[Any, Any, bool]:
     """The promoted operands and whether they are floating. Integer division by zero is refused."""
     x, y = _promoted(name, input, other)
-    if (x if isinstance(x, Tensor) else y).dtype.is_floating_point:
+    if (x if isinstance(x, Tensor) else y).dtype.is_inexact:
         return x, y, True
     if isinstance(y, Tensor):
         apply(derived.check_divisor, (y,), {"operation": name})
@@ -228,8 +230,8 @@ def pow(input: TensorOrNumber, exponent: TensorOrNumber) -> Tensor:
     else:
         x, y = _promoted("pow", input, exponent)
     dtype = (x if isinstance(x, Tensor) else y).dtype
-    if not isinstance(y, Tensor):
-        if not dtype.is_floating_point and as_number("pow", exponent) < 0:
+    if not isinstance(y, (Tensor, complex)):
+        if not dtype.is_inexact and as_number("pow", exponent) < 0:
             raise RuntimeError(f"pow: integers have no negative powers, but got {exponent}.")
         # Only comparisons, which leave the float argument of a captured function an input.
         for common, op in _COMMON_POWERS.items():
@@ -239,12 +241,12 @@ def pow(input: TensorOrNumber, exponent: TensorOrNumber) -> Tensor:
             return apply(derived.whole_power, (x,), {"exponent": int(y)})
     x = x if isinstance(x, Tensor) else number(x, dtype)
     y = y if isinstance(y, Tensor) else number(y, dtype)
-    return binary(pointwise.power if dtype.is_floating_point else derived.integer_power, x, y)
+    return binary(pointwise.power if dtype.is_inexact else derived.integer_power, x, y)
 
 
 # Python's operators.
 
-_OPERANDS = (Tensor, float, int, np.generic)
+_OPERANDS = (Tensor, float, int, complex, np.generic)
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[[Tensor, Any], Any]:

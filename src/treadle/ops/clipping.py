@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from treadle.core.fused import Fused
 from treadle.core.tensor import Tensor
 from treadle.ir.primitives.pointwise import add, maximum, minimum, where
+from treadle.ops.complex import as_pairs
 
 
 def total_norm(grads: Sequence[Tensor], norm_type: float = 2.0) -> Tensor:
@@ -18,6 +19,9 @@ def total_norm(grads: Sequence[Tensor], norm_type: float = 2.0) -> Tensor:
 
 @Fused
 def _total_norm(*grads: Tensor, order: float) -> Tensor:
+    if order == 2:
+        grads = tuple(map(as_pairs, grads))
+    grads = tuple([grad.abs() if grad.dtype.is_complex else grad for grad in grads])
     dtype = max((grad.dtype.compute for grad in grads), key=lambda dtype: dtype.itemsize)
     parts = [grad.to(dtype) for grad in grads if grad.numel()] or [grads[0].sum().to(dtype)]
     if order == 2:

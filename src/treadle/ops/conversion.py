@@ -61,7 +61,7 @@ def _set_data(self: Tensor, data: Tensor) -> None:
     # `p.data -= step` assigns the memory that the tensor already has.
     if data._storage is self._storage and data._chain == self._chain:
         return
-    if self.requires_grad and not data.dtype.is_floating_point:
+    if self.requires_grad and not data.dtype.is_inexact:
         raise DTypeError(f"data: a tensor that needs a gradient cannot hold {data.dtype.name}.")
     self._rebind(data)
 
@@ -183,6 +183,8 @@ for _name, _dtype in dtypes.BY_METHOD.items():
 def checked_number(name: str, value: Any, dtype: DType) -> Scalar:
     """`value` as `dtype` stores it. A finite number beyond its range is refused."""
     value = as_number(name, value)
+    if isinstance(value, complex) and dtype.kind in pointwise.NUMBERS:
+        raise DTypeError(f"{name}: {dtype.name} cannot hold the complex number {value}.")
     if not dtype.is_floating_point:
         check_fits(name, value, dtype)
     elif LARGEST[dtype] < abs(value) < math.inf:

@@ -20,7 +20,7 @@ from treadle.ir.dtypes import DType
 from treadle.ir.interpreter import QUIET
 from treadle.ir.op import SMALL, THREADED_COPY
 from treadle.ir.primitives import creation, pointwise, views
-from treadle.ir.types import Scalar, Shape, ShapeError
+from treadle.ir.types import DTypeError, Scalar, Shape, ShapeError
 from treadle.ops.arguments import (
     DeviceLike,
     DTypeLike,
@@ -91,11 +91,17 @@ def tensor(
     wanted = (
         _common_dtype(leaves) if dtype is None else as_dtype("tensor", dtype, get_default_dtype())
     )
+    if dtype is not None and not wanted.is_complex and any(map(_is_complex, leaves)):
+        raise DTypeError(f"tensor: {wanted.name} cannot hold complex numbers.")
     if any(isinstance(leaf, Tensor) for leaf in leaves):
         rows = [tensor(_as_leaf(x), dtype=wanted, device=as_backend(device).device) for x in data]
         rows = [views.subscript(row, key=(None,)) for row in rows]
         return _leaf(views.concat(*rows, axis=0), requires_grad)
     return _leaf(_from_host(data, wanted, as_backend(device)), requires_grad)
+
+
+def _is_complex(leaf: Any) -> bool:
+    return isinstance(leaf, complex) or (hasattr(leaf, "flags") and leaf.dtype.kind == "c")
 
 
 def _as_leaf(item: Any) -> Any:
@@ -115,11 +121,11 @@ def _representatives(data: Any) -> Iterator[Any]:
     if isinstance(data, np.ndarray):
         refuse_arrays_in_a_trace("tensor")
         refuse_masked("tensor", data)
-    if isinstance(data, bool | int | float | np.generic | np.ndarray | Tensor):
+    if isinstance(data, bool | int | float | complex | np.generic | np.ndarray | Tensor):
         yield data
     elif not isinstance(data, Sequence) or isinstance(data, str | bytes):
         raise TypeError(f"tensor: expected numbers, but got {type(data).__name__}.")
-    elif (kinds := set(map(type, data))) <= {bool, int, float}:
+    elif (kinds := set(map(type, data))) <= {bool, int, float, complex}:
         yield from (kind() for kind in kinds)
     else:
         for item in data:
@@ -464,6 +470,8 @@ _TYPE_NAMES = {
     dtypes.bfloat16: "BFloat16Tensor",
     dtypes.float32: "FloatTensor",
     dtypes.float64: "DoubleTensor",
+    dtypes.complex64: "ComplexFloatTensor",
+    dtypes.complex128: "ComplexDoubleTensor",
 }
 
 

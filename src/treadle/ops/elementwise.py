@@ -14,6 +14,7 @@ from treadle.ir.primitives import derived, pointwise, special
 from treadle.ir.primitives.pointwise import Elementwise
 from treadle.ir.types import DTypeError, ShapeError
 from treadle.ops.arguments import as_int, as_number, check_floating, check_tensors
+from treadle.ops.complex import magnitude, view_as_complex, view_as_real
 from treadle.ops.conversion import checked_number
 from treadle.ops.declaration import Options, attach, function, method, named, operation
 from treadle.ops.limits import LARGEST
@@ -34,6 +35,15 @@ _Unary = Callable[[Tensor], Tensor]
 
 # One operand.
 
+#: The functions whose primitives take only real numbers.
+_OF_COMPLEX: dict[str, _Unary] = {
+    "abs": magnitude,
+    "isinf": lambda z: z.real.isinf() | z.imag.isinf(),
+    "isfinite": lambda z: z.real.isfinite() & z.imag.isfinite(),
+    "log2": lambda z: z.log() / math.log(2),
+    "log10": lambda z: z.log() / math.log(10),
+}
+
 
 def _unary(
     name: str, op: Elementwise, convert: _Unary = lambda x: x, **options: Unpack[Options]
@@ -41,6 +51,8 @@ def _unary(
     """Declare `op`. An operand of a dtype that it lacks goes through `convert`."""
 
     def body(input: Tensor) -> Tensor:
+        if input.dtype.is_complex and name in _OF_COMPLEX:
+            return _OF_COMPLEX[name](input)
         return unary(op, convert(input))
 
     named(body, name, f"`{name}`, element by element.")
@@ -54,7 +66,7 @@ def _floating(op: Elementwise, **options: Unpack[Options]) -> _Unary:
 
 def _rounding(op: Elementwise, *aliases: str) -> _Unary:
     def body(input: Tensor) -> Tensor:
-        return unary(op if input.dtype.is_floating_point else pointwise.copy, input)
+        return unary(op if input.dtype.is_inexact else pointwise.copy, input)
 
     named(body, op.name, f"`{op.name}`, element by element.")
     return operation(body, aliases=aliases, in_place="fused", shortcut=of_one(op))
@@ -113,7 +125,7 @@ def digamma(input: Tensor) -> Tensor:
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """The nearest value with `decimals` places. Halves go to the even one."""
     if as_int("round", decimals) == 0:
-        return unary(pointwise.rint if input.dtype.is_floating_point else pointwise.copy, input)
+        return unary(pointwise.rint if input.dtype.is_inexact else pointwise.copy, input)
     check_floating("round", input)
     x, scale = widened(input), 10.0 ** math.fabs(decimals)
     rounded = round(x * scale) / scale if decimals > 0 else round(x / scale) * scale
@@ -211,6 +223,8 @@ def clamp_max(input: Tensor, max: TensorOrNumber) -> Tensor:
 def lerp(input: Tensor, end: Tensor, weight: TensorOrNumber) -> Tensor:
     """`input + weight * (end - input)`, exact at both ends."""
     check_tensors("lerp", end)
+    if input.dtype.is_complex:
+        return input + weight * (end - input)
     return apply(derived.lerp, promote("lerp", input, end, weight, wide=True), {})
 
 
@@ -243,6 +257,8 @@ def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
     """Replace NaN and the infinities, the latter by default with the dtype's finite limits."""
+    if input.dtype.is_complex:
+        return view_as_complex(nan_to_num(view_as_real(input), nan, posinf, neginf))
     if not input.dtype.is_floating_point:
         return unary(pointwise.copy, input)
     given = ((nan, 0.0), (posinf, LARGEST[input.dtype]), (neginf, -LARGEST[input.dtype]))

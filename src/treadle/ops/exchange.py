@@ -57,13 +57,18 @@ def __float__(self: Tensor) -> float:
 
 
 @method
+def __complex__(self: Tensor) -> complex:
+    return complex(_only_value(self, "complex()"))
+
+
+@method
 def __int__(self: Tensor) -> int:
     return int(_only_value(self, "int()"))
 
 
 @method
 def __index__(self: Tensor) -> int:
-    if self.dtype.is_floating_point or self.shape.numel() != 1:
+    if self.dtype.is_inexact or self.shape.numel() != 1:
         raise TypeError("Only an integer tensor of one element can be used as an integer.")
     return int(_only_value(self, "Using a tensor as an integer"))
 

@@ -55,6 +55,8 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: TensorOrN
     """`input + value * tensor1 * tensor2`."""
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1, out: Any = None) -> Tensor:
     """`beta * input + alpha * mat1 @ mat2`. With `beta` zero, `input` is not read."""
+def adjoint(input: Tensor) -> Tensor:
+    """The conjugate, with the last two dimensions swapped."""
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Any = None) -> Tensor:
     """Whether all elements along `dim` are true."""
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> bool:
@@ -63,6 +65,8 @@ def amax(input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Any = N
     """The largest values. Ties share the gradient evenly."""
 def amin(input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Any = None) -> Tensor:
     """The smallest values. Ties share the gradient evenly."""
+def angle(input: Tensor, *, out: Any = None) -> Tensor:
+    """The phase in radians: of a real number 0, or pi if it is negative."""
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Any = None) -> Tensor:
     """Whether some element along `dim` is true."""
 def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False, out: Any = None) -> Tensor:
@@ -142,10 +146,16 @@ def clip(input: Tensor, min: TensorOrNumber | None = None, max: TensorOrNumber |
     """`minimum(maximum(input, min), max)`."""
 def clone(input: Tensor, *, out: Any = None, memory_format: memory_format | None = None) -> Tensor:
     """A contiguous copy, through which gradients flow."""
+def complex(real: Tensor, imag: Tensor, *, out: Any = None) -> Tensor:
+    """`real + 1j * imag`"""
 def concat(tensors: Sequence[Tensor], dim: int = 0, *, out: Any = None) -> Tensor:
     """Join along an existing dimension. Empty vectors are passed over, whatever the others are."""
 def concatenate(tensors: Sequence[Tensor], dim: int = 0, *, out: Any = None) -> Tensor:
     """Join along an existing dimension. Empty vectors are passed over, whatever the others are."""
+def conj(input: Tensor, *, out: Any = None) -> Tensor:
+    """The conjugate, which is a copy; a real tensor itself."""
+def conj_physical(input: Tensor, *, out: Any = None) -> Tensor:
+    """The conjugate, which is a copy; a real tensor itself."""
 def cos(input: Tensor, *, out: Any = None) -> Tensor:
     """`cos`, element by element."""
 def cosh(input: Tensor, *, out: Any = None) -> Tensor:
@@ -230,14 +240,22 @@ def gt(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tens
     """`gt`, element by element."""
 def hstack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
     """Join along dimension 1, or vectors end to end."""
+def imag(input: Tensor) -> Tensor:
+    """A view of the imaginary parts."""
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1, out: Any = None) -> Tensor:
     """A copy of `input` in which, for `dim=0`, `out[index[i]] += alpha * source[i]`."""
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Any = None) -> Tensor:
     """A copy of `input` in which, for `dim=0`, `out[index[i]] = source[i]`."""
 def index_select(input: Tensor, dim: int, index: Tensor, *, out: Any = None) -> Tensor:
     """For `dim=0`, `out[i] = input[index[i]]`."""
+def is_complex(input: Tensor) -> bool:
+    """Whether the dtype is complex."""
+def is_conj(input: Tensor) -> bool:
+    """False, since no tensor is conjugated or negated lazily."""
 def is_floating_point(input: Tensor) -> bool:
     """Whether the dtype is a float."""
+def is_neg(input: Tensor) -> bool:
+    """False, since no tensor is conjugated or negated lazily."""
 def is_tensor(obj: object) -> bool:
     """Whether it is a `Tensor`."""
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False, *, out: Any = None) -> Tensor:
@@ -248,6 +266,8 @@ def isinf(input: Tensor, *, out: Any = None) -> Tensor:
     """`isinf`, element by element."""
 def isnan(input: Tensor, *, out: Any = None) -> Tensor:
     """`isnan`, element by element."""
+def isreal(input: Tensor, *, out: Any = None) -> Tensor:
+    """Whether the imaginary part of each element is zero."""
 def le(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
     """`le`, element by element."""
 def lerp(input: Tensor, end: Tensor, weight: TensorOrNumber, *, out: Any = None) -> Tensor:
@@ -382,6 +402,8 @@ def outer(input: Tensor, vec2: Tensor, *, out: Any = None) -> Tensor:
     """`out[i, j] = input[i] * vec2[j]`"""
 def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
     """A view with the dimensions in this order."""
+def polar(abs: Tensor, angle: Tensor, *, out: Any = None) -> Tensor:
+    """`abs * exp(1j * angle)`"""
 def pow(input: TensorOrNumber, exponent: TensorOrNumber, *, out: Any = None) -> Tensor:
     """`input ** exponent`"""
 def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike = None, out: Any = None) -> Tensor:
@@ -402,6 +424,8 @@ def randperm(n: int, *, generator: Generator | None = None, dtype: DTypeLike = N
     """The integers [0, n) in a random order."""
 def ravel(input: Tensor) -> Tensor:
     """All elements in one dimension."""
+def real(input: Tensor) -> Tensor:
+    """A view of the real parts; a real tensor itself."""
 def reciprocal(input: Tensor, *, out: Any = None) -> Tensor:
     """`reciprocal`, element by element."""
 def relu(input: Tensor, *, out: Any = None) -> Tensor:
@@ -415,6 +439,10 @@ def repeat_interleave(input: Tensor, repeats: Any = None, dim: int | None = None
     of the result, so a trace needs it as `output_size`. Given only counts, it repeats `0, 1, ...`."""
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
     """A view if strides can express it, or else a copy. One size may be -1."""
+def resolve_conj(input: Tensor) -> Tensor:
+    """The tensor itself, since none is conjugated or negated lazily."""
+def resolve_neg(input: Tensor) -> Tensor:
+    """The tensor itself, since none is conjugated or negated lazily."""
 def roll(input: Tensor, shifts: int | Sequence[int], dims: Any = None, *, out: Any = None) -> Tensor:
     """Move elements up by `shifts`, around the ends. Without `dims`, in the flattened tensor."""
 def round(input: Tensor, *, decimals: int = 0, out: Any = None) -> Tensor:
@@ -433,6 +461,8 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     """A view of position `index` along `dim`, without that dimension."""
 def set_printoptions(precision: int | None = None, threshold: float | None = None, edgeitems: int | None = None, linewidth: int | None = None, profile: str | None = None, sci_mode: bool | None = None) -> None:
     """A tensor of more than `threshold` elements shows `edgeitems` at each end of a dimension."""
+def sgn(input: Tensor, *, out: Any = None) -> Tensor:
+    """`z / abs(z)`, and zero at zero. Of real numbers, `sign`."""
 def sigmoid(input: Tensor, *, out: Any = None) -> Tensor:
     """`sigmoid`, element by element."""
 def sign(input: Tensor, *, out: Any = None) -> Tensor:
@@ -511,6 +541,10 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """A view with a new dimension of size one at `dim`."""
 def var(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Any = None) -> Tensor:
     """`sum((x - mean(x)) ** 2) / (n - correction)`, where `correction` is one by default."""
+def view_as_complex(input: Tensor) -> Tensor:
+    """The inverse of `view_as_real`. It is a copy unless the two parts are neighbours in memory."""
+def view_as_real(input: Tensor) -> Tensor:
+    """A view that has the real and the imaginary part along a new last dimension."""
 def vstack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
     """Join along dimension 0, with vectors as rows."""
 @overload

@@ -131,7 +131,7 @@ def _normalised(x: Tensor, part: Any) -> Tensor | int | bool:
     if isinstance(part, Tensor):
         if part.dtype is bool_ or part.dtype is uint8:
             part = to_dtype(part, bool_)
-        elif not part._shape and not part.dtype.is_floating_point:
+        elif not part._shape and not part.dtype.is_inexact:
             return int(part) if mode.trace is None else to_dtype(part, int64)
         elif part.dtype is int32:
             part = to_dtype(part, int64)

@@ -16,6 +16,7 @@ class finfo:
 
     def __init__(self, type: DType | None = None) -> None:
         dtype = as_dtype("finfo", type, get_default_dtype())
+        dtype = dtype.to_real()
         if not dtype.is_floating_point:
             raise TypeError(f"finfo: expected a floating dtype, but got {dtype.name}. Use iinfo.")
         limits = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
@@ -50,7 +51,7 @@ class iinfo:
 
 #: The largest finite value of each dtype of numbers.
 LARGEST = {
-    dtype: (finfo if dtype.is_floating_point else iinfo)(dtype).max
+    dtype: (finfo if dtype.is_inexact else iinfo)(dtype).max
     for dtype in dtypes.BY_NUMPY.values()
     if dtype is not dtypes.bool_
 }

@@ -94,12 +94,20 @@ def _float_format(values: Array) -> Callable[[float], str]:
     return lambda value: format(value, spec)
 
 
+def _complex_format(values: Array) -> Callable[[complex], str]:
+    real, imag = _float_format(values.real), _float_format(values.imag)
+    return lambda z: f"{real(z.real)}+{imag(z.imag)}j".replace("+-", "-")
+
+
+_FORMATS: dict[str, Callable[[Array], Any]] = {"float": _float_format, "complex": _complex_format}
+
+
 def _body(x: Tensor) -> str:
     is_long = bool(x._shape) and x.numel() > _options.threshold
     x = _abridged(x._alias()) if is_long else x._alias()
     array = converted(x, x.dtype.compute, CPU)._values("Printing")
     shown = _ends(array) if is_long else array
-    text = _float_format(shown) if x.dtype.is_floating_point else str
+    text = _FORMATS[x.dtype.kind](shown) if x.dtype.is_inexact else str
     width = max((len(text(value)) for value in shown.ravel().tolist()), default=0)
     formatter: Any = {"all": lambda value: text(value.item()).rjust(width)}
     body = np.array2string(
@@ -133,7 +141,7 @@ def __repr__(self: Tensor) -> str:
     if is_empty and len(self._shape) > 1:
         notes.append(f"size={self._shape}")
     plain_to_see = () if is_empty else (dtypes.int64, dtypes.bool_)
-    if self.dtype not in (get_default_dtype(), *plain_to_see):
+    if self.dtype not in (get_default_dtype(), get_default_dtype().to_complex(), *plain_to_see):
         notes.append(f"dtype={self.dtype}")
     if self.requires_grad:
         notes.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")

@@ -1,7 +1,7 @@
 """Which dtype a result has, by PyTorch's rules.
 
 Tensors with dimensions decide it. Tensors without, and after them Python numbers, have a say only
-if they are of a higher category: bool, then integer, then floating.
+if they are of a higher category: bool, then integer, then floating, then complex.
 """
 
 from __future__ import annotations
@@ -17,13 +17,13 @@ from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
 from treadle.ir.dtypes import DType
 from treadle.ir.interpreter import QUIET
-from treadle.ir.primitives.pointwise import INTEGERS, cast
-from treadle.ir.types import Scalar
+from treadle.ir.primitives.pointwise import INTEGERS, NUMBERS, cast
+from treadle.ir.types import DTypeError, Scalar
 from treadle.ops.arguments import as_number, check_tensors
 
 type TensorOrNumber = Tensor | bool | int | float
 
-_CATEGORIES = {"bool": 0, "unsigned": 1, "signed": 1, "float": 2}
+_CATEGORIES = {"bool": 0, "unsigned": 1, "signed": 1, "float": 2, "complex": 3}
 _default = dtypes.float32
 
 
@@ -51,6 +51,8 @@ def promote_types(type1: DType, type2: DType) -> DType:
     if type1 is type2:
         return type1
     low, high = sorted((type1, type2), key=lambda d: (_CATEGORIES[d.kind], d.itemsize))
+    if high.is_complex and low is dtypes.float64:
+        return dtypes.complex128
     if low.itemsize == high.itemsize and can_cast(high, low):
         return dtypes.float32 if high.is_floating_point else dtypes.int16
     return high
@@ -59,6 +61,8 @@ def promote_types(type1: DType, type2: DType) -> DType:
 def dtype_of_number(value: Scalar) -> DType:
     if isinstance(value, bool):
         return dtypes.bool_
+    if isinstance(value, complex):
+        return _default.to_complex()
     return dtypes.int64 if isinstance(value, int) else _default
 
 
@@ -74,16 +78,23 @@ def result_type(*operands: TensorOrNumber) -> DType:
     result, *weaker = filter(None, tiers)
     for dtype in weaker:
         if not can_cast(dtype, result):
-            result = dtype
+            result = result.to_complex() if result.is_floating_point else dtype
     return result
 
 
 def to_dtype(x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype is dtype else unary(cast, x, {"dtype": dtype})
+    if x.dtype is dtype:
+        return x
+    if x.dtype.is_complex and dtype.kind in NUMBERS:
+        raise DTypeError(
+            f"Converting {x.dtype.name} to {dtype.name} would drop the imaginary parts. Take "
+            ".real or .abs() first."
+        )
+    return unary(cast, x, {"dtype": dtype})
 
 
 def to_floating(x: Tensor) -> Tensor:
-    return x if x.dtype.is_floating_point else to_dtype(x, _default)
+    return x if x.dtype.is_inexact else to_dtype(x, _default)
 
 
 def widened(x: Tensor) -> Tensor:
@@ -114,6 +125,8 @@ def check_fits(name: str, value: Scalar, dtype: DType) -> None:
 
 def number_as(value: Scalar, dtype: DType) -> Scalar:
     """The Python number that `value` becomes in `dtype`. Integers wrap around."""
+    if dtype.is_complex:
+        return value if isinstance(value, float | complex) else float(value)
     if dtype.is_floating_point:
         if dtype.compute is dtype:
             return value if isinstance(value, float) else float(value)
@@ -165,7 +178,7 @@ def in_one_dtype(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
 def _converted(name: str, operands: Sequence[Any], floating: bool, wide: bool) -> Sequence[Any]:
     values = [x if isinstance(x, Tensor) else as_number(name, x) for x in operands]
     dtype = result_type(*values)
-    if floating and not dtype.is_floating_point:
+    if floating and not dtype.is_inexact:
         dtype = _default
     scalar_dtype = dtype.compute if wide else dtype
     has_dimensions = any(isinstance(x, Tensor) and x._shape for x in values)

@@ -31,6 +31,7 @@ from treadle.ops.arguments import (
     check_floating,
     one_shape,
 )
+from treadle.ops.complex import view_as_complex, view_as_real
 from treadle.ops.declaration import function, method, operation
 from treadle.ops.generator import Draw, Generator
 from treadle.ops.limits import LARGEST
@@ -57,6 +58,9 @@ def _randn(state: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
     return to_dtype(random.normal(state, shape, dtype), dtype)
 
 
+_HALF_VARIANCE = 0.5**0.5
+
+
 def _floats(
     name: str,
     draw: Draw,
@@ -71,9 +75,12 @@ def _floats(
     pin_memory: bool = False,
 ) -> Tensor:
     shape, wanted = one_shape(name, sizes, size), as_dtype(name, dtype, usual)
-    if not wanted.is_floating_point:
+    if not wanted.is_inexact:
         raise DTypeError(f"{name}: expected a floating dtype, but got {wanted.name}.")
-    result = draw.new(generator, as_backend(device, backend), (), {"shape": shape, "dtype": wanted})
+    params = {"shape": (*shape, 2) if wanted.is_complex else shape, "dtype": wanted.to_real()}
+    result = draw.new(generator, as_backend(device, backend), (), params)
+    if wanted.is_complex:  # each part has half of a normal number's variance
+        result = view_as_complex(result) * (_HALF_VARIANCE if draw is _randn else 1)
     return result.requires_grad_() if requires_grad else result
 
 
@@ -116,6 +123,9 @@ def _uniform_(
     self: Tensor, a: float = 0, to: float = 1, *, generator: Generator | None = None
 ) -> Tensor:
     """Fill with values that are uniform on [a, to)."""
+    if self.dtype.is_complex:
+        view_as_real(self).uniform_(a, to, generator=generator)
+        return self
     check_floating("uniform_", self)
     low, high = float(as_number("uniform_", a)), float(as_number("uniform_", to))
     limit = LARGEST[self.dtype]
@@ -180,6 +190,9 @@ def _normal_(
     self: Tensor, mean: float = 0, std: float = 1, *, generator: Generator | None = None
 ) -> Tensor:
     """Fill with draws from N(mean, std^2)."""
+    if self.dtype.is_complex:
+        view_as_real(self).normal_(mean, std * _HALF_VARIANCE, generator=generator)
+        return self
     check_floating("normal_", self)
     mean, std = float(as_number("normal_", mean)), float(as_number("normal_", std))
     return _normal.fill(generator, self, (mean, std))

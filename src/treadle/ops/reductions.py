@@ -49,7 +49,7 @@ def _finish(result: Tensor, like: Tensor, axes: Shape, keepdim: bool) -> Tensor:
 
 def _accumulated(name: str, x: Tensor, dtype: DTypeLike) -> Tensor:
     """`x` in the dtype that it is summed or multiplied in: integers in int64."""
-    if dtype is None and x.dtype.is_floating_point:
+    if dtype is None and x.dtype.is_inexact:
         return x
     return to_dtype(x, as_dtype(name, dtype, dtypes.int64))
 
@@ -57,7 +57,8 @@ def _accumulated(name: str, x: Tensor, dtype: DTypeLike) -> Tensor:
 def _floats(name: str, x: Tensor, dtype: DTypeLike) -> Tensor:
     if dtype is not None:
         x = to_dtype(x, as_dtype(name, dtype, x.dtype))
-    check_floating(name, x)
+    if not x.dtype.is_complex:
+        check_floating(name, x)
     return x
 
 
@@ -255,6 +256,8 @@ def _variance(x: Tensor, *, axes: Shape, keepdim: bool, correction: float, root:
     deviations = wide - reduce_sum(wide, axes=axes) / count
     # The mean is rounded, and its error would count as spread.
     deviations = deviations - reduce_sum(deviations, axes=axes) / count
+    if x.dtype.is_complex:
+        x, deviations = x.real, deviations.abs()
     variance = reduce_sum(deviations * deviations, axes=axes) / builtins.max(count - correction, 0)
     return _finish(_root(variance, 2) if root else variance, x, axes, keepdim)
 
@@ -262,7 +265,7 @@ def _variance(x: Tensor, *, axes: Shape, keepdim: bool, correction: float, root:
 def _spread(
     name: str, x: Tensor, dim: Dims, unbiased: bool | None, keepdim: bool, correction: float | None
 ) -> Tensor:
-    check_floating(name, x)
+    x = _floats(name, x, None)
     if isinstance(dim, bool):
         dim, unbiased = None, dim
     if unbiased is not None and correction is not None:
@@ -301,6 +304,7 @@ def std(
 
 @composite()
 def _norm(x: Tensor, *, p: float, axes: Shape, keepdim: bool) -> Tensor:
+    x = x.abs() if x.dtype.is_complex else x
     wide = widened(x)
     if p == 0:
         result = reduce_sum(wide.sign().abs(), axes=axes)

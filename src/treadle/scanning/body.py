@@ -77,7 +77,7 @@ class BodyTrace(Trace):
     def leaf(self, like: Typed, backend: Backend, tracked: bool) -> Tensor:
         """An input of the step."""
         leaf = self.placeholder(like, backend)
-        leaf._requires_grad = tracked and like.dtype.is_floating_point
+        leaf._requires_grad = tracked and like.dtype.is_inexact
         return leaf
 
     def _is_outside(self, storage: Storage) -> bool:

@@ -194,7 +194,7 @@ class _Builder:
         varying = {i for i, x in enumerate(node.inputs) if x in self._varying}
         choices = [set(range(len(node.inputs)))] if node.op in _LINEAR else []
         for positions in _LINEAR_IN.get(node.op, choices):
-            floating = all(node.inputs[i].dtype.is_floating_point for i in positions)
+            floating = all(node.inputs[i].dtype.is_inexact for i in positions)
             if floating and varying <= positions:
                 return positions
         return set()

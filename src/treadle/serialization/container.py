@@ -30,6 +30,8 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype(np.bool_),
     "BF16": np.dtype(ml_dtypes.bfloat16),
     **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+    "C64": np.dtype("<c8"),
+    "C128": np.dtype("<c16"),  # our own addition to safetensors
     **{f"I{8 * size}": np.dtype(f"<i{size}") for size in (1, 2, 4, 8)},
     **{f"U{8 * size}": np.dtype(f"<u{size}") for size in (1, 2, 4, 8)},
 }

@@ -86,13 +86,13 @@ class Encoder:
             if kind in (set, frozenset):
                 _require_hashable(value, path)
             return items if isinstance(value, list) else {_TAGS[kind]: items}
-        if isinstance(value, np.generic) and value.dtype in CODES:
+        if isinstance(value, np.generic) and value.dtype in CODES and value.dtype.kind != "c":
             return {"scalar": [CODES[value.dtype], value.item()]}
         if kind is np.str_:
             return str(value)
         if kind in _ARRAYS and _RAW_DTYPE.fullmatch(value.dtype.str):
             return {"raw_array": [self._store(bytes_of(value), path), value.dtype.str, value.shape]}
-        if kind in _ARRAYS and (native := _native(value.dtype)) in CODES:
+        if kind in _ARRAYS and (native := _native(value.dtype)) in CODES and native.kind != "c":
             return {"array": self._store(np.asarray(value, native), path)}
         if kind is bytes:
             return {"bytes": self._store(np.frombuffer(value, np.uint8), path)}

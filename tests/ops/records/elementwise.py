@@ -143,7 +143,6 @@ CASES = [
         ],
         bad=[
             Bad(Sample(X(3)), RuntimeError, "at least one of min and max"),
-            Bad(Sample(X(3), 0, 256), RuntimeError, "outside the range of uint8", "uint8"),
         ],
     ),
     OpCase("clip", [Sample(X(3, 4), None, 1)]),

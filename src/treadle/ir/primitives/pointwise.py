@@ -67,7 +67,9 @@ class Elementwise(Primitive):
         ):
             got = " and ".join(x.dtype.name for x in typed)
             raise DTypeError(f"{self.name}: expected operands of one dtype, but got {got}.")
-        if shared.kind not in self.kinds:
+        if shared.is_complex:
+            self.check_complex(typed)
+        elif shared.kind not in self.kinds:
             kinds = " or ".join(dict.fromkeys(_KIND_NAMES[kind] for kind in self.kinds))
             raise DTypeError(f"{self.name}: expected {kinds} operands, but got {shared.name}.")
         return TensorType(shape, dtype or self.returns or shared)
@@ -98,9 +100,14 @@ def _whole_quotient(x: Operand, y: Operand, out: Operand) -> Operand:
 
 
 copy = Elementwise("copy", lambda xp, x: x.copy(), lambda grad: grad, kinds=ANY)
-cast = Elementwise(
-    "cast", lambda xp, x, *, dtype: x.astype(dtype.numpy), lambda grad: grad, kinds=ANY
-)
+
+
+def _cast(xp: Any, x: Array, *, dtype: DType) -> Array:
+    drops_part = x.dtype.kind == "c" and dtype.kind in NUMBERS  # NumPy would warn of that
+    return (x.real if drops_part else x).astype(dtype.numpy)
+
+
+cast = Elementwise("cast", _cast, lambda grad: grad, kinds=ANY)
 
 
 def as_dtype(x: Operand, dtype: DType) -> Operand:
@@ -213,7 +220,9 @@ power: Elementwise = Elementwise(
     lambda xp, x, y: xp.power(x, y),
     (
         lambda grad, x, y: grad * y * power(x, where(eq(y, 0) & eq(x, 0), 1, y) - 1),
-        lambda grad, x, y, out: grad * out * log(where(eq(x, 0) & (y >= 0), 1, x)),
+        lambda grad, x, y, out: (
+            grad * out * log(where(eq(x, 0) & (as_dtype(y, y.dtype.to_real()) >= 0), 1, x))
+        ),
     ),
 )
 sin = Elementwise("sin", lambda xp, x: xp.sin(x), lambda grad, x: grad * cos(x))
