@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.runners import RUNNERS, initial_model, library_of, predictor
+from benchmarks.shapes import price_of_symbols, whole_job
 from benchmarks.timing import peak_bytes, time_steps
 from benchmarks.workloads import workload_named
 
@@ -137,7 +138,7 @@ def peak(dtype):
     return fma_peak(named(dtype))
 
 
-TASKS = (train, infer, generate, epochs, crowd, alternate, avx2, peak)
+TASKS = (train, infer, generate, epochs, crowd, alternate, avx2, peak, whole_job, price_of_symbols)
 
 
 def main():
