@@ -235,7 +235,7 @@ class RNNBase(_Recurrent):
             x = input._as_padded()
             require_rank(type(self).__name__, x, 3)
             self._require_input(x, 3)
-            inside = within(input._lengths, len(x), 3)
+            inside = within(input._lengths, x._shape[0], 3)
             out, last = self._layers(x, self._states(x, x, hx), inside)
             return input._holding(out), _unpacked(last)
         self._require_input(input, 3)

@@ -32,7 +32,7 @@ class _Operand(NamedTuple):
     summed: Shape
 
 
-class _Step(NamedTuple):
+class _Pairing(NamedTuple):
     """Take two terms out of the list, and append their product."""
 
     left: int
@@ -43,7 +43,7 @@ class _Step(NamedTuple):
 
 class _Plan(NamedTuple):
     operands: tuple[_Operand, ...]
-    steps: tuple[_Step, ...]
+    steps: tuple[_Pairing, ...]
     #: The permutation from the last term to the result.
     order: Shape
 
@@ -185,18 +185,18 @@ def _diagonals(term: str) -> tuple[tuple[tuple[int, int], ...], str]:
     return tuple(pairs), term
 
 
-def _steps(terms: Sequence[str], result: str, sizes: dict[str, int]) -> tuple[_Step, ...]:
+def _steps(terms: Sequence[str], result: str, sizes: dict[str, int]) -> tuple[_Pairing, ...]:
     remaining, steps = list(terms), []
 
-    def step(left: int, right: int) -> _Step:
+    def step(left: int, right: int) -> _Pairing:
         x, y = remaining[left], remaining[right]
         others = result + "".join(t for i, t in enumerate(remaining) if i not in (left, right))
         # Batch labels go first, as a matrix product likes them.
         labels = sorted(dict.fromkeys(x + y), key=lambda label: label not in x or label not in y)
         product = "".join(label for label in labels if label in others)
-        return _Step(left, right, (x, y, product if len(remaining) > 2 else result))
+        return _Pairing(left, right, (x, y, product if len(remaining) > 2 else result))
 
-    def growth(step: _Step) -> int:
+    def growth(step: _Pairing) -> int:
         x, y, product = (math.prod(sizes[label] for label in term) for term in step.labels)
         return product - x - y
 

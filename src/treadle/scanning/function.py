@@ -14,7 +14,7 @@ from treadle.ir.primitives.scan import slice_type
 from treadle.ir.types import DTypeError, ShapeError, type_of
 from treadle.ops.arguments import as_int
 from treadle.scanning.body import BodyTrace
-from treadle.scanning.step import Step
+from treadle.scanning.steps import Scan
 
 
 def scan(
@@ -68,7 +68,7 @@ def scan(
         carries.append(trace.tensor(trace.inputs[storage], storage.backend))
         updated.append(trace.tensor(trace.values[storage], storage.backend))
     effects = [node for node in trace.graph.nodes if node.has_effect]
-    step = Step(trace, length, bool(reverse), carries, slices, (), updated, outputs, (), effects)
+    step = Scan(trace, length, bool(reverse), carries, slices, (), updated, outputs, (), effects)
 
     given = [*firsts, *map(copy, state), *sequences]
     results = step.run(*step.bind(dict(zip([*carries, *slices], given, strict=True))))
@@ -126,12 +126,12 @@ def _describe(x: Any) -> str:
 
 
 def _length(sequences: Sequence[Tensor], length: int | None) -> int:
-    lengths = {x._shape[0] if x._shape else -1 for x in sequences}
+    lengths = [x._shape[0] if x._shape else -1 for x in sequences]
     if length is not None:
-        lengths.add(as_int("scan", length))
-    if len(lengths) != 1 or min(lengths) < 0:
+        lengths.append(as_int("scan", length))
+    if not lengths or lengths[0] < 0 or any(other != lengths[0] for other in lengths):
         raise ShapeError(
             "scan: expected one number of steps, from dimension 0 of each tensor in xs or from "
             f"length, but got shapes {[list(x._shape) for x in sequences]} and length={length}."
         )
-    return lengths.pop()
+    return lengths[0]

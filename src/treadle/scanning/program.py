@@ -71,7 +71,7 @@ def is_worth_keeping(x: Value) -> bool:
 
 
 @final
-class Scanned:
+class ScanGraph:
     """The graph of a whole scan, as a function of tensors. Equal ones share their program."""
 
     def __init__(self, graph: Graph) -> None:
@@ -86,7 +86,7 @@ class Scanned:
         return self._fingerprint[0]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Scanned) and self._fingerprint == other._fingerprint
+        return isinstance(other, ScanGraph) and self._fingerprint == other._fingerprint
 
     def __call__(self, operands: Sequence[Tensor]) -> list[Tensor]:
         if mode.trace is None:
@@ -95,7 +95,7 @@ class Scanned:
 
 
 @Fused
-def _scan(*operands: Tensor, program: Scanned) -> tuple[Tensor, ...]:
+def _scan(*operands: Tensor, program: ScanGraph) -> tuple[Tensor, ...]:
     trace, backend = mode.trace, shared_backend("scan", operands)
     assert trace is not None
     values = program.graph.evaluate(
@@ -104,7 +104,7 @@ def _scan(*operands: Tensor, program: Scanned) -> tuple[Tensor, ...]:
     return tuple(trace.apply(copy, [values[x]], {}, backend)[0] for x in program.graph.outputs)
 
 
-def build(whole: Graph, loop: Roles) -> tuple[Scanned, list[Value]]:
+def build(whole: Graph, loop: Roles) -> tuple[ScanGraph, list[Value]]:
     """The program, and the value of `whole` behind each operand: for a slice, its sequence.
 
     It returns the last carries, the stacked outputs and the sums.
@@ -118,7 +118,7 @@ def build(whole: Graph, loop: Roles) -> tuple[Scanned, list[Value]]:
     graph.outputs = [*last, *(make() for make in (*outputs, *sums))]
     for node, operands in effects if loop.length else ():
         _repeat_effect(graph, node, [make() for make in operands], loop)
-    return Scanned(graph), builder.operands
+    return ScanGraph(graph), builder.operands
 
 
 @final
@@ -280,7 +280,7 @@ def _repeat_effect(graph: Graph, node: Node, stacked: list[Value], loop: Roles) 
         first = arg_extreme(cast(stacked[0], dtype=uint8), axis=0, keepdim=True, largest=True)
         check(*(reshape(gather(x, first, axis=0), shape=()) for x in stacked), **node.params)
     elif node.op is callback:
-        details = node.params["function"], node.params["details"], loop.length
+        details = node.params["function"], node.params["details"], int(loop.length)
         graph.add(callback, stacked, {"function": _call_for_each_step, "details": details})
     else:
         raise CaptureError.at(

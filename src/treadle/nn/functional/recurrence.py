@@ -23,7 +23,7 @@ from treadle.ops.autocast import cast_for
 from treadle.ops.elementwise import where
 from treadle.ops.promotion import to_dtype, widened
 from treadle.scanning.body import BodyTrace
-from treadle.scanning.step import Step
+from treadle.scanning.steps import Scan
 
 State = tuple[Tensor, ...]
 
@@ -128,7 +128,7 @@ def all_steps(
 
 
 @functools.lru_cache(_CACHED_STEPS)
-def _recorded(cell: Cell, types: Any, backend: Backend, reverse: bool, tracked: bool) -> Step:
+def _recorded(cell: Cell, types: Any, backend: Backend, reverse: bool, tracked: bool) -> Scan:
     """`types` are those of the state, the projected input, `inside` and the shared weights."""
     trace, (sequence, mask) = BodyTrace(), types[cell.states : -3]
     with trace.active(autocast=()):
@@ -145,4 +145,4 @@ def _recorded(cell: Cell, types: Any, backend: Backend, reverse: bool, tracked: 
         output = to_dtype(h, weight.dtype)
     slices = [x for x in (projected, inside) if x is not None]
     shared = [x for x in (weight, bias, projection) if x is not None]
-    return Step(trace, sequence.shape[0], reverse, state, slices, shared, [h, *rest], [output])
+    return Scan(trace, sequence.shape[0], reverse, state, slices, shared, [h, *rest], [output])

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from treadle.core.errors import CaptureError
+from treadle.core.fused import number
 from treadle.core.missing import lacking as _lacking
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
@@ -32,16 +33,16 @@ __all__ = [
     "unpad_sequence",
 ]
 
-_BAD_LENGTH = "pack_padded_sequence: expected lengths from 1 to %d, but they range from {} to {}."
+_BAD_LENGTH = "pack_padded_sequence: expected lengths from 1 to {}, but they range from {} to {}."
 _UNSORTED = (
     "pack_padded_sequence: expected the lengths in decreasing order. Pass enforce_sorted=False "
     "for any order."
 )
 _TOO_SHORT = (
-    "pad_packed_sequence: expected a total_length of at least the longest length {}, but got %d."
+    "pad_packed_sequence: expected a total_length of at least the longest length {}, but got {}."
 )
 _LENGTH_UNKNOWN = (
-    "pad_packed_sequence was recorded to give %d steps, as many as were packed, but the longest "
+    "pad_packed_sequence was recorded to give {} steps, as many as were packed, but the longest "
     "sequence has {}. Pass total_length, so that the shape does not depend on values."
 )
 
@@ -86,15 +87,15 @@ def pack_padded_sequence(
     """The first `lengths[n]` steps of each sequence in (L, N, ...), or in (N, L, ...)."""
     require_tensors("pack_padded_sequence", input=input)
     given = as_tensor(lengths, dtype=int64)
-    if input.ndim < 2 or given.shape != (input.shape[0 if batch_first else 1],) or not len(given):
+    if input.ndim < 2 or given.shape != (input.shape[0 if batch_first else 1],) or 0 in given.shape:
         raise ShapeError(
             "pack_padded_sequence: expected one length for each of at least one sequence, but got "
             f"lengths of shape {list(given.shape)} for an input of shape {list(input.shape)}."
         )
     x = input.transpose(0, 1) if batch_first else input
     least, most = given.min(), given.max()
-    outside = (least < 1) | (most > len(x))
-    check(outside, least, most, error=RuntimeError, message=_BAD_LENGTH % len(x))
+    steps = number(x.shape[0], int64)
+    check((least < 1) | (most > steps), steps, least, most, error=RuntimeError, message=_BAD_LENGTH)
     if enforce_sorted:
         check((given[1:] > given[:-1]).any(), error=RuntimeError, message=_UNSORTED)
 
@@ -103,14 +104,15 @@ def pack_padded_sequence(
     elif not isinstance(lengths, Tensor):
         x = x[: max(lengths)]
     given = given.to(x.device, copy=True)
-    return PackedSequence._of(where(within(given, len(x), x.ndim), x, 0), given, enforce_sorted)
+    inside = within(given, x.shape[0], x.ndim)
+    return PackedSequence._of(where(inside, x, 0), given, enforce_sorted)
 
 
 def _with_steps(x: Tensor, steps: int) -> Tensor:
     """`x` cut to `steps` along dimension 0, or filled up with zeros."""
-    if steps > len(x):
-        return cat([x, x.new_zeros(steps - len(x), *x.shape[1:])])
-    return x if steps == len(x) else x[:steps]
+    if (missing := steps - x.shape[0]) > 0:
+        return cat([x, x.new_zeros(missing, *x.shape[1:])])
+    return x[:steps] if missing else x
 
 
 def pad_packed_sequence(
@@ -131,12 +133,13 @@ def pad_packed_sequence(
     x, lengths = sequence._as_padded(), sequence._lengths
     longest = lengths.max()
     if total_length is not None:
-        check(longest > total_length, longest, error=ValueError, message=_TOO_SHORT % total_length)
+        steps = number(total_length, int64)
+        check(longest > steps, longest, steps, error=ValueError, message=_TOO_SHORT)
     elif mode.trace is None:
         total_length = int(longest)
     else:
-        total_length = len(x)
-        check(longest < len(x), longest, error=CaptureError, message=_LENGTH_UNKNOWN % len(x))
+        steps = number(total_length := x.shape[0], int64)
+        check(longest < steps, steps, longest, error=CaptureError, message=_LENGTH_UNKNOWN)
     x = _with_steps(x, total_length)
     x = where(within(lengths, total_length, x.ndim), x, x.new_full((), padding_value))
     # A recording has one device.

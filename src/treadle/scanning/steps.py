@@ -25,8 +25,9 @@ from treadle.ir.graph import Value
 from treadle.ir.op import Needs
 from treadle.ir.primitives.creation import zeros
 from treadle.ir.subgraphs import ancestry, dependents, values_of
+from treadle.ir.types import TensorType
 from treadle.scanning.body import BodyTrace
-from treadle.scanning.program import Roles, Scanned, build, is_worth_keeping
+from treadle.scanning.program import Roles, ScanGraph, build, is_worth_keeping
 
 #: What each input of a step takes: for a carry its first value, for a slice its whole sequence.
 type Operands = Mapping[Value, Tensor | Saved]
@@ -34,7 +35,7 @@ type Operands = Mapping[Value, Tensor | Saved]
 
 @final
 @dataclass(eq=False)
-class Step:
+class Scan:
     """Tensors of `trace` in the parts that `Roles` describes. Inputs are leaves."""
 
     trace: BodyTrace
@@ -83,7 +84,7 @@ class Step:
         results = program([_unpacked(operands[x]) for x in inputs])
         if any(needs):
             stacked = dict(zip(kept, results[len(self.results) :], strict=True))
-            _Scan(self, operands, stacked, own_edges, [results[i] for i in self.tracked])
+            _Scanned(self, operands, stacked, own_edges, [results[i] for i in self.tracked])
         return results[: len(self.results)]
 
     def _cached[T](self, make: Callable[..., T], *arguments: Hashable) -> T:
@@ -93,7 +94,7 @@ class Step:
                 self._cache[key] = make(*arguments)
         return self._cache[key]
 
-    def _forward(self, needs: Needs) -> tuple[Scanned, list[Value], list[Value]]:
+    def _forward(self, needs: Needs) -> tuple[ScanGraph, list[Value], list[Value]]:
         """The program, its inputs, and the values that it stacks for gradients that `needs`."""
         kept = self._wanted_by_gradients(needs) if needs else []
         roles = self.roles
@@ -130,7 +131,7 @@ class Step:
         slices = [x for x in self.slices if x in found]
         shared = [x for x in needed if x in found and x not in {*self.carries, *slices}]
         first_sum = count + len(self.outputs)
-        step = Step(
+        step = Scan(
             trace,
             self.length,
             not self.reverse,
@@ -173,10 +174,10 @@ class Step:
                 return dict(zip(sorted(seeded), pullback.seeds, strict=True)), pullback
             seeded |= reached
 
-    def with_carries_as_outputs(self) -> Step:
+    def with_carries_as_outputs(self) -> Scan:
         return self._cached(self._carries_as_outputs)
 
-    def _carries_as_outputs(self) -> Step:
+    def _carries_as_outputs(self) -> Scan:
         return replace(self, outputs=self.carries, sums=(), effects=())
 
 
@@ -189,9 +190,9 @@ class _Pass(NamedTuple):
     targets: list[Tensor]
     #: The values of the forward step that `reading` takes as slices.
     reads: list[Value]
-    reading: Step
+    reading: Scan
     #: It takes the forward step's carries as slices.
-    recomputing: Step
+    recomputing: Scan
 
 
 def _unpacked(x: Tensor | Saved) -> Tensor:
@@ -203,20 +204,20 @@ def _saved(operands: Operands) -> dict[Value, Saved]:
 
 
 @final
-class _Scan(Node):
+class _Scanned(Node):
     """One run of a loop, as a step on the tape."""
 
     __slots__ = ("saved",)
 
     def __init__(
         self,
-        step: Step,
+        step: Scan,
         operands: Operands,
         stacked: Operands,
         edges: Sequence[Edge],
         results: Sequence[Tensor],
     ) -> None:
-        self.saved: tuple[Step, Operands, Operands] | None = step, _saved(operands), _saved(stacked)
+        self.saved: tuple[Scan, Operands, Operands] | None = step, _saved(operands), _saved(stacked)
         super().__init__(edges, results)
 
     def __repr__(self) -> str:
@@ -237,14 +238,13 @@ class _Scan(Node):
             stacked, histories = step.bind(dict(zip(step.carries, carries, strict=True)))
             backward, edges = traced.recomputing, edges | histories
 
-        given = dict(zip(step.tracked, grads, strict=True))
         some = next(grad for grad in grads if grad is not None)
-        seeds, histories = step.bind(
-            {
-                seed: zeros(some, seed) if (grad := given[i]) is None else grad
-                for i, seed in traced.seeds.items()
-            }
-        )
+        given = {
+            traced.seeds[i]: zeros(some, TensorType(*like)) if grad is None else grad
+            for i, grad, like in zip(step.tracked, grads, self.result_types, strict=True)
+            if i in traced.seeds
+        }
+        seeds, histories = step.bind(given)
         results = backward.run({**operands, **stacked, **seeds}, edges | histories)
         found = dict(zip(traced.targets, results, strict=True))
         return [found.get(x) for x in step.sources]
