@@ -1,0 +1,171 @@
+"""A Dynamo graph, ready to run: Treadle's segments between the calls that stay with PyTorch."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Sequence
+from typing import Any, final
+
+import numpy as np
+import torch
+
+from treadle.backends.cpu import CPU
+from treadle.bridge import gradients, memory, threads
+from treadle.bridge.calls import Call, Slot, Values, bind, filled, needs
+from treadle.bridge.fallbacks import Fallback, Fallbacks
+from treadle.bridge.segment import Segment, undoing
+from treadle.bridge.translation import Translation
+from treadle.capturing.function import Captured
+from treadle.core.mode import using
+from treadle.core.tensor import Tensor, wrap
+
+#: While it holds a list, segments add each tensor that they write to, with its earlier values.
+journal = contextvars.ContextVar[list[tuple[torch.Tensor, torch.Tensor]] | None](
+    "journal", default=None
+)
+#: Between two fallbacks, fewer operations than this do not repay the way to Treadle and back.
+_LEAST_WORK = 4
+
+
+def run_in_pytorch(call: Call, values: Values) -> None:
+    result = call.function(*filled(call.args, values), **filled(call.kwargs, values))
+    bind(call.result, result, values)
+
+
+def replay_in_pytorch(calls: Sequence[Call], values: Values) -> None:
+    """Run recorded ATen operations, whose casts are among them."""
+    grad = torch.is_grad_enabled()
+    try:
+        with torch._C._DisableAutocast():
+            for call in calls:
+                torch._C._set_grad_enabled(call.grad)
+                run_in_pytorch(call, values)
+    finally:
+        torch._C._set_grad_enabled(grad)
+
+
+def shared(slot: Slot, x: torch.Tensor, requires_grad: bool) -> Tensor:
+    return (memory.lasting if slot.lasts else memory.from_torch)(x, requires_grad)
+
+
+def other_arguments(segment: Segment, values: Values) -> list[Any]:
+    """What `Segment.compute` takes after its tensors."""
+    arguments = [values[symbol] for symbol in segment.numbers]
+    if segment.is_random:
+        seed = int(torch.randint(1 << 62, (), device="cpu"))
+        arguments.append(wrap(np.array([seed, 0], np.int64), CPU))
+    return arguments
+
+
+def writes_overlap(segment: Segment, values: Values, also: Sequence[torch.Tensor] = ()) -> bool:
+    """Whether it writes to memory that it reaches in two ways. `also` are written after it."""
+    written = {id(x): x for x in also}
+    slots = {*segment.stored, *segment.replaced}
+    if not (slots or also):
+        return False
+    read = [values[x] for x in segment.inputs if x not in slots and id(values[x]) not in written]
+    own = [values[x] for x in slots]
+    return memory.overlap([*own, *(x for x in also if not any(x is y for y in own))], read)
+
+
+@final
+class Compiled:
+    """A segment as a captured function, which takes and gives PyTorch's tensors."""
+
+    def __init__(self, segment: Segment, fallbacks: Fallbacks) -> None:
+        self.segment = segment
+        self.captured = Captured(segment.compute)
+        self._fallbacks = fallbacks
+        self._permutations = [x.order and undoing(x.order) for x in segment.results]
+        self._permutations += [None] * len(segment.replaced)
+
+    def run(self, values: Values) -> None:
+        segment = self.segment
+        written = [values[slot] for slot in (*segment.stored, *segment.replaced)]
+        if written and (earlier := journal.get()) is not None:
+            earlier += [(x, x.detach().clone()) for x in written]
+        if written and writes_overlap(segment, values):
+            source = next(call.source for call in segment.calls if call.target or call.updates)
+            self._fallbacks.add([Fallback("A write to one of two tensors that overlap.", source)])
+            self._fallbacks.warn()
+            replay_in_pytorch(segment.calls, values)
+            return
+        tensors = [values[slot] for slot in segment.inputs]
+        for slot in segment.replaced:  # the backward pass may need the values from before
+            with torch.enable_grad():
+                tensors[segment.inputs.index(slot)] = values[slot].clone()
+        tracks = segment.has_gradients
+        leaves = [
+            shared(slot, x, tracks and x.requires_grad)
+            for slot, x in zip(segment.inputs, tensors, strict=True)
+        ]
+        if tracks:
+            gradients.follow_versions(leaves, tensors)
+        threads.take_cores()
+        with using(grad=tracks, autocast=()):
+            found = self.captured(*leaves, *other_arguments(segment, values))
+        if segment.stored:
+            torch.autograd.graph.increment_version([values[slot] for slot in segment.stored])
+        results = gradients.attached(gradients.History(found, leaves, tensors, self._permutations))
+        values.update(zip(segment.results, results, strict=False))
+        for slot, new in zip(segment.replaced, results[len(segment.results) :], strict=True):
+            x = values[slot]
+            with torch.set_grad_enabled(not (x.is_leaf and x.requires_grad)):
+                x.copy_(new)
+        if segment.views:
+            replay_in_pytorch(segment.views, values)
+
+
+@final
+class Graph:
+    """Call it as Dynamo's graph would be called.
+
+    `is_fragment` says that it ends or starts at a graph break.
+    """
+
+    def __init__(self, translation: Translation, fallbacks: Fallbacks, is_fragment: bool) -> None:
+        self._inputs, self.outputs = translation.inputs, translation.outputs
+        self._constants = translation.constants
+        self._least_work = _LEAST_WORK if is_fragment or translation.fallbacks else 1
+        self.parts: list[Call | Segment] = []
+        wanted = set(needs(self.outputs))
+        for part in reversed(_grouped(translation.calls)):
+            calls = part if isinstance(part, list) else [part]
+            self.parts.insert(0, Segment(part, wanted) if isinstance(part, list) else part)
+            wanted.update(needs([(call.args, call.kwargs) for call in calls]))
+        self.compiled = {
+            part: Compiled(part, fallbacks)
+            for part in self.parts
+            if type(part) is Segment and part.work >= self._least_work
+        }
+
+    def start(self, arguments: Sequence[Any]) -> Values:
+        values = dict(self._constants)
+        bind(self._inputs, arguments, values)
+        return values
+
+    def __call__(self, *arguments: Any) -> Any:
+        values = self.start(arguments)
+        for part in self.parts:
+            if isinstance(part, Call):
+                run_in_pytorch(part, values)
+            elif part in self.compiled:
+                self.compiled[part].run(values)
+            else:
+                replay_in_pytorch(part.calls, values)
+        return filled(self.outputs, values)
+
+
+def _grouped(calls: Sequence[Call]) -> list[Call | list[Call]]:
+    """Each run of calls that have rules as one list, followed by the settings made during it."""
+    groups: list[Call | list[Call]] = []
+    run: list[Call] | None = None
+    for call in calls:
+        if call.rule is None:
+            groups.append(call)
+            run = run if call.stands_aside else None
+        elif run is None:
+            groups.append(run := [call])
+        else:
+            run.append(call)
+    return groups
