@@ -46,7 +46,7 @@ def name_of(op: OpOverload) -> str:
     return str(op).removeprefix("aten.").removesuffix(".default")
 
 
-def _plain_name(name: str) -> str:
+def plain_name(name: str) -> str:
     packet, dot, overload = name.partition(".")
     return packet.removesuffix("_") + dot + overload
 
@@ -147,7 +147,7 @@ class Recorder(TorchDispatchMode):
             return result
 
     def _rule(self, op: OpOverload, name: str) -> Rule:
-        rule = RULES.get(name) or RULES.get(_plain_name(name))
+        rule = RULES.get(name) or RULES.get(plain_name(name))
         if rule is None or op.namespace != "aten" or (self.autocast and name in CAST_INSIDE):
             raise Unsupported(f"{op}, which Treadle lacks")
         return rule
@@ -217,7 +217,7 @@ class Recorder(TorchDispatchMode):
     def _reshape_in_place(self, op: OpOverload, args: Sequence[Any]) -> torch.Tensor:
         """As `x.unsqueeze_(0)`. From here on, `x` stands for a view of what it was."""
         x = args[0]
-        packet, _, overload = _plain_name(name_of(op)).partition(".")
+        packet, _, overload = plain_name(name_of(op)).partition(".")
         view = getattr(getattr(torch.ops.aten, packet, None), overload or "default", None)
         if view is None and packet == "transpose":
             view = torch.ops.aten.transpose.int

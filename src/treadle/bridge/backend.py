@@ -42,6 +42,9 @@ class Backend:
     def _dynamo_backend_init(self) -> None:
         """Dynamo calls this before it traces anything for this back end."""
         guard_everything()
+        self.ignore_earlier_graph_breaks()
+
+    def ignore_earlier_graph_breaks(self) -> None:
         self._breaks_seen = len(graph_break_reasons)
 
     def reset(self) -> None:

@@ -30,18 +30,18 @@ def follow_versions(leaves: Sequence[Tensor], tensors: Sequence[torch.Tensor]) -
             leaf._storage.version = x._version
 
 
-def converted(history: History) -> list[torch.Tensor]:
-    """The results, without their history."""
+def converted(results: Sequence[Tensor], permutations: Sequence[Any]) -> list[torch.Tensor]:
+    """`results` as PyTorch's tensors, without their history."""
     return [
         memory.from_array(x._array if axes is None else x._array.transpose(axes))
-        for x, axes in zip(history.results, history.permutations, strict=True)
+        for x, axes in zip(results, permutations, strict=False)
     ]
 
 
 def attached(history: History) -> Sequence[torch.Tensor]:
     """The results, as PyTorch's tensors that know their history."""
     if not any(x.requires_grad for x in history.results):
-        return converted(history)
+        return converted(history.results, history.permutations)
     with torch.enable_grad():
         return Treadle.apply([history], *(x for x in history.tensors if x.requires_grad))
 
@@ -52,7 +52,7 @@ class Treadle(torch.autograd.Function):
         ctx.history = history = box[0]
         ctx.wanted = [i for i, x in enumerate(history.tensors) if x.requires_grad]
         ctx.set_materialize_grads(False)
-        results = converted(history)
+        results = converted(history.results, history.permutations)
         pairs = zip(results, history.results, strict=True)
         ctx.mark_non_differentiable(*(theirs for theirs, ours in pairs if not ours.requires_grad))
         return tuple(results)

@@ -13,7 +13,7 @@ from treadle.backends.cpu import CPU
 from treadle.bridge import gradients, memory, threads
 from treadle.bridge.calls import Call, Slot, Values, bind, filled, needs
 from treadle.bridge.fallbacks import Fallback, Fallbacks
-from treadle.bridge.segment import Segment, undoing
+from treadle.bridge.segment import Segment
 from treadle.bridge.translation import Translation
 from treadle.capturing.function import Captured
 from treadle.core.mode import using
@@ -76,8 +76,6 @@ class Compiled:
         self.segment = segment
         self.captured = Captured(segment.compute)
         self._fallbacks = fallbacks
-        self._permutations = [x.order and undoing(x.order) for x in segment.results]
-        self._permutations += [None] * len(segment.replaced)
 
     def run(self, values: Values) -> None:
         segment = self.segment
@@ -106,7 +104,7 @@ class Compiled:
             found = self.captured(*leaves, *other_arguments(segment, values))
         if segment.stored:
             torch.autograd.graph.increment_version([values[slot] for slot in segment.stored])
-        results = gradients.attached(gradients.History(found, leaves, tensors, self._permutations))
+        results = gradients.attached(gradients.History(found, leaves, tensors, segment.permutations))
         values.update(zip(segment.results, results, strict=False))
         for slot, new in zip(segment.replaced, results[len(segment.results) :], strict=True):
             x = values[slot]

@@ -61,6 +61,7 @@ class Mirror:
         weights: for each of PyTorch's parameters, by its `id`, Treadle's on the same memory.
         parameters: PyTorch's, in the order of their groups.
         obstacle: why the update has to be PyTorch's own, if it has to.
+        has_stepped: whether an update has been stored since `follow`.
     """
 
     #: For capture: all of it is made anew, with new recordings, when anything but a number changes.
@@ -76,6 +77,7 @@ class Mirror:
         self.weights: dict[int, Tensor] = {}
         self.parameters: list[torch.Tensor] = []
         self.obstacle: str | None = None
+        self.has_stepped = False
 
     @property
     def param_groups(self) -> Any:
@@ -100,6 +102,7 @@ class Mirror:
 
     def follow(self) -> bool:
         """Take over what has changed in PyTorch's optimizer. True if recordings are outdated."""
+        self.has_stepped = False
         if reason := obstacle(self._optimizer):
             self.obstacle, self._outline = reason, None
             return False
@@ -163,7 +166,7 @@ class Mirror:
 
     def _stepped(self, updated: tuple[Tensor, ...]) -> None:
         """Leave PyTorch's optimizer as its own `step` would."""
-        optimizer = self._optimizer
+        optimizer, self.has_stepped = self._optimizer, True
         if self._unborn and (born := [x for x in updated if x in self._unborn]):
             for p, state in map(self._unborn.pop, born):
                 optimizer.state[p].update(state)

@@ -23,6 +23,7 @@ class Segment:
         numbers: the symbols that it reads and that are no size of those.
         results: the tensors that it returns, in PyTorch's order of dimensions.
         views: the calls that give the other `wanted` tensors.
+        permutations: for each tensor that it returns, what makes PyTorch's of it, if anything.
         stored: the inputs that it writes to.
         replaced: the inputs whose new values may have a history. It returns those after `results`.
     """
@@ -51,6 +52,9 @@ class Segment:
         self._written = updated | {slot for slot, _ in targets}
         self.replaced = [x for x in self.inputs if x in tracked]
         self.stored = [x for x in self.inputs if x in self._written and x not in tracked]
+
+        self.permutations = [x.order and _undoing(x.order) for x in self.results]
+        self.permutations += [None] * len(self.replaced)
 
         self.work = sum(call.target is not None or not _is_view(call) for call in calls)
         self.is_random = any(call.is_random for call in calls)
@@ -136,7 +140,7 @@ def _order_of(x: Tensor) -> tuple[int, ...] | None:
     return tuple(sorted(range(x.ndim), key=lambda axis: -x.stride(axis)))
 
 
-def undoing(order: Sequence[int]) -> list[int]:
+def _undoing(order: Sequence[int]) -> list[int]:
     """The permutation that undoes `order`."""
     return sorted(range(len(order)), key=order.__getitem__)
 
@@ -145,4 +149,4 @@ def _laid_out(x: Tensor, order: tuple[int, ...] | None) -> Tensor:
     """A copy with PyTorch's strides, on which the same reshapes are views."""
     if order is None:
         return x.contiguous().clone()
-    return x.permute(order).contiguous().clone().permute(undoing(order))
+    return x.permute(order).contiguous().clone().permute(_undoing(order))

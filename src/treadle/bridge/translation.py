@@ -130,18 +130,14 @@ class Translation:
                     raise Untranslatable("Work on tensors that are not plain arrays", None)
                 x = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
                 sizes = self._recorder.declare(x).shape
-            elif x is None or isinstance(x, _PLAIN):
+            elif x is None or isinstance(x, (*_PLAIN, str, torch.dtype, torch.device)):
                 sizes = (formula_of(x),)
             else:
-                return self._opaque(x)
+                sizes = self._recorder.declare(x).shape
             self._known.update(n.symbols[0] for n in sizes if type(n) is Formula and n.is_symbol)
             return x
 
         return mapped(stand_in, example)
-
-    def _opaque(self, x: Any) -> Any:
-        self._recorder.declare(x)
-        return x
 
     def _run(self, module: GraphModule, arguments: Sequence[Any]) -> Any:
         values = dict(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
@@ -178,8 +174,8 @@ class Translation:
             return self._run(args[0], args[1:])
         if name in _SETTINGS:
             result = function(*args, **kwargs)
-            call = self._in_pytorch(node, function, args, kwargs, result and self._opaque(result))
-            call.stands_aside = True
+            context = self._supplied(result) if name == "_enter_autocast" else None
+            self._in_pytorch(node, function, args, kwargs, context).stands_aside = True
             return result
         if example is not None and all(isinstance(x, _PLAIN) for x in leaves(example)):
             if self._known.issuperset(needs(recorder.template(example))):

@@ -1,0 +1,366 @@
+"""`capture_step` for a PyTorch optimizer, model and batch.
+
+Dynamo traces the user's function, followed by a call that marks the loss. If that gives one graph,
+and Treadle has all of its operations, the graph's callable runs the whole step as one program.
+Otherwise the forward pass runs as under `torch.compile`, and only the update is captured.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import itertools
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, final
+
+import numpy as np
+import torch
+from torch.fx import GraphModule
+from torch.utils._pytree import keystr, tree_flatten_with_path, tree_map_only
+
+from treadle.bridge import gradients, graph, memory, threads, updates
+from treadle.bridge.backend import Backend, is_fragment
+from treadle.bridge.calls import Call, Slot, Values, filled
+from treadle.bridge.fallbacks import Fallback
+from treadle.bridge.optimizers import Mirror
+from treadle.bridge.plans import KnownGradients, WholeForward
+from treadle.bridge.segment import Segment
+from treadle.capturing import trees
+from treadle.capturing.function import MAX_RECORDINGS
+from treadle.capturing.report import Report
+from treadle.capturing.step import training
+from treadle.capturing.step.result import StepResult
+from treadle.core.errors import CaptureError, NonFiniteError, user_source
+from treadle.core.mode import mode, using
+
+_numbers = itertools.count()
+
+
+@torch.compiler.allow_in_graph
+def _mark_loss(loss: torch.Tensor) -> torch.Tensor:
+    return loss.clone()
+
+
+def _snapshot(x: torch.Tensor) -> torch.Tensor:
+    return x.detach().clone()
+
+
+def _marking(function: Callable[..., Any]) -> Callable[..., Any]:
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        named = dict(result.items()) if isinstance(result, Mapping) else {"loss": result}
+        loss = named.pop("loss", None)
+        if not isinstance(loss, torch.Tensor) or loss.numel() != 1 or "grad_norm" in named:
+            return result  # for the error
+        named = tree_map_only(torch.Tensor, _snapshot, named)
+        return {"loss": _mark_loss(loss), **named}
+
+    # Dynamo keeps its graphs, and its notes on which sizes change, by the code and its name.
+    forward.__code__ = forward.__code__.replace(co_name=f"forward_{next(_numbers)}")
+    return forward
+
+
+@dataclass
+class _Request:
+    """The call of a step that is under way."""
+
+    step: TorchStep
+    updates: bool
+    #: Whether the graph has run the whole step, and with what norm of the gradients.
+    is_done: bool = False
+    grad_norm: torch.Tensor | None = None
+
+
+#: Dynamo keeps its back ends for good, so they find the step here and do not hold it.
+_request = contextvars.ContextVar[_Request]("request")
+
+
+@final
+class _StepBackend(Backend):
+    def __call__(
+        self, module: GraphModule, examples: Sequence[Any], **settings: Any
+    ) -> Callable[..., Any]:
+        self.note_graph_breaks()
+        marks = module.graph.find_nodes(op="call_function", target=_mark_loss)
+        if marks and marks[0].args[0].op == "placeholder":  # all that is left after a graph break
+            return module.forward
+        translation = self.translate(module, examples)
+        if translation is None:
+            return module.forward
+        forward = graph.Graph(translation, self.fallbacks, is_fragment(module))
+        if not marks or translation.fallbacks:
+            return forward
+        loss = translation.nodes[marks[0]]
+
+        def whole(*arguments: Any) -> Any:
+            request = _request.get()
+            return request.step._run_whole(request, forward, loss, arguments)
+
+        return whole
+
+
+@final
+class TorchStep:
+    """What `capture_step` returns for a PyTorch optimizer. It has the members of `CapturedStep`."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        optimizer: torch.optim.Optimizer,
+        max_grad_norm: float | None,
+        on_nonfinite: str,
+        fixed_shapes: bool,
+    ) -> None:
+        if not callable(function):
+            raise TypeError(f"capture_step: expected a function or a module, but got {function!r}.")
+        if training.needs_closure(optimizer):
+            raise TypeError(
+                f"capture_step: {type(optimizer).__name__} evaluates the loss itself, through a "
+                'closure. Let that call a model from torch.compile(model, backend="treadle").'
+            )
+        self.__wrapped__ = function
+        self.__name__: str = getattr(function, "__name__", type(function).__name__)
+        self._optimizer = optimizer
+        self._mirror = Mirror(optimizer)
+        self._updates = updates.Updates(optimizer)
+
+        def run_plan(plan: Callable[..., Any], *inputs: Any) -> Any:
+            return plan(*inputs)
+
+        run_plan.__name__ = self.__name__
+        self._step = training.CapturedStep(
+            run_plan, self._mirror, max_grad_norm, on_nonfinite, fixed_shapes=False
+        )
+        self._skips = on_nonfinite == "skip"
+        self._shapes: dict[str, tuple[int, ...]] | None = {} if fixed_shapes else None
+        self._plans: dict[Any, Callable[..., Any]] = {}
+        self._lock = threading.RLock()
+        self._backend = _StepBackend()
+        self._source = user_source()
+        self._compile()
+
+    def _compile(self) -> None:
+        self._forward = torch.compile(
+            _marking(self.__wrapped__),
+            backend=self._backend,
+            recompile_limit=MAX_RECORDINGS,
+            isolate_recompiles=True,
+        )
+
+    @property
+    def optimizer(self) -> torch.optim.Optimizer:
+        return self._optimizer
+
+    @property
+    def skipped(self) -> int:
+        return self._step.skipped
+
+    @skipped.setter
+    def skipped(self, count: int) -> None:
+        self._step.skipped = count
+
+    @property
+    def max_grad_norm(self) -> float | None:
+        return self._step.max_grad_norm
+
+    @max_grad_norm.setter
+    def max_grad_norm(self, limit: float) -> None:
+        self._step.max_grad_norm = limit
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> StepResult:
+        return self._run(_Request(self, updates=True), args, kwargs)
+
+    def accumulate(self, /, *args: Any, **kwargs: Any) -> StepResult:
+        return self._run(_Request(self, updates=False), args, kwargs)
+
+    @torch.compiler.disable(recursive=False)
+    def _run(self, request: _Request, args: Any, kwargs: Any) -> StepResult:
+        if mode.trace is not None:
+            raise CaptureError.at(
+                f"A step of PyTorch's model cannot be part of the recording of {mode.trace.name}.",
+                "Call it outside the captured function.",
+            )
+        args, kwargs = trees.mapped(_as_tensor, (args, kwargs))
+        shapes = None if self._shapes is None else self._checked_shapes(args, kwargs)
+        with self._lock:
+            self._follow_optimizer()
+            earlier: list[tuple[torch.Tensor, torch.Tensor]] = []
+            random_state, skipped, failed = torch.get_rng_state(), self.skipped, True
+            tokens = _request.set(request), graph.journal.set(earlier)
+            try:
+                with torch.enable_grad():
+                    result = self._forward_and_update(request, args, kwargs)
+                failed = self.skipped != skipped
+            except KeyboardInterrupt:
+                failed = not self._mirror.has_stepped
+                raise
+            finally:
+                _request.reset(tokens[0])
+                graph.journal.reset(tokens[1])
+                if failed:
+                    torch.set_rng_state(random_state)
+                    for x, values in reversed(earlier):
+                        x.detach().copy_(values)
+        if self._shapes is not None and shapes is not None:
+            self._shapes |= shapes
+        return result
+
+    def _checked_shapes(self, args: Any, kwargs: Any) -> dict[str, tuple[int, ...]]:
+        named = {f"#{i}": x for i, x in enumerate(args)} | kwargs
+        shapes = {
+            name + keystr(path): tuple(x.shape)
+            for name, value in named.items()
+            for path, x in tree_flatten_with_path(_as_dict(value))[0]
+            if isinstance(x, torch.Tensor)
+        }
+        for name, shape in (self._shapes or {}).items():
+            if shapes.get(name, shape) != shape:
+                raise CaptureError.at(
+                    f"The shapes are fixed for {self.__name__}: expected argument {name} of shape "
+                    f"{list(shape)}, but got {list(shapes[name])}.",
+                    "Drop or pad the odd batch, or make the step without fixed_shapes=True.",
+                )
+        return shapes
+
+    def _follow_optimizer(self) -> None:
+        if self._mirror.follow():
+            self._step.free()
+            self._plans.clear()
+        obstacle = self._mirror.obstacle
+        if self._step._accumulator.pending if obstacle else self._updates.count:
+            raise RuntimeError(
+                "capture_step: since accumulate() was called, the optimizer has changed so that "
+                f"{'PyTorch' if obstacle else 'Treadle'} makes its update. Undo that for one step."
+            )
+        if obstacle:
+            self._fall_back(obstacle)
+
+    def _fall_back(self, what: str) -> None:
+        self._backend.fallbacks.add([Fallback(f"{what}.", self._source)])
+
+    def _forward_and_update(self, request: _Request, args: Any, kwargs: Any) -> StepResult:
+        fallbacks = self._backend.fallbacks
+        if os.environ.get("TREADLE_CAPTURE") == "0":
+            result = _marking(self.__wrapped__)(*args, **kwargs)
+        else:
+            self._backend.ignore_earlier_graph_breaks()
+            result = self._forward(*args, **kwargs)
+            if not request.is_done:
+                self._backend.note_graph_breaks()
+                if not fallbacks.known and isinstance(result, Mapping) and "loss" in result:
+                    self._fall_back(f"Parts of {self.__name__}, which Dynamo has not traced whole")
+        loss, others = training.loss_and_others(self.__name__, result, torch.Tensor)
+        if not request.is_done:
+            fallbacks.warn()
+            request.grad_norm = self._update(loss, request.updates)
+        return StepResult(loss.detach(), request.grad_norm, others, None)
+
+    def _run_whole(
+        self, request: _Request, forward: graph.Graph, loss: Slot, arguments: Sequence[Any]
+    ) -> Any:
+        """What the graph returns. Unless something stands in the way, it is after the update."""
+        values = forward.start(arguments)
+        (segment,) = (part for part in forward.parts if not isinstance(part, Call))
+        if self._mirror.obstacle or self._is_in_the_way(segment, values):
+            return forward(*arguments)
+        for part in forward.parts:
+            if isinstance(part, Call):
+                graph.run_in_pytorch(part, values)
+            else:
+                self._launch(request, part, loss, values)
+        return filled(forward.outputs, values)
+
+    def _is_in_the_way(self, segment: Segment, values: Values) -> bool:
+        trained = [x for x in map(values.get, segment.inputs) if x is not None and x.requires_grad]
+        if any(x.grad_fn is not None for x in trained):
+            self._fall_back("The backward pass, since an input has a history from before the step")
+        elif any(x._backward_hooks or x._post_accumulate_grad_hooks for x in trained):
+            self._fall_back("The backward pass, since a weight has a hook")
+        elif graph.writes_overlap(segment, values, trained):
+            self._fall_back("The backward pass, since an input overlaps a tensor that is written")
+        else:
+            return False
+        return True
+
+    def _launch(self, request: _Request, segment: Segment, loss: Slot, values: Values) -> None:
+        known, weights, arguments = self._mirror.weights, [], []
+        for slot in segment.inputs:
+            x = values[slot]
+            weights.append(weight := known.get(id(x)) if x.requires_grad else None)
+            if weight is None:
+                arguments.append(graph.shared(slot, x, False))
+        key = (segment, *map(id, weights))
+        if key not in self._plans:
+            self._plans[key] = WholeForward(segment, weights, loss)
+        arguments += graph.other_arguments(segment, values)
+        result = self._call_step(self._plans[key], arguments, request.updates)
+        if written := [values[slot] for slot in (*segment.stored, *segment.replaced)]:
+            torch.autograd.graph.increment_version(written)
+        found = gradients.converted(result["results"], segment.permutations)
+        values.update(zip(segment.results, found, strict=True))
+        if segment.views:
+            graph.replay_in_pytorch(segment.views, values)
+        request.is_done, request.grad_norm = True, _norm_of(result)
+
+    def _call_step(self, plan: Any, arguments: Sequence[Any], updates: bool) -> StepResult:
+        threads.take_cores()
+        with using(grad=True, autocast=()):
+            return (self._step if updates else self._step.accumulate)(plan, *arguments)
+
+    @torch.compiler.disable
+    def _update(self, loss: torch.Tensor, is_last: bool) -> torch.Tensor | None:
+        """Differentiate in PyTorch, and go on in Treadle if it can. Returns the norm."""
+        grads = updates.gradients_of(loss, self._optimizer)
+        if not grads:
+            raise training.reaches_nothing(self.__name__)
+        if self._mirror.obstacle is None:
+            weights = [self._mirror.weights[id(p)] for p in grads]
+            key = tuple(map(id, weights))
+            if key not in self._plans:
+                self._plans[key] = KnownGradients(weights)
+            arguments = [memory.from_torch(x.to_dense()) for x in (loss.cpu(), *grads.values())]
+            return _norm_of(self._call_step(self._plans[key], arguments, is_last))
+        if not is_last:
+            self._updates.gather(grads)
+            return None
+        grads = self._updates.average(grads)
+        norm = updates.total_norm(grads)
+        if norm.isfinite():
+            self._updates.apply(grads, norm, self.max_grad_norm)
+        elif self._skips:
+            self.skipped += 1
+        else:
+            raise NonFiniteError(training.NON_FINITE.format(norm.item(), loss.item()))
+        return norm
+
+    def explain(self) -> str:
+        """What runs in PyTorch and why, and the recordings of the rest."""
+        lines = [f"In PyTorch: {fallback}" for fallback in self._backend.fallbacks.known]
+        return Report("\n".join([*lines, self._step.explain()]))
+
+    def free(self) -> None:
+        """Release the recordings. The next call records again."""
+        with self._lock:
+            self._step.free()
+            self._plans.clear()
+            self._compile()
+
+    __reduce__ = training.CapturedStep.__reduce__
+
+    def __repr__(self) -> str:
+        return f"<captured {self.__name__}>"
+
+
+def _as_tensor(x: Any) -> Any:
+    return memory.from_array(x) if type(x) is np.ndarray else x
+
+
+def _as_dict(x: Any) -> Any:
+    """A tokenizer's batch is a mapping, but no dict."""
+    return dict(x) if isinstance(x, Mapping) else x
+
+
+def _norm_of(result: StepResult) -> torch.Tensor | None:
+    return None if result.grad_norm is None else memory.to_torch(result.grad_norm)

@@ -1,0 +1,12 @@
+"""Each ATen operation that the bridge takes agrees with PyTorch on PyTorch's own samples."""
+
+import pytest
+
+from tests.bridge import samples
+
+
+@pytest.mark.parametrize("name", samples.NAMES)
+def test_values_writes_and_gradients_are_pytorchs(name, monkeypatch):
+    monkeypatch.setenv("TREADLE_CAPTURE", "0")  # a program for each sample would take minutes
+    taken, refusals = samples.check(name, limit=4)
+    assert taken, refusals or "no sample reaches it"
