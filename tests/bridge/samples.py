@@ -7,6 +7,7 @@ import functools
 import os
 import sys
 import warnings
+from unittest import mock
 
 import torch
 from torch._guards import TracingContext, tracing
@@ -16,7 +17,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from treadle.bridge import aten
+from treadle.bridge import aten, memory
 from treadle.bridge.fallbacks import Fallbacks
 from treadle.bridge.graph import Graph
 from treadle.bridge.operations import DECOMPOSED, RULES
@@ -42,11 +43,9 @@ REACHED_BY = {
     "linalg_vector_norm": "linalg.vector_norm",
     "log_sigmoid": "logsigmoid",
     "nll_loss_nd": "nll_loss",
-    "normal_": "normal",
     "pow_": "pow",
     "uniform_": "uniform",
     "zero": "zero_",
-    "copy": "add",
     **dict.fromkeys([name[:-4] for name in RULES if name.startswith("upsample")], "interpolate"),
 }
 
@@ -100,7 +99,7 @@ class Case:
         nodes = [fx.placeholder(f"x{i}") for i in self.places]
         nodes.append(fx.call_function(self, tuple(nodes)))
         examples = [fake.from_tensor(x.detach()) for x in (*tensors, *expected)]
-        for node, example in zip(nodes, examples[: len(tensors)] + [()], strict=True):
+        for node, example in zip(nodes[:-1], examples, strict=False):
             node.meta["example_value"] = example
         nodes[-1].meta["example_value"] = tuple(examples[len(tensors) :])
         fx.output(nodes[-1])
@@ -142,12 +141,12 @@ def in_place(function):
 
 
 def forms(name, info, sample):
-    """The sample as it is, in place, and given straight to the overload, with numbers or without."""
+    """The sample as it is, in place, and bent to the types of the overload."""
     args, kwargs = (sample.input, *sample.args), sample.kwargs
     yield info.op, args, kwargs
     packet, _, overload = name.partition(".")
     op = getattr(getattr(torch.ops.aten, packet), overload or "default")
-    if info.inplace_variant and not sample.broadcasts_input:
+    if info.inplace_variant and info.supports_inplace_autograd and not sample.broadcasts_input:
         yield in_place(info.inplace_variant), args, kwargs
     if op._schema.is_mutable:
         yield in_place(op), args[:1], {}
@@ -178,7 +177,8 @@ def cases(name, limit):
         return
     for info in (info for key in REACHED_BY.get(packet, packet).split() for info in infos()[key]):
         for dtype in (torch.float64, torch.int64):
-            if dtype not in info.supported_dtypes("cpu"):
+            # Which of several equal integers `topk` takes is left open.
+            if dtype not in info.supported_dtypes("cpu") or (name, dtype) == ("topk", torch.int64):
                 continue
             tracks = dtype in info.supported_backward_dtypes("cpu") and dtype.is_floating_point
             samples = list(info.sample_inputs("cpu", dtype, requires_grad=tracks))
@@ -193,11 +193,20 @@ def cases(name, limit):
 
 
 def random(*shape):
-    return torch.randn(*shape, dtype=torch.float64, requires_grad=True)
+    return torch.randn(shape, dtype=torch.float64, requires_grad=True)
 
 
 #: Calls of the operations for which PyTorch has no samples that reach them.
 WITHOUT_OPINFO = {
+    "bernoulli.p": lambda: [(torch.bernoulli, (random(3).detach(), 0.5))],
+    "copy_": lambda: [
+        (in_place(torch.Tensor.copy_), (random(2, 3), source))
+        for source in (random(2, 3), random(3), torch.arange(3))
+    ],
+    "fill_.Tensor": lambda: [(in_place(torch.Tensor.fill_), (random(2, 3), random()))],
+    "normal_": lambda: [(in_place(torch.Tensor.normal_), (random(3), 1.0, 2.0))],
+    "rand": lambda: [(torch.rand, (2, 3))],
+    "randperm": lambda: [(torch.randperm, (5,))],
     "_weight_norm_interface": lambda: [
         (torch._weight_norm, (random(4, 3, 2), random(4, 1, 1), 0)),
         (torch._weight_norm, (random(4, 3, 2), random(1, 1, 2), 2)),
@@ -207,12 +216,17 @@ WITHOUT_OPINFO = {
 
 def check(name, limit=None):
     """How many calls Treadle took, and why it left the others to PyTorch."""
-    with warnings.catch_warnings(action="ignore"):
+    # A program for each sample would take minutes. Eager results may be views with any strides.
+    convert = memory.from_array
+    with (
+        warnings.catch_warnings(action="ignore"),
+        mock.patch.dict(os.environ, TREADLE_CAPTURE="0"),
+        mock.patch.object(memory, "from_array", lambda array: convert(array.copy("K"))),
+    ):
         reasons = [case.check() for case in cases(name, limit)]
     return reasons.count(None), sorted({reason for reason in reasons if reason})
 
 
 if __name__ == "__main__":
-    os.environ["TREADLE_CAPTURE"] = "0"
     for name in sys.argv[1:] or NAMES:
         print(name, *check(name))

@@ -6,7 +6,6 @@ from tests.bridge import samples
 
 
 @pytest.mark.parametrize("name", samples.NAMES)
-def test_values_writes_and_gradients_are_pytorchs(name, monkeypatch):
-    monkeypatch.setenv("TREADLE_CAPTURE", "0")  # a program for each sample would take minutes
+def test_values_writes_and_gradients_are_pytorchs(name):
     taken, refusals = samples.check(name, limit=4)
     assert taken, refusals or "no sample reaches it"

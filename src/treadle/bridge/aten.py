@@ -32,6 +32,7 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 #: Keywords about where and how a result lies in memory. The fake result tells that.
 _PLACEMENT = {"device", "layout", "memory_format", "non_blocking", "pin_memory"}
 _QUESTIONS = ("sym_", "is_contiguous", "is_strides_like", "is_non_overlapping")
+_without = torch._C._SetExcludeDispatchKeyGuard
 
 
 class Unsupported(Exception):
@@ -158,9 +159,8 @@ class Recorder(TorchDispatchMode):
         self.autocast &= not op.has_kernel_for_dispatch_key(DispatchKey.AutocastCPU)
         function = decomposition_table[op] if name in DECOMPOSED else op.decompose
         try:
-            with torch._C._SetExcludeDispatchKeyGuard(DispatchKey.AutocastCPU, not self.autocast):
-                with self:
-                    return function(*args, **kwargs)
+            with _without(DispatchKey.AutocastCPU, not self.autocast), self:
+                return function(*args, **kwargs)
         finally:
             self.autocast = before
 
@@ -183,9 +183,10 @@ class Recorder(TorchDispatchMode):
             options["dtype"] = result.dtype
         given = mapped(_in_treadle, (args, options))
         _try_out(op, rule, given, result, in_place)
-        call = Call(op, *self.template((args, kwargs)), None, self.source, torch.is_grad_enabled())
+        grad = torch.is_grad_enabled()
+        call = Call(op, self.template(args), self.template(kwargs), None, self.source, grad)
         call.rule, (call.rule_args, call.rule_kwargs) = rule, self.template(given)
-        call.is_random = _is_random(op, name, args)
+        call.is_random = _is_random(op, plain_name(name), args)
         if in_place:
             call.target = call.args[0]
         else:
@@ -256,7 +257,7 @@ def _type_of(x: torch.Tensor) -> TensorType:
 def _try_out(
     op: OpOverload, rule: Callable[..., Any], given: Any, expected: Any, in_place: bool
 ) -> None:
-    """Trace the rule on these types. It has to accept them, and agree with PyTorch on the result."""
+    """Trace the rule on these types. It has to take them, and give the types that PyTorch does."""
     trace = Trace(str(op))
 
     def example(x: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,7 +28,7 @@ _SHORTCUTS = (
 def guard_everything() -> None:
     for name in _SHORTCUTS:
         # The default, since an assignment would hold for this thread alone.
-        torch._dynamo.config._config[name].default = False  # type: ignore[attr-defined]
+        torch._dynamo.config._config[name].default = False
 
 
 class Backend:
@@ -56,6 +57,8 @@ class Backend:
         self, module: GraphModule, examples: Sequence[Any], **settings: Any
     ) -> Callable[..., Any]:
         """It has no `settings`. Libraries pass Inductor's, such as `mode`, to any back end."""
+        if os.environ.get("TREADLE_CAPTURE") == "0":
+            return module.forward
         self.note_graph_breaks()
         translation = self.translate(module, examples)
         self.fallbacks.warn()
@@ -83,7 +86,7 @@ class Backend:
 
 def is_fragment(module: GraphModule) -> bool:
     resumes = "resume_in" in module.meta.get("co_name", "")
-    return resumes or module.compile_subgraph_reason.graph_break  # type: ignore[union-attr]
+    return resumes or module.compile_subgraph_reason.graph_break
 
 
 treadle = Backend()

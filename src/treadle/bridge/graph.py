@@ -104,7 +104,9 @@ class Compiled:
             found = self.captured(*leaves, *other_arguments(segment, values))
         if segment.stored:
             torch.autograd.graph.increment_version([values[slot] for slot in segment.stored])
-        results = gradients.attached(gradients.History(found, leaves, tensors, segment.permutations))
+        results = gradients.attached(
+            gradients.History(found, leaves, tensors, segment.permutations)
+        )
         values.update(zip(segment.results, results, strict=False))
         for slot, new in zip(segment.replaced, results[len(segment.results) :], strict=True):
             x = values[slot]

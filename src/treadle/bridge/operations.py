@@ -11,9 +11,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import treadle as td
 import treadle.nn.functional as F
 from treadle.core.tensor import Tensor
+from treadle.ops import functions as td
 
 type Rule = Callable[..., Any]
 
@@ -25,8 +25,14 @@ STATISTICS = {"batch_norm": (3, 4), "instance_norm": (3, 4)}
 CAST_INSIDE = {"einsum", "pad", "lstm.input", "gru.input", "max_pool3d", "adaptive_avg_pool3d"}
 #: Those that PyTorch writes in others in `torch._decomp`, with the same derivatives.
 DECOMPOSED = {
-    *("select_scatter", "slice_scatter", "index_fill.int_Scalar", "index_fill.int_Tensor"),
-    *("pixel_unshuffle", "channel_shuffle", "im2col", "rot90", "_unsafe_index.Tensor"),
+    *(
+        "select_scatter",
+        "pixel_unshuffle",
+        "channel_shuffle",
+        "im2col",
+        "rot90",
+        "_unsafe_index.Tensor",
+    ),
     *("hardshrink", "softshrink", "soft_margin_loss", "_weight_norm_interface"),
 }
 
@@ -59,7 +65,7 @@ _same_names(
     pow.Tensor_Scalar pow.Scalar eq.Tensor eq.Scalar ne.Tensor ne.Scalar lt.Tensor lt.Scalar
     le.Tensor le.Scalar gt.Tensor gt.Scalar ge.Tensor ge.Scalar logical_and logical_or logical_xor
     bitwise_and.Tensor bitwise_and.Scalar bitwise_or.Tensor bitwise_or.Scalar bitwise_xor.Tensor
-    bitwise_xor.Scalar add.Scalar sub.Scalar mul.Scalar div.Scalar
+    bitwise_xor.Scalar mul.Scalar div.Scalar
 
     addcdiv addcmul clamp clamp.Tensor clamp_max clamp_min clamp_max.Tensor clamp_min.Tensor
     lerp.Scalar lerp.Tensor masked_fill.Scalar masked_fill.Tensor where.self
@@ -93,16 +99,15 @@ RULES |= {
     "split_with_sizes": td.split,
     "unsafe_split.Tensor": td.split,
     "squeeze.dims": lambda x, dims: x.squeeze(dims) if dims else x.view(x.shape),
-    "unfold": lambda x, dim, size, step: x.unfold(dim, size, step),
     "repeat": lambda x, repeats: x.repeat(repeats),
     "roll": lambda x, shifts, dims=(): x.roll(shifts, dims or None),
     "repeat_interleave.self_int": td.repeat_interleave,
     "constant_pad_nd": lambda x, pad, value=0: F.pad(x, pad, value=value),
     "_to_copy": lambda x, dtype: x.to(dtype),
-    "copy": lambda x, source, non_blocking=False: source.to(x.dtype).expand(x.shape),
+    "copy_": lambda x, source, non_blocking=False: source.to(x.dtype).expand(x.shape),
     "zero": td.zeros_like,
     "fill.Scalar": td.full_like,
-    "fill.Tensor": lambda x, value: value.to(x.dtype).expand(x.shape),
+    "fill_.Tensor": lambda x, value: value.to(x.dtype).expand(x.shape),
     "scalar_tensor": lambda value, dtype: td.full((), value, dtype=dtype),
     "empty.memory_format": td.zeros,
     "empty_like": td.zeros_like,
@@ -110,6 +115,8 @@ RULES |= {
     "new_zeros": Tensor.new_zeros,
     "new_ones": Tensor.new_ones,
     "new_full": Tensor.new_full,
+    "add.Scalar": lambda x, other, alpha=1: td.add(x, other, alpha=alpha),
+    "sub.Scalar": lambda x, other, alpha=1: td.sub(x, other, alpha=alpha),
     "rsub.Scalar": lambda x, other, alpha=1: td.sub(other, x, alpha=alpha),
     "rsub.Tensor": lambda x, other, alpha=1: td.sub(other, x, alpha=alpha),
     "pow_.Scalar": td.pow,
@@ -132,6 +139,13 @@ RULES |= {
 def _slice(x: Tensor, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Tensor:
     end = None if type(end) is int and end == _END else end
     return x[(*[slice(None)] * (dim % x.ndim), slice(start, end, step))]
+
+
+@rule("slice_scatter")
+def _slice_scatter(x: Tensor, source: Tensor, *where: Any) -> Tensor:
+    result = x.clone()
+    _slice(result, *where).copy_(source)
+    return result
 
 
 def _key(indices: Sequence[Tensor | None]) -> tuple[Any, ...]:

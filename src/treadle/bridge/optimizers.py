@@ -120,7 +120,9 @@ class Mirror:
     def _rebuild(self) -> None:
         optimizer, earlier = self._optimizer, (self.weights, self.parameters)
         parameters = parameters_of(optimizer)
-        state = [x for p in parameters for x in optimizer.state.get(p, {}).values() if x is not None]
+        state = [
+            x for p in parameters for x in optimizer.state.get(p, {}).values() if x is not None
+        ]
         self.obstacle = _obstacle_among(optimizer, parameters, state)
         if self.obstacle is not None:
             return
@@ -172,7 +174,7 @@ class Mirror:
                 optimizer.state[p].update(state)
             self._outline = self._current_outline()
         torch.autograd.graph.increment_version([p for p in self.parameters if p.requires_grad])
-        optimizer._opt_called = True  # type: ignore[attr-defined]
+        optimizer._opt_called = True
 
 
 #: The settings that choose among the forms of a rule, by being true or not zero.

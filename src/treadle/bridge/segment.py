@@ -106,7 +106,9 @@ class Segment:
         # does, so code that is right there could fail here. In a program, the copies cost nothing.
         def operand(x: Any) -> Any:
             is_overwritten = type(x) is Slot and self._base(x) in self._written
-            return values[x].clone() if is_overwritten and x not in call.updates else filled(x, values)
+            return (
+                values[x].clone() if is_overwritten and x not in call.updates else filled(x, values)
+            )
 
         args, kwargs = mapped(operand, (call.rule_args, call.rule_kwargs))
         result = call.rule(*args, **kwargs)

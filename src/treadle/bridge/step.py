@@ -133,7 +133,6 @@ class TorchStep:
         self._step = training.CapturedStep(
             run_plan, self._mirror, max_grad_norm, on_nonfinite, fixed_shapes=False
         )
-        self._skips = on_nonfinite == "skip"
         self._shapes: dict[str, tuple[int, ...]] | None = {} if fixed_shapes else None
         self._plans: dict[Any, Callable[..., Any]] = {}
         self._lock = threading.RLock()
@@ -322,18 +321,16 @@ class TorchStep:
                 self._plans[key] = KnownGradients(weights)
             arguments = [memory.from_torch(x.to_dense()) for x in (loss.cpu(), *grads.values())]
             return _norm_of(self._call_step(self._plans[key], arguments, is_last))
-        if not is_last:
-            self._updates.gather(grads)
-            return None
-        grads = self._updates.average(grads)
+        grads = self._updates.average(grads) if is_last else self._updates.with_batch(grads)
         norm = updates.total_norm(grads)
-        if norm.isfinite():
+        if not norm.isfinite():
+            message = training.NON_FINITE if is_last else training.NOT_GATHERED
+            self._step._failed(NonFiniteError(message.format(norm.item(), loss.item())))
+        elif is_last:
             self._updates.apply(grads, norm, self.max_grad_norm)
-        elif self._skips:
-            self.skipped += 1
         else:
-            raise NonFiniteError(training.NON_FINITE.format(norm.item(), loss.item()))
-        return norm
+            self._updates.keep(grads)
+        return norm if is_last else None
 
     def explain(self) -> str:
         """What runs in PyTorch and why, and the recordings of the rest."""

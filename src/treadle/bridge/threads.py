@@ -10,6 +10,7 @@ from collections.abc import Callable
 import threadpoolctl
 import torch
 
+from treadle import system
 from treadle.backends.cpu import threads
 
 _SOFT_PAUSE = 1
@@ -34,7 +35,7 @@ def take_cores() -> None:
     count = torch.get_num_threads()
     if count != _followed:
         _followed = count
-        threads.set_num_threads(min(count, threads.available_cores()))
+        threads.set_num_threads(min(count, system.available_cores()))
     if count > 1 and threads.chosen != 1:
         for pause in _pauses():
             pause(_SOFT_PAUSE)

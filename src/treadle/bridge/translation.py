@@ -144,7 +144,7 @@ class Translation:
         for node in module.graph.nodes:
             args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
             if node.op == "output":
-                return args[0]
+                break
             if node.op == "get_attr":
                 values[node] = self._attribute(operator.attrgetter(node.target)(module))
             elif node.op != "placeholder":
@@ -153,6 +153,7 @@ class Translation:
                 except Untranslatable as error:
                     raise Untranslatable(error.args[0], _source(node)) from None
             self.nodes[node] = self._recorder.template(values[node])
+        return args[0]
 
     def _attribute(self, value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
@@ -211,8 +212,12 @@ class Translation:
             raise Unsupported(f"it cannot be traced ({str(error).splitlines()[0]})") from None
         if result is None and len(self.calls) == start and node.meta.get("example_value") is None:
             raise Unsupported("Treadle has no such function")
-        for ours, theirs in zip(leaves(result), leaves(node.meta.get("example_value")), strict=False):
-            if isinstance(ours, torch.Tensor) and ours.dtype != getattr(theirs, "dtype", ours.dtype):
+        for ours, theirs in zip(
+            leaves(result), leaves(node.meta.get("example_value")), strict=False
+        ):
+            if isinstance(ours, torch.Tensor) and ours.dtype != getattr(
+                theirs, "dtype", ours.dtype
+            ):
                 raise Unsupported(f"Treadle would give {ours.dtype} and not {theirs.dtype}")
         wanted = needs([(call.args, call.kwargs) for call in self.calls[start:]])
         if not self._known.issuperset(x for x in wanted if type(x) is str):
@@ -222,7 +227,8 @@ class Translation:
     def _in_pytorch(
         self, node: Node, function: Callable[..., Any], args: Any, kwargs: Any, result: Any
     ) -> Call:
-        call = Call(function, *self._recorder.template((args, kwargs, result)), _source(node))
+        args, kwargs, result = self._recorder.template((args, kwargs, result))
+        call = Call(function, args, kwargs, result, _source(node))
         self.calls.append(call)
         return call
 

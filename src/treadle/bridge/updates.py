@@ -51,18 +51,20 @@ class Updates:
         #: How many batches have been gathered.
         self.count = 0
 
-    def gather(self, grads: Gradients) -> None:
-        for p, grad in grads.items():
-            self._sums[p] = self._sums[p] + grad if p in self._sums else grad
-        self.count += 1
+    def with_batch(self, grads: Gradients) -> Gradients:
+        """What the sums would become."""
+        return self._sums | {
+            p: self._sums[p] + x if p in self._sums else x for p, x in grads.items()
+        }
+
+    def keep(self, sums: Gradients) -> None:
+        self._sums, self.count = sums, self.count + 1
 
     def average(self, grads: Gradients) -> Gradients:
-        """The mean of `grads` and all that was gathered, which is then forgotten."""
+        """The mean of `grads` and all that was gathered."""
         if not self.count:
             return grads
-        self.gather(grads)
-        sums, count, self._sums, self.count = self._sums, self.count, {}, 0
-        return {p: total / count for p, total in sums.items()}
+        return {p: total / (self.count + 1) for p, total in self.with_batch(grads).items()}
 
     def apply(self, grads: Gradients, norm: torch.Tensor, limit: float | None) -> None:
         if limit is not None:
@@ -70,3 +72,4 @@ class Updates:
             grads = {p: grad * factor.to(grad.device) for p, grad in grads.items()}
         with _grads_set(self._optimizer, grads):
             self._optimizer.step()
+        self._sums, self.count = {}, 0

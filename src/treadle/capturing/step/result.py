@@ -18,8 +18,11 @@ class StepResult(Mapping[str, Any]):
 
     __slots__ = ("_backend", "_grad_norm", "_loss", "_others")
 
-    def __init__(self, loss: Any, grad_norm: Any, others: dict[str, Any], backend: Backend) -> None:
+    def __init__(
+        self, loss: Any, grad_norm: Any, others: dict[str, Any], backend: Backend | None
+    ) -> None:
         # Either may still be an array: a tensor costs a tenth of a small step, so it waits.
+        # Without a back end, both are given out as they are.
         self._loss = loss
         self._grad_norm = grad_norm
         self._others = others
@@ -29,7 +32,7 @@ class StepResult(Mapping[str, Any]):
     def loss(self) -> Tensor:
         """The loss before the update."""
         loss = self._loss
-        if type(loss) is not Tensor:
+        if type(loss) is not Tensor and self._backend is not None:
             loss = self._loss = wrap(loss, self._backend)
         return loss
 
@@ -37,7 +40,7 @@ class StepResult(Mapping[str, Any]):
     def grad_norm(self) -> Tensor | None:
         """The norm of all gradients before clipping; None after `accumulate`."""
         norm = self._grad_norm
-        if norm is not None and type(norm) is not Tensor:
+        if norm is not None and type(norm) is not Tensor and self._backend is not None:
             norm = self._grad_norm = wrap(norm, self._backend)
         return norm
 
@@ -69,4 +72,4 @@ class StepResult(Mapping[str, Any]):
 
 
 def _restored(loss: Tensor, grad_norm: Tensor | None, others: dict[str, Any]) -> StepResult:
-    return StepResult(loss, grad_norm, others, loss._storage.backend)
+    return StepResult(loss, grad_norm, others, None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Protocol, final
+from typing import TYPE_CHECKING, Any, Literal, Protocol, cast, final
 
 import numpy as np
 
@@ -26,8 +26,8 @@ from treadle.ir.primitives.control import check
 from treadle.ir.types import Shape, ShapeError
 from treadle.ops.clipping import total_norm
 
-_NON_FINITE = "The gradient norm is {}, so the update was not applied. The loss was {}."
-_NOT_GATHERED = "The gradient norm is {}, so the batch was not accumulated. The loss was {}."
+NON_FINITE = "The gradient norm is {}, so the update was not applied. The loss was {}."
+NOT_GATHERED = "The gradient norm is {}, so the batch was not accumulated. The loss was {}."
 _ONLY_FORWARD = (
     "capture_step makes the backward pass and the update itself. If {} calls backward() or "
     "optimizer.step(), leave those out, or use treadle.capture in place of capture_step."
@@ -38,6 +38,10 @@ class Optimizer(Protocol):
     @property
     def param_groups(self) -> Sequence[Mapping[str, Any]]: ...
     def step(self, *, grads: Mapping[Tensor, Tensor]) -> Any: ...
+
+
+class TorchOptimizer(Protocol):
+    def register_step_pre_hook(self, hook: Any) -> Any: ...
 
 
 @final
@@ -62,7 +66,7 @@ class CapturedStep(Captured):
     ) -> None:
         if not hasattr(optimizer, "param_groups"):
             raise TypeError(f"capture_step: expected an optimizer, but got {optimizer!r}.")
-        if _needs_closure(optimizer):
+        if needs_closure(optimizer):
             raise TypeError(
                 f"capture_step: {type(optimizer).__name__} evaluates the loss itself, through a "
                 "closure. Pass it a captured one: optimizer.step(treadle.capture(closure))."
@@ -124,7 +128,7 @@ class CapturedStep(Captured):
 
     def _differentiate(self, args: Any, kwargs: Any) -> tuple[StepResult, dict[Tensor, Tensor]]:
         with using(grad=True):
-            loss, others = _loss_and_others(self.__name__, self._subject.function(*args, **kwargs))
+            loss, others = loss_and_others(self.__name__, self._subject.function(*args, **kwargs))
         parameters = [p for p in self._parameters() if p.requires_grad]
         grads = {}
         if parameters and loss.requires_grad:
@@ -135,10 +139,7 @@ class CapturedStep(Captured):
                     error.add_note(_ONLY_FORWARD.format(self.__name__))
                 raise
         if not grads:
-            raise RuntimeError(
-                f"capture_step: the loss of {self.__name__} reaches no parameter of the optimizer. "
-                "Look for .detach(), no_grad(), frozen parameters, or the wrong optimizer."
-            )
+            raise reaches_nothing(self.__name__)
         return StepResult(_snapshot(loss), None, trees.mapped(_snapshot, others), CPU), grads
 
     def _gather(self, /, *args: Any, **kwargs: Any) -> StepResult:
@@ -146,7 +147,7 @@ class CapturedStep(Captured):
         result, grads = self._differentiate(args, kwargs)
         with using(grad=False):
             sums = self._accumulator.with_batch(grads)
-            if self._accepts(total_norm(list(sums.values())), result.loss, _NOT_GATHERED):
+            if self._accepts(total_norm(list(sums.values())), result.loss, NOT_GATHERED):
                 self._accumulator.keep(sums)
         return result
 
@@ -157,7 +158,7 @@ class CapturedStep(Captured):
         with using(grad=False):
             grads, loss = self._rules.combine(self._accumulator.average(found), result.loss)
             result._grad_norm = norm = total_norm(list(grads.values()))
-            if not self._accepts(norm, loss, _NON_FINITE):
+            if not self._accepts(norm, loss, NON_FINITE):
                 return result
             self._accumulator.clear()
             if self._limit is not None:
@@ -212,15 +213,23 @@ class CapturedStep(Captured):
         )
 
 
-def _needs_closure(optimizer: Optimizer) -> bool:
+def needs_closure(optimizer: Optimizer) -> bool:
     closure = inspect.signature(optimizer.step).parameters.get("closure")
     return closure is not None and closure.default is closure.empty
 
 
-def _loss_and_others(name: str, result: Any) -> tuple[Tensor, dict[str, Any]]:
+def reaches_nothing(name: str) -> RuntimeError:
+    return RuntimeError(
+        f"capture_step: the loss of {name} reaches no parameter of the optimizer. "
+        "Look for .detach(), no_grad(), frozen parameters, or the wrong optimizer."
+    )
+
+
+def loss_and_others(name: str, result: Any, kind: Any = Tensor) -> tuple[Any, dict[str, Any]]:
+    """`kind` is the class of tensors."""
     others = dict(result) if isinstance(result, Mapping) else {"loss": result}
     loss = others.pop("loss", None)
-    if not isinstance(loss, Tensor):
+    if not isinstance(loss, kind):
         got = f"the keys {list(result)}" if isinstance(result, Mapping) and loss is None else None
         raise TypeError(
             f'capture_step: expected {name} to return a tensor, or a dict with one under "loss", '
@@ -243,7 +252,7 @@ def _snapshot(x: Any) -> Any:
 
 def capture_step(
     fn: Callable[..., Any],
-    optimizer: Optimizer,
+    optimizer: Optimizer | TorchOptimizer,
     max_grad_norm: float | None = None,
     on_nonfinite: Literal["raise", "skip"] = "raise",
     fixed_shapes: bool = False,
@@ -256,5 +265,12 @@ def capture_step(
         on_nonfinite: what a gradient norm of infinity or NaN does, besides changing nothing:
             raise `NonFiniteError`, or count in `.skipped`.
         fixed_shapes: raise at a new input shape, and make no recording for it.
+
+    With a `torch.optim` optimizer, `fn` is PyTorch code, and takes and gives PyTorch's tensors.
     """
-    return CapturedStep(fn, optimizer, max_grad_norm, on_nonfinite, fixed_shapes)
+    if any(kind.__module__ == "torch.optim.optimizer" for kind in type(optimizer).__mro__):
+        from treadle.bridge.step import TorchStep
+
+        step: Any = TorchStep
+        return step(fn, optimizer, max_grad_norm, on_nonfinite, fixed_shapes)
+    return CapturedStep(fn, cast("Optimizer", optimizer), max_grad_norm, on_nonfinite, fixed_shapes)

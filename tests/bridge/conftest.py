@@ -1,0 +1,16 @@
+import warnings
+
+import pytest
+import torch
+
+from treadle.bridge import FallbackWarning
+
+
+@pytest.fixture(autouse=True)
+def _fresh_dynamo():
+    """Any fallback that a test does not expect fails it."""
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", FallbackWarning)
+        yield
