@@ -1,9 +1,13 @@
+import logging
 import warnings
 
 import pytest
 import torch
 
 from treadle.bridge import FallbackWarning
+
+# Dynamo describes all that it does once this logger has a handler, and pytest gives it one.
+logging.getLogger("torch.__trace").disabled = True
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,6 @@ import functools
 import torch
 
 import treadle as td
-from treadle.bridge.backend import treadle as BACKEND
 
 
 def eager_step(loss_fn, optimizer):
@@ -26,7 +25,7 @@ def captured(model, loss, optimizer):
 
 
 def compiled(model, loss, optimizer):
-    return eager_step(functools.partial(loss, torch.compile(model, backend=BACKEND)), optimizer)
+    return eager_step(functools.partial(loss, torch.compile(model, backend="treadle")), optimizer)
 
 
 ENTRIES = [captured, compiled]

@@ -127,6 +127,8 @@ RULES |= {
     "_softmax": lambda x, dim, half_to_float: x.softmax(dim),
     "_log_softmax": lambda x, dim, half_to_float: x.log_softmax(dim),
     "log_sigmoid": F.logsigmoid,
+    "hardsigmoid": lambda x: F.relu6(x + 3) / 6,
+    "hardswish": lambda x: x * F.relu6(x + 3) / 6,
     "threshold": lambda x, limit, value: td.where(x <= limit, value, x),
     "uniform_": lambda x, low=0, high=1: td.empty_like(x).uniform_(low, high),
     "normal_": lambda x, mean=0, std=1: td.empty_like(x).normal_(mean, std),

@@ -53,9 +53,8 @@ class Updates:
 
     def with_batch(self, grads: Gradients) -> Gradients:
         """What the sums would become."""
-        return self._sums | {
-            p: self._sums[p] + x if p in self._sums else x for p, x in grads.items()
-        }
+        sums = self._sums
+        return sums | {p: sums[p] + grad if p in sums else grad for p, grad in grads.items()}
 
     def keep(self, sums: Gradients) -> None:
         self._sums, self.count = sums, self.count + 1
