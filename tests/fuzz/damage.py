@@ -2,8 +2,12 @@
 
 import contextlib
 import copy
+import io
+import itertools
 import json
 import math
+import pickle
+import pickletools
 import zlib
 
 
@@ -52,7 +56,7 @@ _ODD_VALUES = [
 ]
 
 
-def _spoil_json(rng, value):
+def spoil_json(rng, value):
     """The text of `value` after a few of its parts have been replaced, moved, copied or dropped."""
     root = [value]
     for _ in range(rng.choice([1, 1, 1, 3])):
@@ -93,12 +97,12 @@ def spoil_structure(rng, content):
     chance = rng.random()
     if inner and chance < 0.6:
         (key,) = inner
-        metadata[key] = _spoil_json(rng, json.loads(metadata[key]))
+        metadata[key] = spoil_json(rng, json.loads(metadata[key]))
         text = json.dumps(header)
     elif chance < 0.75:
         text, data = _resize_an_array(rng, header, data)
     else:
-        text = _spoil_json(rng, header)
+        text = spoil_json(rng, header)
     with contextlib.suppress(Exception):  # A header may be too broken to have a checksum.
         text = _with_checksum(json.loads(text), data) if len(text) < 10**7 else text
     return len(text).to_bytes(8, "little") + text.encode() + data
@@ -131,3 +135,33 @@ def _with_checksum(header, data):
             crc = zlib.crc32(data[slice(*entry["data_offsets"])], crc)
         metadata["treadle.checksum"] = f"{crc:08x}"
     return json.dumps(header)
+
+
+_ODD_INSTRUCTIONS = [
+    *(
+        pickle.dumps(x, 2)[2:-1]
+        for x in [*_NUMBERS, None, "", "cuda:7", (), (2**40, 2**40), [], {}]
+    ),
+    b")" + b"\x85" * 100_000,  # a deep tuple
+    b")" + b"q\xffh\xff\x86" * 90,  # a tuple of 2**90 parts
+    b"]q\xffh\xffa",  # a list that holds itself
+    b"r\xff\xff\xff\xff",  # a far place in the memo
+    b"\x8e" + (2**40).to_bytes(8, "little"),  # bytes that are not there
+    *(b"c" + name + b"\n" for name in (b"torch\nSize", b"numpy\nndarray", b"os\ngetcwd")),
+]
+
+
+def spoil_pickle(rng, content, skipping=0):
+    """`content` with a few instructions of a pickle replaced, copied or dropped."""
+    file = io.BytesIO(content)
+    for _ in range(skipping + 1):
+        starts = [position for _, _, position in pickletools.genops(file)]
+    parts = [content[start:stop] for start, stop in itertools.pairwise(starts)]
+    numbers = [i for i, part in enumerate(parts) if part[:1] == b"K"]
+    for _ in range(rng.choice([1, 1, 1, 3])):
+        if rng.random() < 0.4:
+            parts[rng.choice(numbers)] = pickle.dumps(rng.choice([*range(9), *_NUMBERS]), 2)[2:-1]
+        else:
+            i, odd = rng.randrange(len(parts)), rng.choice(_ODD_INSTRUCTIONS)
+            parts[i] = rng.choice([b"", parts[i] * 2, rng.choice(parts), odd, odd, parts[i] + odd])
+    return content[: starts[0]] + b"".join(parts) + content[starts[-1] :]

@@ -4,8 +4,11 @@ A case returns a word for its outcome, and raises if that is not acceptable.
 """
 
 import io
+import json
 import os
 import shutil
+import zipfile
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -13,7 +16,7 @@ import safetensors
 import safetensors.numpy
 
 import treadle as td
-from tests.fuzz.damage import spoil_bytes, spoil_structure
+from tests.fuzz.damage import spoil_bytes, spoil_json, spoil_pickle, spoil_structure
 from tests.released import programs
 from treadle.fabric.world import World
 from treadle.serialization import LoadError
@@ -34,12 +37,12 @@ class Reader:
         self.originals = [self.write(seed) for seed in (0, 1)]
         self.expected = [self.read(content) for content in self.originals]
 
+    spoil = staticmethod(spoil_structure)
+
     def case(self, rng):
         is_structural = rng.random() < 0.6
         content, other = self.originals
-        content = (
-            spoil_structure(rng, content) if is_structural else spoil_bytes(rng, content, other)
-        )
+        content = self.spoil(rng, content) if is_structural else spoil_bytes(rng, content, other)
         try:
             found = self.read(content, as_stream=rng.random() < 0.3)
         except LoadError as error:
@@ -90,6 +93,71 @@ class Foreign(Reader):
                 assert x.sum() == len(data) - data.count(0)
             elif x.dtype is not td.bfloat16:
                 assert x.numpy().tobytes() == data
+
+
+class Torch(Reader):
+    """The zip format of `torch.save`. What loads must be safe to compute with."""
+
+    options = ()
+
+    def write(self, seed):
+        import torch
+
+        x = torch.arange(24.0).view(2, 3, 4) + seed
+        tensors = [x, x.mT, x[1], x[..., ::2], x[0, 0].expand(2, 4), x > 5, x.bfloat16(), x[:0]]
+        others = [np.arange(3), np.float32(1), {1}, b"\xff", torch.Size([1]), torch.int8, 2**70]
+        state = torch.nn.Linear(1, 1).state_dict(keep_vars=True)
+        state["weight"].data[:], state["bias"].data[:] = 1, 2
+        torch.save([tensors, others, state], file := io.BytesIO(), **dict(self.options))
+        return file.getvalue()
+
+    def spoil(self, rng, content):
+        with (
+            zipfile.ZipFile(io.BytesIO(content)) as old,
+            zipfile.ZipFile(file := io.BytesIO(), "w") as new,
+        ):
+            for name in old.namelist():
+                data = old.read(name)
+                new.writestr(name, spoil_pickle(rng, data) if name.endswith(".pkl") else data)
+        return file.getvalue()
+
+    def read(self, content, as_stream=False):
+        found = td.load(self.source(content, as_stream))
+        try:
+            return saved(found)
+        except (TypeError, ValueError, MemoryError):  # such as a tensor that is expanded
+            return "unlike a checkpoint"
+
+
+class OldTorch(Torch):
+    """The older format has no checksum."""
+
+    options = (("_use_new_zipfile_serialization", False),)
+
+    def spoil(self, rng, content):
+        return spoil_pickle(rng, content, skipping=3)
+
+    def read(self, content, as_stream=False):
+        super().read(content, as_stream)
+        return "nothing wrong"
+
+
+class Index(Reader):
+    """The index of a sharded checkpoint has no checksum either."""
+
+    def write(self, seed):
+        for name in "ab":
+            td.save({name: td.ones(2), name * 2: td.ones(1)}, self.path.with_name(name))
+        places = {name: name[0] for name in ["a", "aa", "b", "bb"][seed:]}
+        return json.dumps({"metadata": {"total_size": 24}, "weight_map": places}).encode()
+
+    def spoil(self, rng, content):
+        return spoil_json(rng, json.loads(content)).encode()
+
+    def read(self, content, as_stream=False):
+        found = td.load(self.source(content, as_stream))
+        assert all(x.sum() == 3 - len(name) for name, x in found.items())
+        return "nothing wrong"
 
 
 class Geometry(Reader):
@@ -158,7 +226,7 @@ class Sharded(Checkpoint):
 
     def write(self, seed):
         name = ["sharded", "ddp"][seed]
-        return (programs.RELEASED / f"{name}.safetensors").read_bytes()
+        return (Path(programs.__file__).parent / "0.2.0" / f"{name}.safetensors").read_bytes()
 
 
 class Kernels:
@@ -208,5 +276,6 @@ class Kernels:
 
 
 READERS = {
-    kind.__name__.lower(): kind for kind in (Load, Foreign, Geometry, Checkpoint, Sharded, Kernels)
+    kind.__name__.lower(): kind
+    for kind in (Load, Foreign, Torch, OldTorch, Index, Geometry, Checkpoint, Sharded, Kernels)
 }

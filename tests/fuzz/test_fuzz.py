@@ -9,6 +9,9 @@ from tests.fabric.support import run
 CASES = {
     "load": 300,
     "foreign": 300,
+    "torch": 300,
+    "oldtorch": 300,
+    "index": 200,
     "geometry": 200,
     "checkpoint": 40,
     "sharded": 40,

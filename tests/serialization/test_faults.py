@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import safetensors.numpy
-import torch
 
 import treadle as td
 from treadle.serialization import LoadError
@@ -49,7 +48,7 @@ def test_no_flipped_bit_loads(path):
     [
         (lambda content: content[:-8] + bytes(8), "damaged.*checksum"),
         (lambda content: content + b"more", "damaged: 4 stray bytes"),
-        (lambda content: content.replace(b'version":"1', b'version":"2'), "newer Treadle"),
+        (lambda content: content.replace(b'version":"2', b'version":"3'), "newer Treadle"),
         (lambda content: b"<!DOCTYPE html>", "not a safetensors file.*<!DOCTYPE"),
     ],
 )
@@ -70,12 +69,6 @@ def test_pickles_are_named_and_never_run(tmp_path, protocol):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_pytorch_checkpoint_gets_advice(path):
-    torch.save({"w": torch.ones(1)}, path)
-    with pytest.raises(LoadError, match=r"torch\.save.*Convert"):
-        td.load(path)
-
-
 def test_a_header_whose_length_looks_like_a_pickle_loads():
     header = b"{}".ljust(0x0280)
     assert td.load(io.BytesIO(len(header).to_bytes(8, "little") + header)) == {}
@@ -89,7 +82,6 @@ def test_a_header_whose_length_looks_like_a_pickle_loads():
         {"dtype": "F32", "shape": [1] * 99, "data_offsets": [0, 4]},
         {"dtype": "F32", "shape": [2], "data_offsets": [0, 4]},
         {"dtype": "F8_E4M3", "shape": [4], "data_offsets": [0, 4]},
-        {"dtype": "U16", "shape": [2], "data_offsets": [0, 4]},
         [],
     ],
 )

@@ -116,7 +116,7 @@ def agree_on_folders(loggers: Iterable[Any], world: World) -> None:
     """Give all ranks the folders of rank 0's loggers, which another job may have pushed on."""
     if world.size > 1:
         own = [logger for logger in loggers if isinstance(logger, _FolderLogger)]
-        places = [(x.version, x.log_dir) for x in own] if world.rank == 0 else None
+        places = [(x.version, x.log_dir) for x in own] if world.rank == 0 else []
         for logger, place in zip(own, world.broadcast("setup of loggers", places), strict=False):
             logger.version, logger.log_dir = place
 

@@ -37,10 +37,6 @@ DTYPES: dict[str, np.dtype[Any]] = {
 }
 CODES = {dtype: code for code, dtype in DTYPES.items()}
 
-#: A zip archive, as `torch.save` writes, and the first bytes of pickles of every protocol.
-_PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
-_OLD_PICKLE_STARTS = (b"(dp", b"(lp", b"}q", b"]q", b"ccopy_reg")
-
 
 class Entry(NamedTuple):
     """Where an array lies, in bytes after the header."""
@@ -98,18 +94,27 @@ def _fill(file: Any, buffer: Any) -> int:
     return filled
 
 
-def _read(file: IO[bytes], size: int) -> bytes:
+def read_bytes(file: IO[bytes], size: int) -> bytes:
     buffer = np.empty(size, np.uint8)
     return buffer[: _fill(file, buffer)].tobytes()
 
 
-def read_header(file: IO[bytes]) -> tuple[dict[str, str], list[Entry]]:
+def read_start(file: IO[bytes]) -> bytes:
+    """Enough of a file to tell its format by."""
+    return read_bytes(file, 9)
+
+
+def is_safetensors(start: bytes) -> bool:
+    return start[8:] == b"{" and 2 <= int.from_bytes(start[:8], "little") <= MAX_HEADER_BYTES
+
+
+def read_header(file: IO[bytes], start: bytes | None = None) -> tuple[dict[str, str], list[Entry]]:
     """The metadata, and the entries in the order in which their bytes follow."""
-    start = _read(file, 9)
-    length = int.from_bytes(start[:8], "little")
-    if start[8:] != b"{" or not 2 <= length <= MAX_HEADER_BYTES:
+    start = read_start(file) if start is None else start
+    if not is_safetensors(start):
         raise _not_safetensors(start)
-    text = b"{" + _read(file, length - 1)
+    length = int.from_bytes(start[:8], "little")
+    text = b"{" + read_bytes(file, length - 1)
     # JSON never holds a zero byte, so one shows that a wrong length has led into the data.
     if len(text) < length and b"\0" not in text:
         raise truncated("inside its header")
@@ -139,12 +144,8 @@ def _entry(name: str, fields: dict[str, Any]) -> Entry:
 
 
 def _not_safetensors(start: bytes) -> LoadError:
-    if start.startswith(_PICKLE_STARTS + _OLD_PICKLE_STARTS):
-        return LoadError(
-            "is a pickle or a zip archive, such as torch.save writes. Treadle does not load "
-            "pickles, because they can run code. Convert it where PyTorch is installed: "
-            "safetensors.torch.save_file(torch.load(path), new_path)."
-        )
+    if start == b"version h":
+        return LoadError("is a Git LFS pointer, and not the file itself. Run `git lfs pull`.")
     if len(start) < 9:
         return truncated(f"after {len(start)} bytes")
     return LoadError(f"is damaged, or is not a safetensors file: it starts with {start!r}.")

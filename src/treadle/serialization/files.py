@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+__lazy_modules__ = ["treadle.serialization.pytorch", "treadle.serialization.shards"]
+
 import io
 import json
 import os
@@ -9,6 +11,8 @@ import zlib
 from collections.abc import Mapping
 from typing import IO, Any
 
+import treadle.serialization.pytorch as pytorch
+import treadle.serialization.shards as shards
 from treadle.backends.base import Device
 from treadle.core.tensor import Tensor
 from treadle.ir.types import Array
@@ -17,7 +21,7 @@ from treadle.serialization.atomic import replacing
 from treadle.serialization.errors import LoadError, damaged, naming
 from treadle.serialization.structure import Decoder, Encoder, Place
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _VERSION, _STRUCTURE, _CHECKSUM = _KEYS = "treadle.version", "treadle.structure", "treadle.checksum"
 
@@ -47,25 +51,37 @@ def save(obj: Any, f: File) -> None:
         container.write(f, parts)
 
 
-def load(f: File, map_location: MapLocation = None, *, weights_only: bool | None = None) -> Any:
-    """Read what `save` wrote, or any other safetensors file as a dict of tensors.
+def load(
+    f: File,
+    map_location: MapLocation = None,
+    *,
+    weights_only: bool | None = None,
+    mmap: bool | None = None,
+) -> Any:
+    """Read what `save` or `torch.save` wrote, any safetensors file, or an index of shards.
 
     Args:
         map_location: where tensors go: a device, a dict from saved devices to new ones, or a
             function of the tensor on the CPU and the saved device. By default, where they were.
-        weights_only: either value is met, because no file holds or runs code.
+        weights_only: either value is met, because no file can run code.
+        mmap: has no effect.
 
     Raises:
-        LoadError: the file is truncated, damaged, from a newer Treadle, or a pickle.
+        LoadError: the file is truncated, damaged, from a newer Treadle, or names a class or
+            a function that is not among those of plain data.
     """
     place = _placement(map_location)
-    name = f if isinstance(f, str | os.PathLike) else getattr(f, "name", "the file")
-    with naming("load", name):
-        if not isinstance(f, str | os.PathLike):
-            _require_binary("load", f, "readinto")
-            return _read(f, place, size=None)
-        with open(f, "rb") as file:
-            return _read(file, place, os.fstat(file.fileno()).st_size if file.seekable() else None)
+    if isinstance(f, str | os.PathLike):
+        return _load_path(f, place)
+    _require_binary("load", f, "readinto")
+    with naming("load", getattr(f, "name", "the file")):
+        return _read(f, place, size=None)
+
+
+def _load_path(path: str | os.PathLike[str], place: Place, is_shard: bool = False) -> Any:
+    with naming("has a shard that fails" if is_shard else "load", path), open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size if file.seekable() else None
+        return _read(file, place, size, is_shard)
 
 
 def _require_binary(operation: str, f: Any, method: str) -> None:
@@ -96,8 +112,14 @@ def _placement(map_location: MapLocation) -> Place:
     return place
 
 
-def _read(file: IO[bytes], place: Place, size: int | None) -> Any:
-    metadata, entries = container.read_header(file)
+def _read(file: IO[bytes], place: Place, size: int | None, is_shard: bool = False) -> Any:
+    start = container.read_start(file)
+    if not container.is_safetensors(start):
+        if start.startswith(pytorch.STARTS):
+            return pytorch.read(file, start, place)
+        if shards.is_json(start) and not is_shard:
+            return shards.read(file, start, lambda path: _load_path(path, place, is_shard=True))
+    metadata, entries = container.read_header(file, start)
     is_ours = any(key in metadata for key in _KEYS)
     if is_ours:
         _check_version(metadata)
@@ -119,7 +141,7 @@ def _check_version(metadata: Mapping[str, str]) -> None:
             f"was written by a newer Treadle: its format version is {version}, and this one reads "
             f"up to {FORMAT_VERSION}. Upgrade Treadle."
         )
-    if version != str(FORMAT_VERSION) or not all(key in metadata for key in _KEYS):
+    if version not in ("1", "2") or not all(key in metadata for key in _KEYS):
         raise damaged("its format version, structure or checksum is missing")
 
 

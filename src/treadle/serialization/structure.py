@@ -79,6 +79,13 @@ class Encoder:
             self._reserve(len("[0,0],") * len(value))
             pairs = [[self._node(x, (*path, key)) for x in (key, value[key])] for key in value]
             _require_hashable(value, path)
+            if kind is OrderedDict and "_metadata" in vars(value):  # the versions of modules
+                return {
+                    "state_dict": [
+                        pairs,
+                        self._node(vars(value)["_metadata"], (*path, "_metadata")),
+                    ]
+                }
             return {_TAGS.get(kind, "dict"): pairs}
         if isinstance(value, list) or kind in _TAGS:
             self._reserve(len("0,") * len(value))
@@ -198,6 +205,10 @@ class Decoder:
                 return _COLLECTIONS[tag](self._items(items, depth))
             case _, list(pairs) if tag in _MAPPINGS:
                 return _MAPPINGS[tag](dict(self._items(pair, depth) for pair in pairs))
+            case "state_dict", [list(pairs), metadata]:
+                state = self._value({"ordered_dict": pairs}, depth)
+                vars(state)["_metadata"] = self._value(metadata, depth + 1)
+                return state
             case "tensor", dict(fields):
                 return self.tensor(**fields)
             case "array", str(name):
@@ -228,7 +239,8 @@ class Decoder:
         parameter: bool = False,
     ) -> Tensor:
         if name not in self._placed:
-            self._placed[name] = self._on_device(name, device)
+            Device(device)  # A name that no machine has is the file's fault.
+            self._placed[name] = placed(name, self._arrays[name], device, self._place)
         stored = self._placed[name]
         if not parameter:
             tensor: Tensor = (stored.permute(axes) if axes else stored).detach()
@@ -241,19 +253,19 @@ class Decoder:
             )
         return self._parameters[name]
 
-    def _on_device(self, name: str, device: str) -> Tensor:
-        array = self._arrays[name]
-        try:
-            array = array.astype(dtype_of_array(repr(name), array).numpy, copy=False)
-        except OverflowError as error:
-            raise LoadError(f"has a value that no dtype of Treadle holds. {error}") from None
-        if array.dtype == np.bool_:  # Kernels take the byte of a bool for its number.
-            np.not_equal(array.view(np.uint8), 0, out=array)
-        Device(device)  # A name that no machine has is the file's fault.
-        try:
-            return self._place(wrap(array, CPU), device)
-        except Exception as error:  # it is not the file's fault
-            raise LoadError(
-                f"holds {name!r}, saved from {device}, which could not be put on its device. "
-                f"Try map_location='cpu'. {error}"
-            ) from error
+
+def placed(name: str, array: Array, device: str, place: Place) -> Tensor:
+    """The tensor for an `array` from a file, which was saved from `device`."""
+    try:
+        array = array.astype(dtype_of_array(repr(name), array).numpy, copy=False)
+    except OverflowError as error:
+        raise LoadError(f"has a value that no dtype of Treadle holds. {error}") from None
+    if array.dtype == np.bool_:  # Kernels take the byte of a bool for its number.
+        np.not_equal(array.view(np.uint8), 0, out=array)
+    try:
+        return place(wrap(array, CPU), device)
+    except Exception as error:  # it is not the file's fault
+        raise LoadError(
+            f"holds {name!r}, saved from {device}, which could not be put on its device. "
+            f"Try map_location='cpu'. {error}"
+        ) from error
