@@ -8,6 +8,7 @@ from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import DType
 from treadle.nn import functional as F
 from treadle.nn import init as initializers
+from treadle.nn.functional.common import require_rank
 from treadle.nn.module import Module
 from treadle.nn.parameter import empty_parameter
 
@@ -49,6 +50,94 @@ class Hardtanh(Module):
 
     def extra_repr(self) -> str:
         return self._settings("min_val", "max_val", "inplace")
+
+
+class Hardsigmoid(_MaybeInPlace):
+    """`relu6(x + 3) / 6`"""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardsigmoid(input, self.inplace)
+
+
+class Hardswish(_MaybeInPlace):
+    """`x * relu6(x + 3) / 6`"""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardswish(input, self.inplace)
+
+
+class Threshold(Module):
+    """`x` above `threshold`, else `value`."""
+
+    def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
+        super().__init__()
+        self.threshold = threshold
+        self.value = value
+        self.inplace = inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.threshold(input, self.threshold, self.value, self.inplace)
+
+    def extra_repr(self) -> str:
+        return self._settings("threshold", "value", "inplace")
+
+
+class Hardshrink(Module):
+    """Zero within `lambd` of zero, else `x`."""
+
+    def __init__(self, lambd: float = 0.5) -> None:
+        super().__init__()
+        self.lambd = lambd
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardshrink(input, self.lambd)
+
+    def extra_repr(self) -> str:
+        return self._settings("lambd")
+
+
+class Softshrink(Module):
+    """`x` moved towards zero by `lambd`, and no further than zero."""
+
+    def __init__(self, lambd: float = 0.5) -> None:
+        super().__init__()
+        self.lambd = lambd
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softshrink(input, self.lambd)
+
+    def extra_repr(self) -> str:
+        return self._settings("lambd")
+
+
+class Tanhshrink(Module):
+    """`x - tanh(x)`"""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.tanhshrink(input)
+
+
+class Softsign(Module):
+    """`x / (1 + |x|)`"""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softsign(input)
+
+
+class RReLU(Module):
+    """A leaky ReLU with uniformly random slopes in training, and otherwise with their mean."""
+
+    def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, inplace: bool = False) -> None:
+        super().__init__()
+        self.lower = lower
+        self.upper = upper
+        self.inplace = inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rrelu(input, self.lower, self.upper, self.training, self.inplace)
+
+    def extra_repr(self) -> str:
+        return self._settings("lower", "upper", "inplace")
 
 
 class LeakyReLU(Module):
@@ -117,6 +206,21 @@ class ELU(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.elu(input, self.alpha, self.inplace)
+
+    def extra_repr(self) -> str:
+        return self._settings("alpha", "inplace")
+
+
+class CELU(Module):
+    """`x` above zero, else `alpha * (exp(x / alpha) - 1)`."""
+
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__()
+        self.alpha = alpha
+        self.inplace = inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.celu(input, self.alpha, self.inplace)
 
     def extra_repr(self) -> str:
         return self._settings("alpha", "inplace")
@@ -219,3 +323,25 @@ class LogSoftmax(Module):
 
     def extra_repr(self) -> str:
         return self._settings("dim")
+
+
+class Softmin(Module):
+    """`softmax(-x)` along `dim`."""
+
+    def __init__(self, dim: int | None = None) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softmin(input, self.dim)
+
+    def extra_repr(self) -> str:
+        return self._settings("dim")
+
+
+class Softmax2d(Module):
+    """The softmax over the channels of (N, C, H, W) or (C, H, W)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        require_rank("Softmax2d", input, 3, 4)
+        return F.softmax(input, -3)

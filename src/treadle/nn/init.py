@@ -68,6 +68,19 @@ def eye_(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """Fill the weight of a convolution so that it passes on as many channels as it can."""
+    if tensor.ndim not in (3, 4, 5) or len(tensor) % groups:
+        raise ShapeError(
+            f"dirac_: expected the weight of a convolution with {groups} groups, but got shape "
+            f"{list(tensor.shape)}."
+        )
+    outputs, inputs, *kernel = tensor.shape
+    centres = zeros_(tensor).detach()[(..., *(k // 2 for k in kernel))]
+    centres.copy_(eye(outputs // groups, inputs, device=tensor.device).repeat(groups, 1))
+    return tensor
+
+
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Any = None) -> Tensor:
     """Draw uniformly from `[a, b)`."""
     tensor.detach().uniform_(a, b, generator=generator)
@@ -160,6 +173,16 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tenso
     # QR leaves the signs of the columns to the algorithm, which would bias the draw.
     q = q * r.diag().sign() * gain
     tensor.detach().copy_((q.T if rows < columns else q).reshape(tensor.shape))
+    return tensor
+
+
+def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any = None) -> Tensor:
+    """Draw a matrix from N(0, std^2), and zero the share `sparsity` of each column at random."""
+    if tensor.ndim != 2:
+        raise ShapeError(f"sparse_: expected a matrix, but got shape {list(tensor.shape)}.")
+    keys = uniform_(tensor.new_empty(tensor.shape, dtype=dtypes.float64), generator=generator)
+    dropped = keys.argsort(0) < math.ceil(sparsity * len(tensor))
+    normal_(tensor, 0.0, std, generator).detach().masked_fill_(dropped, 0)
     return tensor
 
 

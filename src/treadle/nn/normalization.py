@@ -258,3 +258,20 @@ class InstanceNorm3d(_InstanceNorm):
     """Standardizes each channel of each sample of (N, C, D, H, W) or (C, D, H, W)."""
 
     _ranks = (4, 5)
+
+
+class LocalResponseNorm(Module):
+    """`x / (k + alpha * mean(x^2)) ** beta`, with the mean over `size` neighbouring channels."""
+
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        super().__init__()
+        self.size = size
+        self.alpha = alpha
+        self.beta = beta
+        self.k = k
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)
+
+    def extra_repr(self) -> str:
+        return self._settings("size", "alpha", "beta", "k")

@@ -98,6 +98,78 @@ class _AdaptiveMaxPool(Module):
         return self._settings("output_size")
 
 
+class _LPPool(Module):
+    _function: ClassVar[Callable[..., Any]]
+
+    def __init__(
+        self,
+        norm_type: float,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        ceil_mode: bool = False,
+    ) -> None:
+        super().__init__()
+        self.norm_type = norm_type
+        self.kernel_size = kernel_size
+        self.stride = stride
+        self.ceil_mode = ceil_mode
+
+    def forward(self, input: Tensor) -> Tensor:
+        return type(self)._function(
+            input, self.norm_type, self.kernel_size, self.stride, self.ceil_mode
+        )
+
+    def extra_repr(self) -> str:
+        return self._settings("norm_type", "kernel_size", "stride", "ceil_mode")
+
+
+class _MaxUnpool(Module):
+    _function: ClassVar[Callable[..., Any]]
+
+    def __init__(self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:
+        super().__init__()
+        self.kernel_size = kernel_size
+        self.stride = stride
+        self.padding = padding
+
+    def forward(
+        self, input: Tensor, indices: Tensor, output_size: Sequence[int] | None = None
+    ) -> Tensor:
+        sliding = self.kernel_size, self.stride, self.padding
+        return type(self)._function(input, indices, *sliding, output_size)
+
+    def extra_repr(self) -> str:
+        return self._settings("kernel_size", "stride", "padding")
+
+
+class _FractionalMaxPool(Module):
+    _function: ClassVar[Callable[..., Any]]
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        output_size: Sizes | None = None,
+        output_ratio: float | Sequence[float] | None = None,
+        return_indices: bool = False,
+        _random_samples: Tensor | None = None,
+    ) -> None:
+        super().__init__()
+        if (output_size is None) == (output_ratio is None):
+            raise ValueError(f"{type(self).__name__}: expected either output_size or output_ratio.")
+        self.kernel_size = kernel_size
+        self.output_size = output_size
+        self.output_ratio = output_ratio
+        self.return_indices = return_indices
+        self.register_buffer("_random_samples", _random_samples)
+
+    def forward(self, input: Tensor) -> Any:
+        sizes = self.kernel_size, self.output_size, self.output_ratio
+        return type(self)._function(input, *sizes, self.return_indices, self._random_samples)
+
+    def extra_repr(self) -> str:
+        return self._settings("kernel_size", "output_size", "output_ratio")
+
+
 class MaxPool1d(_MaxPool):
     """The maximum of each window of (N, C, L)."""
 
@@ -178,3 +250,51 @@ class AdaptiveMaxPool3d(_AdaptiveMaxPool):
     """Maxima over windows that bring (N, C, D, H, W) to `output_size`."""
 
     _function = staticmethod(F.adaptive_max_pool3d)
+
+
+class LPPool1d(_LPPool):
+    """`sum(x ** p) ** (1 / p)` over each window of (N, C, L)."""
+
+    _function = staticmethod(F.lp_pool1d)
+
+
+class LPPool2d(_LPPool):
+    """`sum(x ** p) ** (1 / p)` over each window of (N, C, H, W)."""
+
+    _function = staticmethod(F.lp_pool2d)
+
+
+class LPPool3d(_LPPool):
+    """`sum(x ** p) ** (1 / p)` over each window of (N, C, D, H, W)."""
+
+    _function = staticmethod(F.lp_pool3d)
+
+
+class MaxUnpool1d(_MaxUnpool):
+    """Puts the maxima of `MaxPool1d` back in their places, among zeros."""
+
+    _function = staticmethod(F.max_unpool1d)
+
+
+class MaxUnpool2d(_MaxUnpool):
+    """Puts the maxima of `MaxPool2d` back in their places, among zeros."""
+
+    _function = staticmethod(F.max_unpool2d)
+
+
+class MaxUnpool3d(_MaxUnpool):
+    """Puts the maxima of `MaxPool3d` back in their places, among zeros."""
+
+    _function = staticmethod(F.max_unpool3d)
+
+
+class FractionalMaxPool2d(_FractionalMaxPool):
+    """Maxima of windows of (N, C, H, W) whose strides vary at random."""
+
+    _function = staticmethod(F.fractional_max_pool2d)
+
+
+class FractionalMaxPool3d(_FractionalMaxPool):
+    """Maxima of windows of (N, C, D, H, W) whose strides vary at random."""
+
+    _function = staticmethod(F.fractional_max_pool3d)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 from treadle.core.tensor import Tensor
 from treadle.nn import functional as F
+from treadle.nn.functional.windows import Sizes
 from treadle.nn.module import Module
 
 
@@ -36,6 +36,24 @@ class Upsample(Module):
         return self._settings("scale_factor" if self.size is None else "size", "mode")
 
 
+class UpsamplingNearest2d(Upsample):
+    """`Upsample` in the mode "nearest"."""
+
+    def __init__(
+        self, size: Sizes | None = None, scale_factor: float | Sequence[float] | None = None
+    ) -> None:
+        super().__init__(size, scale_factor)
+
+
+class UpsamplingBilinear2d(Upsample):
+    """`Upsample` in the mode "bilinear", with aligned corners."""
+
+    def __init__(
+        self, size: Sizes | None = None, scale_factor: float | Sequence[float] | None = None
+    ) -> None:
+        super().__init__(size, scale_factor, "bilinear", align_corners=True)
+
+
 class PixelShuffle(Module):
     """Turns channels into resolution: (..., C r^2, H, W) to (..., C, H r, W r)."""
 
@@ -50,58 +68,74 @@ class PixelShuffle(Module):
         return self._settings("upscale_factor")
 
 
-class _Pad(Module):
-    """Pads the last dimensions as `functional.pad` does. One number serves for all sides."""
+class PixelUnshuffle(Module):
+    """Turns resolution into channels: (..., C, H r, W r) to (..., C r^2, H, W)."""
 
-    _mode: ClassVar[str]
-    _dimensions: ClassVar[int]
-
-    def __init__(self, padding: int | Sequence[int]) -> None:
+    def __init__(self, downscale_factor: int) -> None:
         super().__init__()
-        sides = 2 * self._dimensions
-        self.padding = tuple(padding) if isinstance(padding, Sequence) else (padding,) * sides
-        if len(self.padding) != sides:
-            name = type(self).__name__
-            raise ValueError(f"{name}: expected one amount or {sides}, but got {padding}.")
+        self.downscale_factor = downscale_factor
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.pad(input, self.padding, self._mode)
+        return F.pixel_unshuffle(input, self.downscale_factor)
 
     def extra_repr(self) -> str:
-        return str(self.padding)
+        return self._settings("downscale_factor")
 
 
-class ReflectionPad1d(_Pad):
-    """Pads the last dimension with a mirror image."""
+class ChannelShuffle(Module):
+    """Interleaves the `groups` runs of channels of (N, C, ...)."""
 
-    _mode, _dimensions = "reflect", 1
+    def __init__(self, groups: int) -> None:
+        super().__init__()
+        self.groups = groups
 
+    def forward(self, input: Tensor) -> Tensor:
+        return F.channel_shuffle(input, self.groups)
 
-class ReflectionPad2d(_Pad):
-    """Pads the last two dimensions with a mirror image."""
-
-    _mode, _dimensions = "reflect", 2
-
-
-class ReplicationPad1d(_Pad):
-    """Pads the last dimension with copies of the edge."""
-
-    _mode, _dimensions = "replicate", 1
+    def extra_repr(self) -> str:
+        return self._settings("groups")
 
 
-class ReplicationPad2d(_Pad):
-    """Pads the last two dimensions with copies of the edge."""
+class Unfold(Module):
+    """Each window of (N, C, H, W) as a column of (N, C * kernel area, number of windows)."""
 
-    _mode, _dimensions = "replicate", 2
+    def __init__(
+        self, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+    ) -> None:
+        super().__init__()
+        self.kernel_size = kernel_size
+        self.dilation = dilation
+        self.padding = padding
+        self.stride = stride
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
+
+    def extra_repr(self) -> str:
+        return self._settings("kernel_size", "dilation", "padding", "stride")
 
 
-class ZeroPad1d(_Pad):
-    """Pads the last dimension with zeros."""
+class Fold(Module):
+    """Puts the columns of `Unfold` back into an image, and adds where they meet."""
 
-    _mode, _dimensions = "constant", 1
+    def __init__(
+        self,
+        output_size: Sizes,
+        kernel_size: Sizes,
+        dilation: Sizes = 1,
+        padding: Sizes = 0,
+        stride: Sizes = 1,
+    ) -> None:
+        super().__init__()
+        self.output_size = output_size
+        self.kernel_size = kernel_size
+        self.dilation = dilation
+        self.padding = padding
+        self.stride = stride
 
+    def forward(self, input: Tensor) -> Tensor:
+        sliding = self.kernel_size, self.dilation, self.padding, self.stride
+        return F.fold(input, self.output_size, *sliding)
 
-class ZeroPad2d(_Pad):
-    """Pads the last two dimensions with zeros."""
-
-    _mode, _dimensions = "constant", 2
+    def extra_repr(self) -> str:
+        return self._settings("output_size", "kernel_size", "dilation", "padding", "stride")

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
-from treadle.ir.dtypes import DType
+from treadle.ir.dtypes import DType, float32
 from treadle.ir.op import LEADING
+from treadle.ir.primitives.random import exponential, uniform
+from treadle.ir.primitives.reductions import positions
 from treadle.ir.types import ShapeError
 from treadle.nn.functional.common import (
     applied,
@@ -16,11 +19,13 @@ from treadle.nn.functional.common import (
     require_choice,
     require_dtype_of,
     require_floating,
+    require_tensors,
 )
+from treadle.nn.functional.dropouts import next_state
 from treadle.ops import elementwise, reductions
-from treadle.ops.declaration import function
+from treadle.ops.declaration import function, named
 from treadle.ops.elementwise import where
-from treadle.ops.promotion import widened
+from treadle.ops.promotion import promote_types, widened
 
 _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
@@ -38,11 +43,6 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
     return input.relu_() if inplace else elementwise.relu(input)
 
 
-def relu_(input: Tensor) -> Tensor:
-    """`relu` in place."""
-    return relu(input, inplace=True)
-
-
 def tanh(input: Tensor) -> Tensor:
     """`tanh(x)`"""
     return elementwise.tanh(input)
@@ -53,10 +53,14 @@ def sigmoid(input: Tensor) -> Tensor:
     return elementwise.sigmoid(input)
 
 
+def clipped(x: Tensor, low: Tensor | float, high: Tensor | float) -> Tensor:
+    """Unlike `clamp`, it has no gradient at the bounds."""
+    return where(x <= low, low, where(x >= high, high, x))
+
+
 @composite(lengths=(LEADING,))
 def _hardtanh(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    low, high = low.to(x.dtype), high.to(x.dtype)
-    return where(x <= low, low, where(x >= high, high, x))
+    return clipped(x, low.to(x.dtype), high.to(x.dtype))
 
 
 def hardtanh(
@@ -74,6 +78,89 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 @composite(lengths=(LEADING,))
+def _hardsigmoid(x: Tensor) -> Tensor:
+    return ((clipped(widened(x), -3, 3) + 3) / 6).to(x.dtype)
+
+
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """`relu6(x + 3) / 6`"""
+    return _activate("hardsigmoid", _hardsigmoid, input, inplace=inplace)
+
+
+def _hardswish_vjp(grad: Tensor, x: Tensor) -> Tensor:
+    y = widened(x)
+    return (widened(grad) * where(y <= -3, 0, where(y < 3, y * (1 / 3) + 0.5, 1))).to(x.dtype)
+
+
+@composite(_hardswish_vjp, lengths=(LEADING,))
+def _hardswish(x: Tensor) -> Tensor:
+    y = widened(x)
+    return (y * _hardsigmoid(y)).to(x.dtype)
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * hardsigmoid(x)`"""
+    return _activate("hardswish", _hardswish, input, inplace=inplace)
+
+
+@composite(lengths=(LEADING,))
+def _threshold(x: Tensor, threshold: Tensor, value: Tensor) -> Tensor:
+    return where(x <= threshold.to(promote_types(x.dtype, float32)), value.to(x.dtype), x)
+
+
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """`x` above `threshold`, else `value`."""
+    require_tensors("threshold", input=input)
+    return applied(lambda x: _threshold(x, operand(threshold), operand(value)), input, inplace)
+
+
+@composite(lengths=(LEADING,))
+def _hardshrink(x: Tensor, lambd: Tensor) -> Tensor:
+    return where(x.abs() <= lambd.to(x.dtype), 0, x)
+
+
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """Zero within `lambd` of zero, else `x`."""
+    return _activate("hardshrink", _hardshrink, input, lambd)
+
+
+@composite(lengths=(LEADING,))
+def _softshrink(x: Tensor, lambd: Tensor) -> Tensor:
+    y = widened(x)
+    lambd = lambd.to(y.dtype)
+    return where(y.abs() <= lambd, 0, where(y > 0, y - lambd, y + lambd)).to(x.dtype)
+
+
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """`x` moved towards zero by `lambd`, and no further than zero."""
+    if not lambd >= 0:
+        raise RuntimeError(f"softshrink: expected a lambd of 0 or more, but got {lambd}.")
+    return _activate("softshrink", _softshrink, input, lambd)
+
+
+@composite(lengths=(LEADING,))
+def _tanhshrink(x: Tensor) -> Tensor:
+    y = widened(x)
+    return (y - y.tanh()).to(x.dtype)
+
+
+def tanhshrink(input: Tensor) -> Tensor:
+    """`x - tanh(x)`"""
+    return _activate("tanhshrink", _tanhshrink, input)
+
+
+@composite(lengths=(LEADING,))
+def _softsign(x: Tensor) -> Tensor:
+    y = widened(x)
+    return (y / (1 + y.abs())).to(x.dtype)
+
+
+def softsign(input: Tensor) -> Tensor:
+    """`x / (1 + |x|)`"""
+    return _activate("softsign", _softsign, input)
+
+
+@composite(lengths=(LEADING,))
 def _leaky_relu(x: Tensor, slope: Tensor) -> Tensor:
     y = widened(x)
     return where(y > 0, y, y * slope.to(y.dtype)).to(x.dtype)
@@ -82,6 +169,30 @@ def _leaky_relu(x: Tensor, slope: Tensor) -> Tensor:
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`x` above zero, else `negative_slope * x`."""
     return _activate("leaky_relu", _leaky_relu, input, negative_slope, inplace=inplace)
+
+
+@composite(lengths=(LEADING,))
+def _rrelu(x: Tensor, state: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
+    dtype = x.dtype.compute
+    slopes = lower.to(dtype) + (upper - lower).to(dtype) * uniform(state, x.shape, dtype)
+    return _leaky_relu(x, slopes)
+
+
+def rrelu(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    inplace: bool = False,
+) -> Tensor:
+    """`leaky_relu` with uniformly random slopes in training, and otherwise with their mean."""
+    require_floating("rrelu", input=input)
+    if lower > upper:
+        raise RuntimeError(f"rrelu: expected lower <= upper, but got {lower} > {upper}.")
+    if not training:
+        return leaky_relu(input, (lower + upper) / 2, inplace)
+    bounds = operand(lower), operand(upper)
+    return applied(lambda x: _rrelu(x, next_state(x), *bounds), input, inplace)
 
 
 @function(autocast="narrow")
@@ -115,6 +226,20 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`1.0507 * elu(x, 1.6733)`, which keeps a mean of zero and a variance of one."""
     return _activate("selu", _elu, input, _SELU_ALPHA, _SELU_SCALE, inplace=inplace)
+
+
+@composite(lengths=(LEADING,))
+def _celu(x: Tensor, alpha: Tensor) -> Tensor:
+    y = widened(x)
+    alpha = alpha.to(y.dtype)
+    return where(y > 0, y, alpha * (where(y > 0, 0, y) / alpha).expm1()).to(x.dtype)
+
+
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`x` above zero, else `alpha * (exp(x / alpha) - 1)`."""
+    if alpha == 0:
+        raise RuntimeError("celu: expected an alpha that is not zero.")
+    return _activate("celu", _celu, input, alpha, inplace=inplace)
 
 
 _TANH_FACTOR = 2 * math.sqrt(2 / math.pi)
@@ -234,3 +359,42 @@ def softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None
 def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
     """`x - log(sum(exp(x)))` along `dim`."""
     return reductions.log_softmax(input, _class_dim(input, dim), dtype=dtype)
+
+
+def softmin(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
+    """`softmax(-x)`"""
+    return softmax(-input, dim, dtype=dtype)
+
+
+@composite(lengths=(LEADING,))
+def _gumbel_softmax(x: Tensor, state: Tensor, tau: Tensor, *, dim: int, hard: bool) -> Tensor:
+    y = widened(x)
+    noisy = y - exponential(state, y.shape, y.dtype).log()
+    soft = (noisy / tau.to(y.dtype)).softmax(dim)
+    if hard:
+        chosen = noisy.argmax(dim, keepdim=True) == positions(y, y.shape, dim % y.ndim)
+        soft = chosen.to(y.dtype) + (soft - soft.detach())
+    return soft.to(x.dtype)
+
+
+def gumbel_softmax(
+    logits: Tensor, tau: float = 1.0, hard: bool = False, eps: float = 1e-10, dim: int = -1
+) -> Tensor:
+    """A differentiable draw of a class: `softmax((logits + Gumbel noise) / tau)`.
+
+    With `hard` the result is one-hot, and has the gradient of the soft one. `eps` has no effect.
+    """
+    require_floating("gumbel_softmax", logits=logits)
+    return _gumbel_softmax(logits, next_state(logits), operand(tau), dim=dim, hard=bool(hard))
+
+
+def _in_place(activation: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def update(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return activation(input, *args, **kwargs, inplace=True)
+
+    return named(update, f"{activation.__name__}_", f"`{activation.__name__}` in place.")
+
+
+relu_, leaky_relu_, rrelu_ = _in_place(relu), _in_place(leaky_relu), _in_place(rrelu)
+elu_, selu_, celu_ = _in_place(elu), _in_place(selu), _in_place(celu)
+hardtanh_, threshold_ = _in_place(hardtanh), _in_place(threshold)

@@ -6,16 +6,18 @@ from treadle.core.composite import composite
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.ir.op import FIXED, LEADING
-from treadle.ir.primitives.products import matmul
+from treadle.ir.primitives.products import batch_labels, matmul
 from treadle.ir.primitives.reductions import sum_to
 from treadle.ir.types import ShapeError, broadcast_shapes
-from treadle.nn.functional.common import require_dtype_of, require_floating, require_tensors
+from treadle.nn.functional.common import (
+    require_dtype_of,
+    require_floating,
+    require_shape,
+    require_tensors,
+)
 from treadle.ops.autocast import cast_for
-
-
-def batch_labels(count: int) -> str:
-    """Labels for the leading dimensions of a product, which leave the lower case free."""
-    return "".join(chr(ord("A") + axis) for axis in range(count))
+from treadle.ops.declaration import function
+from treadle.ops.promotion import widened
 
 
 def _product(x: Tensor, y: Tensor, spec: str) -> Tensor:
@@ -58,3 +60,24 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if len(weight._shape) == 1:
         return _linear(input, weight[None], bias).squeeze(-1)
     return _linear(input, weight, bias)
+
+
+@composite(lengths=(LEADING, LEADING, FIXED, FIXED, LEADING))
+def _bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    require_dtype_of("bilinear", x, weight=weight, bias=bias)
+    if x.shape[:-1] != y.shape[:-1] or weight.shape[1:] != (*x.shape[-1:], *y.shape[-1:]):
+        raise ShapeError(
+            "bilinear: expected inputs of shapes [..., a] and [..., b] and a weight of shape "
+            f"[n, a, b], but got {list(x.shape)}, {list(y.shape)} and {list(weight.shape)}."
+        )
+    require_shape("bilinear", weight.shape[:1], bias=bias)
+    halfway = _linear(y, weight.flatten(0, 1), None).unflatten(-1, weight.shape[:2])
+    out = (widened(halfway) * widened(x).unsqueeze(-2)).sum(-1)
+    return (out if bias is None else out + bias).to(x.dtype)
+
+
+@function(autocast="widen on cuda")
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`."""
+    require_floating("bilinear", input1=input1, input2=input2, weight=weight)
+    return _bilinear(input1, input2, weight, bias)

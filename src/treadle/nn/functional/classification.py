@@ -6,6 +6,8 @@ the softmax and its gradient needs no scatter.
 
 from __future__ import annotations
 
+from typing import Any
+
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
@@ -13,15 +15,17 @@ from treadle.ir.op import FIXED
 from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.selection import Sites, check_range
 from treadle.ir.types import ShapeError
+from treadle.nn.functional.affine import linear
 from treadle.nn.functional.common import (
     operand,
     require_choice,
     require_floating,
     require_integers,
+    require_rank,
     require_shape,
     require_tensors,
 )
-from treadle.nn.functional.losses import REDUCTIONS, reduction_from
+from treadle.nn.functional.losses import REDUCTIONS, reduced, reduction_from
 from treadle.ops.declaration import function
 from treadle.ops.elementwise import where
 from treadle.ops.promotion import promote_types, widened
@@ -172,9 +176,7 @@ def _soft_cross_entropy(
     if weight is not None:
         q = q * _along_classes(weight.to(q.dtype), x)
     losses = -(q * x.to(q.dtype).log_softmax(axis)).sum(axis)
-    if reduction != "none":
-        losses = losses.sum() if reduction == "sum" else losses.mean()
-    return losses.to(dtype)
+    return reduced("cross_entropy", losses, reduction).to(dtype)
 
 
 def _require_constant(name: str, weight: Tensor | None) -> None:
@@ -212,6 +214,37 @@ def cross_entropy(
     if ignore_index >= 0:
         raise ValueError("cross_entropy: ignore_index needs class indices, not probabilities.")
     return _soft_cross_entropy(*operands, reduction=reduction)
+
+
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    options: Any = None,
+) -> Tensor:
+    """`cross_entropy` of the logits that `linear` gives, with a weight of (C, ..., in).
+
+    `options` tell PyTorch how to divide the work, and have no effect.
+    """
+    require_tensors("linear_cross_entropy", input=input, linear_weight=linear_weight)
+    require_rank("linear_cross_entropy", input, 1, 2)
+    require_shape("linear_cross_entropy", linear_weight.shape[:-1], linear_bias=linear_bias)
+    bias = None if linear_bias is None else linear_bias.flatten()
+    logits = linear(input, linear_weight.flatten(0, -2), bias)
+    return cross_entropy(
+        logits.unflatten(-1, linear_weight.shape[:-1]),
+        target,
+        weight,
+        ignore_index=-100 if ignore_index is None else ignore_index,
+        reduction=reduction,
+        label_smoothing=label_smoothing,
+    )
 
 
 @composite(lengths=_SAMPLES)

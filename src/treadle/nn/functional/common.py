@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from typing import Any
 
+from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.ir.rounding import round_up
 from treadle.ir.types import DTypeError, Shape, ShapeError
@@ -18,7 +19,9 @@ def operand(setting: float | Tensor) -> float | Tensor:
 
 def applied(function: Callable[[Tensor], Tensor], x: Tensor, inplace: bool) -> Tensor:
     """`function(x)`, written over `x` if `inplace`. The function may save its argument."""
-    return x.copy_(function(x.clone())) if inplace else function(x)
+    if not inplace:
+        return function(x)
+    return x.copy_(function(x.clone() if mode.grad and x.requires_grad else x))
 
 
 def rounded_up(steps: int) -> int:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
-from treadle.ir.dtypes import float32
 from treadle.ir.op import LEADING
-from treadle.ir.primitives.random import uniform
+from treadle.ir.primitives.random import dropout_factors
 from treadle.ir.types import Shape
 from treadle.nn.functional.common import operand, require_floating, require_rank
 from treadle.ops.elementwise import where
@@ -24,10 +25,8 @@ def next_state(x: Tensor) -> Tensor:
     return _state.new(None, x._storage.backend, (), {})
 
 
-def dropped(x: Tensor, state: Tensor, p: Tensor, shape: Shape) -> Tensor:
-    """`x` times the mask of `shape` that the random `state` gives."""
-    scale = where(p < 1, 1 / (1 - p), 0).to(x.dtype)
-    return x * where(uniform(state, shape, float32) < p.to(float32), 0, scale)
+def _blocks(x: Tensor, spatial: int) -> Shape:
+    return (*x.shape[: x.ndim - spatial], *[1] * spatial)
 
 
 def _dropout_vjp(grad: Tensor, state: Tensor, p: Tensor, spatial: int) -> Tensor:
@@ -36,8 +35,9 @@ def _dropout_vjp(grad: Tensor, state: Tensor, p: Tensor, spatial: int) -> Tensor
 
 @composite(_dropout_vjp, lengths=(LEADING,))
 def _dropout(x: Tensor, state: Tensor, p: Tensor, *, spatial: int) -> Tensor:
-    shape = (*x.shape[: x.ndim - spatial], *[1] * spatial)
-    return dropped(widened(x), state, p, shape).to(x.dtype)
+    return (widened(x) * dropout_factors(state, p, _blocks(x, spatial), x.dtype.compute)).to(
+        x.dtype
+    )
 
 
 def require_probability(operation: str, p: float) -> None:
@@ -45,13 +45,34 @@ def require_probability(operation: str, p: float) -> None:
         raise ValueError(f"{operation}: expected a probability between 0 and 1, but got {p}.")
 
 
-def _drop(name: str, x: Tensor, p: float, training: bool, inplace: bool, spatial: int) -> Tensor:
+#: What SELU tends to for very negative inputs.
+_SELU_FLOOR = -1.7580993408473766
+
+
+@composite(lengths=(LEADING,))
+def _alpha_dropout(x: Tensor, state: Tensor, p: Tensor, *, spatial: int) -> Tensor:
+    y = widened(x)
+    scale = where(p < 1, ((1 - p) * (1 + p * _SELU_FLOOR**2)).rsqrt(), 0)
+    kept = where(dropout_factors(state, p, _blocks(x, spatial), y.dtype) == 0, _SELU_FLOOR, y)
+    return ((kept - (p * _SELU_FLOOR).to(y.dtype)) * scale.to(y.dtype)).to(x.dtype)
+
+
+def _drop(
+    name: str,
+    x: Tensor,
+    p: float,
+    training: bool,
+    inplace: bool,
+    spatial: int,
+    kind: Callable[..., Tensor] = _dropout,
+) -> Tensor:
     """Drop whole blocks of the last `spatial` dimensions."""
     require_probability(name, p)
     if not training or p == 0:
         return x
     require_floating(name, input=x)
-    out = _dropout(x, next_state(x), operand(p), spatial=spatial)
+    saved = x.clone() if inplace and kind is not _dropout else x
+    out = kind(saved, next_state(x), operand(p), spatial=spatial)
     return x.copy_(out) if inplace else out
 
 
@@ -81,3 +102,18 @@ def dropout3d(
     """Dropout of whole channels of (N, C, D, H, W) or (C, D, H, W)."""
     require_rank("dropout3d", input, 4, 5)
     return _drop("dropout3d", input, p, training, inplace, 3)
+
+
+def alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """Dropout to the least value of `selu`, which keeps a mean of zero and a variance of one."""
+    return _drop("alpha_dropout", input, p, training, inplace, 0, _alpha_dropout)
+
+
+def feature_alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """`alpha_dropout` of whole channels of (N, C, ...)."""
+    spatial = max(input.ndim - 2, 0)
+    return _drop("feature_alpha_dropout", input, p, training, inplace, spatial, _alpha_dropout)

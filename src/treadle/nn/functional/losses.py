@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import warnings
 from collections.abc import Callable
@@ -36,14 +37,20 @@ def reduction_from(size_average: bool | None, reduce: bool | None, reduction: st
     return "mean" if size_average is None or size_average else "sum"
 
 
-def _loss(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def reduced(name: str, losses: Tensor, reduction: str) -> Tensor:
+    require_choice(name, "reduction", reduction, REDUCTIONS)
+    if reduction == "none":
+        return losses
+    return losses.sum() if reduction == "sum" else losses.mean()
+
+
+def as_loss(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """The loss that weighs and reduces `formula(input, target, *extras, **params)`."""
     name = formula.__name__.lstrip("_")
 
     def body(
         x: Tensor, y: Tensor, weight: Tensor | None, *extras: Any, reduction: str, **params: Any
     ) -> Tensor:
-        require_choice(name, "reduction", reduction, REDUCTIONS)
         _require_fit(name, "weight", weight, broadcast_shapes(name, x.shape, y.shape))
         dtype = promote_types(x.dtype, y.dtype)
         require_floating(name, input=x.to(dtype))
@@ -51,9 +58,7 @@ def _loss(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
         losses = formula(*operands, **params)
         if weight is not None:
             losses = losses * weight.to(dtype.compute)
-        if reduction != "none":
-            losses = losses.sum() if reduction == "sum" else losses.mean()
-        return losses.to(dtype)
+        return reduced(name, losses, reduction).to(dtype)
 
     body.__name__ = name
     return composite()(body)
@@ -87,7 +92,7 @@ def _weighted(
     return loss(x, y, weight, reduction="sum") / weight.sum()
 
 
-@_loss
+@as_loss
 def _mse_loss(x: Tensor, y: Tensor) -> Tensor:
     error = x - y
     return error * error
@@ -108,7 +113,7 @@ def mse_loss(
     return _weighted(_mse_loss, input, target, weight, reduction)
 
 
-@_loss
+@as_loss
 def _l1_loss(x: Tensor, y: Tensor) -> Tensor:
     return (x - y).abs()
 
@@ -134,7 +139,7 @@ def _huber(error: Tensor, delta: Tensor) -> Tensor:
     return where(size < delta, 0.5 * near * near, delta * (size - 0.5 * delta))
 
 
-@_loss
+@as_loss
 def _huber_loss(x: Tensor, y: Tensor, delta: Tensor) -> Tensor:
     return _huber(x - y, delta)
 
@@ -154,7 +159,7 @@ def huber_loss(
     return _huber_loss(input, target, weight, operand(delta), reduction=reduction)
 
 
-@_loss
+@as_loss
 def _smooth_l1_loss(x: Tensor, y: Tensor, beta: Tensor) -> Tensor:
     return _huber(x - y, beta) / beta
 
@@ -204,7 +209,7 @@ def _surprise(x: Tensor, y: Tensor) -> Tensor:
     return (y - 1) * no - y * yes
 
 
-@_loss
+@as_loss
 def _binary_cross_entropy(x: Tensor, y: Tensor) -> Tensor:
     require_shape("binary_cross_entropy", x._shape, target=y)
     return _surprise(x, y)
@@ -225,7 +230,7 @@ def binary_cross_entropy(
     return _binary_cross_entropy(input, target, weight, reduction=reduction)
 
 
-@_loss
+@as_loss
 def _binary_cross_entropy_with_logits(x: Tensor, y: Tensor, pos_weight: Tensor | None) -> Tensor:
     require_shape("binary_cross_entropy_with_logits", x._shape, target=y)
     _require_fit("binary_cross_entropy_with_logits", "pos_weight", pos_weight, x._shape)
@@ -250,7 +255,7 @@ def binary_cross_entropy_with_logits(
     return _binary_cross_entropy_with_logits(input, target, weight, pos_weight, reduction=reduction)
 
 
-@_loss
+@as_loss
 def _kl_div(x: Tensor, y: Tensor, *, log_target: bool) -> Tensor:
     if log_target:
         return y.exp() * (y - x)
@@ -274,3 +279,64 @@ def kl_div(
         return _kl_div(input, target, None, reduction=reduction, log_target=log_target)
     total = _kl_div(input, target, None, reduction="sum", log_target=log_target)
     return total / len(input) if input.ndim else total
+
+
+@as_loss
+def _poisson_nll_loss(x: Tensor, y: Tensor, eps: Tensor, *, log_input: bool, full: bool) -> Tensor:
+    losses = x.exp() - y * x if log_input else x - y * (x + eps).log()
+    if not full:
+        return losses
+    many = where(y > 1, y, 1)
+    return losses + where(y > 1, many * many.log() - many + 0.5 * (2 * math.pi * many).log(), 0)
+
+
+@function(autocast="widen")
+def poisson_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    size_average: bool | None = None,
+    eps: float = 1e-8,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`rate - target * log(rate)`. `full` adds Stirling's estimate of `log(target!)`."""
+    require_tensors("poisson_nll_loss", target=target)
+    reduction = reduction_from(size_average, reduce, reduction)
+    options = {"log_input": bool(log_input), "full": bool(full)}
+    return _poisson_nll_loss(input, target, None, operand(eps), reduction=reduction, **options)
+
+
+@as_loss
+def _gaussian_nll_loss(x: Tensor, y: Tensor, var: Tensor, eps: Tensor, *, full: bool) -> Tensor:
+    if var.ndim and var.shape == x.shape[:-1]:
+        var = var.unsqueeze(-1)
+    elif var.ndim not in (0, x.ndim):
+        raise ValueError(
+            f"gaussian_nll_loss: a var of shape {list(var.shape)} does not fit {list(x.shape)}."
+        )
+    _require_fit("gaussian_nll_loss", "var", var, x._shape)
+    message = "gaussian_nll_loss: expected variances of 0 or more."
+    check((var < 0).any(), error=ValueError, message=message)
+    # A variance below `eps` still gets its gradient, so that it can grow again.
+    var = where(var < eps, eps + (var - var.detach()), var)
+    losses = 0.5 * (var.log() + (x - y).square() / var)
+    return losses + 0.5 * math.log(2 * math.pi) if full else losses
+
+
+def gaussian_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    var: Tensor | float,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Tensor:
+    """`(log(var) + (input - target)^2 / var) / 2`, with `var` at least `eps`.
+
+    `var` broadcasts to `input`, or lacks its last dimension. `full` adds `log(2 pi) / 2`.
+    """
+    require_tensors("gaussian_nll_loss", input=input, target=target)
+    operands = input, target, None, operand(var), operand(eps)
+    return _gaussian_nll_loss(*operands, reduction=reduction, full=bool(full))

@@ -14,6 +14,7 @@ from treadle.ir.op import LEADING, Joint, Needs
 from treadle.ir.primitives.reductions import reduce_sum, sum_to
 from treadle.ir.types import Shape, ShapeError, TensorType, broadcast_shapes
 from treadle.nn.functional.common import operand, require_floating, require_shape, require_tensors
+from treadle.nn.functional.resizing import pad
 from treadle.ops.arguments import as_ints
 from treadle.ops.creation import zeros_like
 from treadle.ops.declaration import function
@@ -347,3 +348,25 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     """`sum(normalize(x1) * normalize(x2))` along `dim`."""
     require_tensors("cosine_similarity", x1=x1, x2=x2)
     return _cosine_similarity(x1, x2, dim=dim, eps=eps)
+
+
+@composite()
+def _local_response_norm(x: Tensor, alpha: Tensor, beta: Tensor, k: Tensor, *, size: int) -> Tensor:
+    y = widened(x)
+    squares = pad(y * y, (0, 0) * (y.ndim - 2) + (size // 2, (size - 1) // 2))
+    first, *others = (squares.narrow(1, start, y.shape[1]) for start in range(size))
+    level = k.to(y.dtype) + (alpha / size).to(y.dtype) * sum(others, first)
+    return (y * (-beta.to(y.dtype) * level.log()).exp()).to(x.dtype)
+
+
+def local_response_norm(
+    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """`x / (k + alpha * mean(x^2)) ** beta`, with the mean over `size` neighbouring channels."""
+    require_floating("local_response_norm", input=input)
+    if input.ndim < 3 or size < 1:
+        raise ShapeError(
+            "local_response_norm: expected an input of shape [N, C, ...] and a positive size, but "
+            f"got {list(input.shape)} and {size}."
+        )
+    return _local_response_norm(input, operand(alpha), operand(beta), operand(k), size=size)

@@ -10,11 +10,13 @@ import numpy as np
 
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
+from treadle.ir.dtypes import float32, uint8
 from treadle.ir.primitives.creation import constant
 from treadle.ir.primitives.indexing import gather
 from treadle.ir.primitives.views import overwrite
 from treadle.ir.types import Array, Shape, ShapeError
 from treadle.nn.functional.common import require_choice, require_floating, require_tensors
+from treadle.nn.functional.filters import LOW_PASSES, antialiased, cubic_far, cubic_near, overlaps
 from treadle.ops.arguments import as_ints
 from treadle.ops.declaration import function
 from treadle.ops.elementwise import where
@@ -29,6 +31,8 @@ _INTERPOLATIONS = {
     "bilinear": (2,),
     "bicubic": (2,),
     "trilinear": (3,),
+    "lanczos": (2,),
+    "inter-area": (2,),
 }
 
 
@@ -102,11 +106,7 @@ def pad(
 
 
 def _cubic(distance: Array) -> Array:
-    """Keys's convolution kernel with a = -3/4, for distances up to 2."""
-    a = -0.75
-    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-    far = a * (((distance - 5) * distance + 8) * distance - 4)
-    return np.where(distance <= 1, near, far)
+    return np.where(distance <= 1, cubic_near(distance), cubic_far(distance))
 
 
 def _taps(old: int, new: int, step: float, mode: str, corners: bool) -> list[tuple[Array, Array]]:
@@ -186,6 +186,24 @@ def _interpolate(
     return y.to(x.dtype)
 
 
+@composite()
+def _filter(x: Tensor, *, sizes: Shape, steps: tuple[float, ...], mode: str) -> Tensor:
+    """Resample with as many taps as the scale asks for."""
+    y = widened(x)
+    for axis, (new, step) in enumerate(zip(sizes, steps, strict=True), 2):
+        old = y.shape[axis]
+        if mode == "inter-area":
+            positions, weights = overlaps(old, new, step, shrinking=min(steps) >= 1)
+        elif new == old:
+            continue
+        else:
+            positions, weights = antialiased(old, new, step, mode)
+        factors = _along(y, axis, weights.ravel().astype(y.dtype.numpy))
+        terms = where(factors == 0, 0, _take(y, axis, positions.ravel())) * factors
+        y = terms.unflatten(axis, positions.shape).sum(axis)
+    return y.to(x.dtype)
+
+
 def _for_each_axis(name: str, value: Any, x: Tensor) -> list[Any]:
     values = list(value) if isinstance(value, Sequence) else [value] * (x.ndim - 2)
     if len(values) != x.ndim - 2:
@@ -209,14 +227,21 @@ def interpolate(
     """Resample the spatial dimensions of (N, C, ...), to `size` or by `scale_factor`.
 
     `align_corners` lines up the centres of the first and last elements, not their outer edges.
+    `antialias` smooths an image as it shrinks, as Pillow does. uint8 is rounded and saturates.
     """
     require_tensors("interpolate", input=input)
     require_choice("interpolate", "mode", mode, _INTERPOLATIONS)
     if not mode.startswith("nearest"):
+        if input.dtype is uint8:
+            options = mode, align_corners, recompute_scale_factor, antialias
+            out = interpolate(input.to(float32), size, scale_factor, *options)
+            return (out + 0.5).clamp(0, 255).to(uint8)
         require_floating("interpolate", input=input)
-    if antialias:
-        raise NotImplementedError("interpolate: Treadle has no antialias. Try mode='area'.")
-    if align_corners is not None and mode in ("nearest", "nearest-exact", "area"):
+    if antialias and mode not in LOW_PASSES:
+        raise ValueError(f"interpolate: only the modes {list(LOW_PASSES)} can antialias.")
+    if mode == "lanczos" and (align_corners or not antialias):
+        raise ValueError("interpolate: 'lanczos' needs antialias=True, and cannot align corners.")
+    if align_corners is not None and mode in ("nearest", "nearest-exact", "area", "inter-area"):
         raise ValueError(f"interpolate: the mode {mode!r} takes no align_corners.")
     if (size is None) == (scale_factor is None):
         raise ValueError("interpolate: expected either size or scale_factor.")
@@ -235,18 +260,23 @@ def interpolate(
         steps = tuple(1 / factor for factor in factors)
     else:
         steps = tuple(n / new for n, new in zip(old, sizes, strict=True))
+    if antialias or mode == "inter-area":
+        if align_corners:
+            steps = tuple(
+                (n - 1) / (m - 1) if m > 1 else 0 for n, m in zip(old, sizes, strict=True)
+            )
+        return _filter(input, sizes=sizes, steps=steps, mode=mode)
     return _interpolate(input, sizes=sizes, steps=steps, mode=mode, corners=bool(align_corners))
 
 
-def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
-    """(..., C r^2, H, W) to (..., C, H r, W r): each r^2 channels become a square of pixels."""
-    require_tensors("pixel_shuffle", input=input)
-    r = upscale_factor
-    if input.ndim < 3 or r < 1 or input.shape[-3] % r**2:
-        raise ShapeError(
-            f"pixel_shuffle: expected a shape (..., C r^2, H, W) and r > 0, but got "
-            f"{list(input.shape)} and r = {r}."
-        )
-    *batch, channels, height, width = input.shape
-    squares = input.unflatten(-3, (channels // r**2, r, r)).movedim((-4, -3), (-3, -1))
-    return squares.reshape(*batch, channels // r**2, height * r, width * r)
+def upsample_nearest(input: Tensor, size: Any = None, scale_factor: Any = None) -> Tensor:
+    """An old name for `interpolate` in the mode "nearest"."""
+    return interpolate(input, size, scale_factor)
+
+
+def upsample_bilinear(input: Tensor, size: Any = None, scale_factor: Any = None) -> Tensor:
+    """An old name for `interpolate` in the mode "bilinear", with aligned corners."""
+    return interpolate(input, size, scale_factor, "bilinear", align_corners=True)
+
+
+upsample = interpolate
