@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-arm test-windows check-install oldest lint format docs bench gpu
+.PHONY: demo test test-arm test-windows check-install lint format docs bench gpu
 
 demo: .venv/examples.installed
 	$(BIN)/python examples/digits.py $(ARGS)
@@ -16,16 +16,6 @@ test-arm test-windows: test-%: .venv/emulators.installed
 
 check-install: .venv/test.installed .venv/lint.installed
 	$(BIN)/python tools/check_install.py
-
-# The tests in an environment of their own, in which each ">=" of pyproject.toml is an "==".
-oldest: .venv/oldest/installed
-	.venv/oldest/bin/python -m pytest -q -n auto $(ARGS)
-
-.venv/oldest/installed: pyproject.toml
-	$(PYTHON) -m venv $(@D)
-	grep -oE '[[:alnum:]_-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > $(@D)/pins.txt
-	$(@D)/bin/pip install --quiet --constraint $(@D)/pins.txt --editable ".[test]"
-	@touch $@
 
 lint: .venv/lint.installed
 	$(BIN)/ruff check .

@@ -28,6 +28,7 @@ nav:
       - capture.md
       - install.md
       - scripts.md
+      - systems.md
   - Models:
       - tensors.md
       - nn.md

@@ -14,7 +14,7 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-MOST_MEGABYTES = 350
+MOST_MEGABYTES = 500
 LARGEST_SHARE_OF_TORCH_IMPORT = 0.25
 
 

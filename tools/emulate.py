@@ -3,13 +3,14 @@
     python tools/emulate.py SYSTEM [--short] [pytest's arguments]
 
 It runs on Debian for x86-64. It installs the emulator if that is missing, which needs root, and
-puts the other system's Python and libraries into .venv/SYSTEM.
+puts the other system's Python and libraries into .venv/systems.
 """
 
 from __future__ import annotations
 
 import argparse
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -25,6 +26,14 @@ _KERNELS_TO_MODELS = ["backends", "compiler", "ops", "capture", "nn", "models", 
 _AROUND_THEM = ["serialization", "data", "flow", "cli", "fabric", "optim", "released"]
 _LIBRARIES = ["hypothesis", "mpmath", "pytest", "pytest-xdist", "safetensors", "scipy"]
 _ORACLE = ["expecttest", "torch==2.16.0"]
+_NEOVERSE = """\
+Features\t: fp asimd atomics fphp asimdhp asimdrdm asimddp
+CPU implementer\t: 0x41
+CPU architecture: 8
+CPU variant\t: 0x4
+CPU part\t: 0xd0c
+CPU revision\t: 1
+"""
 
 
 class System(NamedTuple):
@@ -69,6 +78,8 @@ def install(system: System, home: Path, *, with_oracle: bool) -> None:
             sys.exit("The other system's Python comes from conda-forge. Install micromamba.")
         where = ("--platform", system.conda_platform, "--prefix", home, "--channel", "conda-forge")
         run("micromamba", "create", "-qy", *where, f"python={PYTHON}", CONDA_OVERRIDE_GLIBC="2.36")
+        # `platform` would ask through this module for something that aborts Wine 8.
+        (home / "DLLs" / "_wmi.pyd").unlink(missing_ok=True)
     # Unlike pip, uv chooses the dependencies of a wheel for the system that it is meant for.
     run(
         *(sys.executable, "-m", "uv", "pip", "install", "--quiet", "--system-certs"),
@@ -84,15 +95,23 @@ def python_of(name: str, home: Path) -> tuple[list[str], dict[str, str]]:
     environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
     if name == "windows":
         return ["wine", str(home / "python.exe")], environment | {
+            "KMP_AFFINITY": "disabled",  # PyTorch's OpenMP would ask for what Wine 8 lacks
             "PYTHONPATH": f"Z:{ROOT / 'src'}",
             "WINEDEBUG": "-all",
             "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml=",
             "WINEPATH": f"Z:{home};Z:{home / 'Library' / 'bin'}",
             "WINEPREFIX": str(home / "wine"),
         }
+    # qemu looks here first for each file. PyTorch would crash on this machine's /proc/cpuinfo.
+    root = home / "root"
+    (root / "proc").mkdir(parents=True, exist_ok=True)
+    cores = (f"processor\t: {core}\n{_NEOVERSE}\n" for core in range(os.cpu_count() or 1))
+    (root / "proc" / "cpuinfo").write_text("".join(cores))
+    if not (root / "lib").exists():
+        (root / "lib").symlink_to("/usr/aarch64-linux-gnu/lib")
     # Python takes this script for itself, so the processes that tests start are emulated too.
     script = home / "bin" / "emulated"
-    qemu = 'qemu-aarch64-static -cpu neoverse-n1 -L /usr/aarch64-linux-gnu -0 "$0"'
+    qemu = f'qemu-aarch64-static -cpu neoverse-n1 -L {shlex.quote(str(root))} -0 "$0"'
     script.write_text(f'#!/bin/sh\nexec {qemu} "$(dirname "$0")/python{PYTHON}" "$@"\n')
     script.chmod(0o755)
     return [str(script)], environment | {"PYTHONPATH": str(ROOT / "src")}
@@ -103,7 +122,7 @@ def main() -> None:
     parser.add_argument("system", choices=SYSTEMS)
     parser.add_argument("--short", action="store_true", help="only the part that CI runs")
     options, arguments = parser.parse_known_args()
-    system, home = SYSTEMS[options.system], (ROOT / ".venv" / options.system).resolve()
+    system, home = SYSTEMS[options.system], (ROOT / ".venv/systems" / options.system).resolve()
     install(system, home, with_oracle=not options.short)
     tests = SHORT + ([] if options.short else [f"tests/{name}" for name in system.tests])
     python, environment = python_of(options.system, home)

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 from tests.graphs import arrays, graph_of
+from tools import tile_throughput
+from treadle import system
 from treadle.backends.cpu import CPU, driver, isa, jit
 from treadle.backends.cpu.linker import Linker
 from treadle.backends.cpu.target import CpuTarget
@@ -20,7 +22,7 @@ from treadle.ir.primitives.products import matmul
 from treadle.ir.primitives.reductions import reduce_sum
 
 ELF_MACHINES = {isa.NEON: 183, isa.AVX2: 62}
-C_LIBRARY = {"sin", "sinf", "sched_yield"}
+C_LIBRARY = {"sin", "sinf", system.YIELD}
 
 
 def layer(x, weight, index):
@@ -49,6 +51,14 @@ def test_kernels_emit_for_other_processors_and_call_only_the_c_library(target, d
         assert int.from_bytes(image[18:20], "little") == ELF_MACHINES[target]
         assert not re.search(rb"__(trunc|extend|gnu)\w+", image), "a helper of the C compiler"
         assert set(re.findall(r"declare \S+ @(\w+)\(", module)) <= C_LIBRARY
+
+
+@pytest.mark.parametrize("cpu", tile_throughput.PROCESSORS)
+def test_no_neon_tile_spills_its_sums(cpu):
+    for vectors in range(1, 6):
+        loop = tile_throughput.inner_loop(isa.NEON._replace(cpu=cpu), vectors)
+        assert loop.count("fmla") == isa.NEON.tile_rows(vectors) * vectors
+        assert "[sp" not in loop
 
 
 def test_new_sizes_reuse_machine_code():

@@ -154,6 +154,12 @@ def _with_folds(ufunc):
 add, multiply = map(_with_folds, (np.add, np.multiply))
 
 
+def argpartition(x, kth):
+    """CuPy's compares with `<` alone."""
+    assert not np.isnan(x.host).any(), "the order of NaN is not defined"
+    return _on_device(np.argpartition)(x, kth)
+
+
 def __getattr__(name):
     found = getattr(np, name)
     plain = isinstance(found, type | ModuleType) or not callable(found)

@@ -94,6 +94,9 @@ class _Language:
         if x.dtype == tl.bfloat16:  # the interpreter would multiply their bits as integers
             x, y = (z.to(tl.uint16, bitcast=True).to(tl.uint32) << 16 for z in (x, y))
             x, y = (z.to(tl.float32, bitcast=True) for z in (x, y))
+        if precision == "tf32":  # as the tensor cores do
+            x, y = (z.to(tl.int32, bitcast=True) & -8192 for z in (x, y))
+            x, y = (z.to(tl.float32, bitcast=True) for z in (x, y))
         return tl.dot(x, y, total, "ieee", out_dtype=out_dtype)
 
 
@@ -151,7 +154,7 @@ def native():
 
 
 class Simulator(Gpu):
-    """With `compiles`, each kernel is also compiled for the H100."""
+    """With `compiles`, each kernel is also compiled for its `chip`, which it has to fit."""
 
     Call, Context, Graph = _Call, _Context, _Graph
 
@@ -162,11 +165,12 @@ class Simulator(Gpu):
 
     def load(self, modules):
         self.modules += modules
-        if self.compiles:
-            assert all(cubin.image[:4] == b"\x7fELF" for cubin in cubins([*{*modules}], self.chip))
+        distinct = [*{*modules}] if self.compiles else []
+        compiled = dict(zip(distinct, cubins(distinct, self.chip), strict=True))
+        assert all(cubin.image[:4] == b"\x7fELF" for cubin in compiled.values() if cubin)
         nothing = SimpleNamespace(gdc_wait=self.enter, gdc_launch_dependents=self.enter)
         names = {"jit": lambda f: f, "tl": _Language(), "libdevice": _Libdevice(), "cuda": nothing}
-        return [define(module, names) for module in modules]
+        return [compiled.get(module, True) and define(module, names) for module in modules]
 
     def upload(self, address, array):
         totals.uploads += 1

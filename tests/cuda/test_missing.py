@@ -14,7 +14,7 @@ without_gpu = pytest.mark.skipif(td.cuda.is_available(), reason="there is a GPU"
 @without_gpu
 def test_without_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(RuntimeError, match=r"needs cupy.*pip install cupy-cuda13x"):
+    with pytest.raises(RuntimeError, match=r"needs cupy.*pip install 'cupy-cuda13x"):
         td.ones(2).to("cuda")
     assert td.cuda.device_count() == 0
 

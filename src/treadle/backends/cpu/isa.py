@@ -9,6 +9,11 @@ import llvmlite.binding as llvm
 
 from treadle.ir.dtypes import DType, bfloat16
 
+#: Each row of a tile takes a general register for its address.
+_MOST_ROWS = 12
+#: With more, LLVM spills on some cores, as it loads the next rows ahead of their turn.
+_MOST_NEON_SUMS = 25
+
 
 class Isa(NamedTuple):
     name: str
@@ -36,6 +41,11 @@ class Isa(NamedTuple):
     def tile_vectors(self) -> int:
         """How many vectors wide a product's register tile is, given enough columns."""
         return self.registers // 8
+
+    def tile_rows(self, vectors: int) -> int:
+        """The most rows of a tile that is so many vectors wide."""
+        rows = min(_MOST_ROWS, (self.registers - 1) // vectors - 1)
+        return rows if self.is_x86 else min(rows, _MOST_NEON_SUMS // vectors)
 
     def multiplies_pairs(self, dtype: DType) -> bool:
         """Whether one instruction adds two products of `dtype` to each float32 lane."""

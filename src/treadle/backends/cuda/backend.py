@@ -98,7 +98,7 @@ def count_gpus() -> int:
     if missing := [name for name in ("cupy", "triton") if importlib.util.find_spec(name) is None]:
         raise RuntimeError(
             f"The device 'cuda' needs {' and '.join(missing)}, which Python cannot find. Both "
-            "come with Treadle's cuda extra: pip install cupy-cuda13x triton"
+            "come with Treadle's cuda extra: pip install 'cupy-cuda13x[ctk]' triton"
         )
     try:
         import cupy

@@ -17,7 +17,7 @@ from treadle.backends.cuda.emit import ENTRY, Module
 # Without fusion a value has the same bits in every kernel that computes it. Denormals are kept.
 _OPTIONS = {"enable_fp_fusion": False, "enable_reflect_ftz": False, "sanitize_overflow": False}
 _SIZE_BYTES = 4
-#: Two threads can neither import Triton's modules, which form circles, nor in Python 3.11 parse.
+#: Two threads can neither import Triton's modules, which form circles, nor parse at once.
 _one_at_a_time = threading.Lock()
 
 
@@ -27,16 +27,25 @@ class Chip(NamedTuple):
     #: The most that one block of threads can have.
     shared_bytes: int
 
+    @property
+    def has_tensor_cores(self) -> bool:
+        """Whether Triton uses them. Without, it writes out every multiplication of a tile."""
+        return self.capability >= 80
+
 
 class Cubin(NamedTuple):
     image: bytes
     shared_bytes: int
 
 
-def cubins(modules: Sequence[Module], chip: Chip) -> list[Cubin]:
-    def cubin(module: Module) -> Cubin:
+def cubins(modules: Sequence[Module], chip: Chip) -> list[Cubin | None]:
+    """None for each that needs more shared memory than `chip` has."""
+
+    def cubin(module: Module) -> Cubin | None:
         entry = cached(repr((_version(), _OPTIONS, chip, module)), lambda: _compile(module, chip))
-        return Cubin(entry[_SIZE_BYTES:], int.from_bytes(entry[:_SIZE_BYTES]))
+        shared_bytes = int.from_bytes(entry[:_SIZE_BYTES])
+        fits = shared_bytes <= chip.shared_bytes
+        return Cubin(entry[_SIZE_BYTES:], shared_bytes) if fits else None
 
     with ThreadPoolExecutor() as pool:
         return list(pool.map(cubin, modules))
@@ -58,7 +67,7 @@ def define(module: Module, names: dict[str, Any]) -> Any:
 
 
 def _compile(module: Module, chip: Chip) -> bytes:
-    """The bytes of shared memory that the kernel needs, followed by its cubin."""
+    """The bytes of shared memory that the kernel needs, followed by its cubin if it fits."""
     with _one_at_a_time:
         import triton  # It takes half a second, which a warm cache saves.
         from triton.backends.compiler import GPUTarget
@@ -77,7 +86,8 @@ def _compile(module: Module, chip: Chip) -> bytes:
     for stages in (4, 2, 1):
         options = {**_OPTIONS, "num_warps": module.warps, "num_stages": stages}
         compiled = triton.compile(source, GPUTarget("cuda", chip.capability, 32), options)
+        shared_bytes = compiled.metadata.shared.to_bytes(_SIZE_BYTES)
         if compiled.metadata.shared <= chip.shared_bytes:
-            break
-    assert not compiled.metadata.global_scratch_size
-    return compiled.metadata.shared.to_bytes(_SIZE_BYTES) + compiled.asm["cubin"]
+            assert not compiled.metadata.global_scratch_size
+            return shared_bytes + compiled.asm["cubin"]
+    return shared_bytes

@@ -41,6 +41,11 @@ def api(name: str) -> Callable[..., int]:
     return function
 
 
+def is_pinned(address: c_void_p) -> bool:
+    """Whether the device reads this memory of the host directly. The driver refuses any other."""
+    return not _library().cuMemHostGetFlags(byref(c_uint()), address)
+
+
 def _new(name: str, *arguments: Any) -> c_void_p:
     handle = c_void_p()
     api(name)(byref(handle), *arguments)

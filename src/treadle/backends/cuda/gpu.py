@@ -18,6 +18,9 @@ from treadle.compiler.kernel import Index
 from treadle.ir.dtypes import DType
 from treadle.ir.types import Array, Layout, Scalar, Shape
 
+#: The oldest that CUDA 13 supports.
+_OLDEST_CAPABILITY = 75
+
 
 class Gpu:
     """All that a program asks of the hardware. The tests put Triton's interpreter in its place."""
@@ -33,6 +36,11 @@ class Gpu:
         device = cupy.cuda.Device(index)
         shared_bytes = device.attributes["MaxSharedMemoryPerBlockOptin"]
         self.chip = Chip(int(device.compute_capability), shared_bytes)
+        if self.chip.capability < _OLDEST_CAPABILITY:
+            raise RuntimeError(
+                f"The device 'cuda' needs compute capability {_OLDEST_CAPABILITY / 10} or more, "
+                f"as of a T4 or an RTX 20, but this GPU has {self.chip.capability / 10}."
+            )
         #: Whether a kernel can start before the one ahead of it has ended.
         self.overlaps = self.chip.capability >= 90
         #: Call it before all else, since each thread has its own current context.
@@ -45,13 +53,15 @@ class Gpu:
         #: The scalar outputs of the last program, with their values, if it reported them.
         self.reported: list[tuple[Array, Scalar]] = []
 
-    def load(self, modules: Sequence[Module]) -> list[driver.Function]:
+    def load(self, modules: Sequence[Module]) -> list[driver.Function | None]:
+        """None for each that does not fit into the shared memory of a block."""
         with self.lock:
             known = {m: function for m in modules if (function := self._functions.get(m))}
             new = [module for module in dict.fromkeys(modules) if module not in known]
             for module, cubin in zip(new, cubins(new, self.chip), strict=True):
-                known[module] = self._functions[module] = driver.Function(cubin, module.warps)
-        return [known[module] for module in modules]
+                if cubin is not None:
+                    known[module] = self._functions[module] = driver.Function(cubin, module.warps)
+        return [known.get(module) for module in modules]
 
     @staticmethod
     def addresses(arrays: Iterable[Array]) -> list[int]:
@@ -81,6 +91,9 @@ class Gpu:
         self.enter()
         source, nbytes = c_void_p(array.ctypes.data), c_size_t(array.nbytes)
         driver.api("cuMemcpyHtoDAsync_v2")(c_uint64(address), source, nbytes, None)
+        # The driver has taken a copy of ordinary memory by now, but reads pinned memory later.
+        if driver.is_pinned(source):
+            self.synchronize()
 
     def from_host(self, array: Array) -> Array:
         self.enter()

@@ -14,7 +14,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from treadle.backends.cuda.tiling import PROCESSORS, tiling_of
+from treadle.backends.cuda.attention import Sweep
+from treadle.backends.cuda.tiling import PROCESSORS, SHORTEST, tiling_of
 from treadle.compiler.kernel import Body, Buffer, Kernel, Stage, Store
 from treadle.compiler.memory import aligned, assign_memory
 from treadle.compiler.plan import Gate, Loop, Plan
@@ -37,7 +38,6 @@ class Part:
         self.spread = len(kernel.stages) == 1
         self.tilings = [tiling_of(stage, spread=self.spread) for stage in kernel.stages]
         tasks = math.prod(kernel.grid)
-        self.blocks = tasks * self.tilings[0].count if self.spread else tasks
         self.warps = max(tiling.warps for tiling in self.tilings)
         #: Holds the temporaries of all tasks.
         self.scratch = Buffer(uint8, tasks * kernel.temporary_bytes)
@@ -46,6 +46,10 @@ class Part:
         self.writes += [self.scratch] if self.scratch.size else []
         self.instructions = sum(len(stage.body) + 8 for stage in kernel.stages)
         self.contracts = any(stage.factors for stage in kernel.stages)
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.kernel.grid) * (self.tilings[0].count if self.spread else 1)
 
 
 @dataclass(eq=False)
@@ -73,6 +77,19 @@ class Launch:
         instructions = sum(part.instructions for part in self.parts)
         buffers = {*self.reads, *self.writes}
         return instructions <= _MOST_INSTRUCTIONS and len(buffers) <= _MOST_BUFFERS
+
+    def shrink(self, beyond: int = SHORTEST) -> bool:
+        """Halve the tiles of products with a side `beyond` this length, and those of attention."""
+        before = [part.tilings for part in self.parts]
+        for part in self.parts:
+            pairs = zip(part.kernel.stages, part.tilings, strict=True)
+            part.tilings = [
+                tiling.halved(SHORTEST if isinstance(stage, Sweep) else beyond)
+                if stage.factors
+                else tiling
+                for stage, tiling in pairs
+            ]
+        return before != [part.tilings for part in self.parts]
 
     def admits(self, part: Part) -> bool:
         joined = Launch([*self.parts, part])

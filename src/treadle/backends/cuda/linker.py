@@ -27,6 +27,8 @@ from treadle.ir.types import Array, Layout
 #: The widest load, in bytes.
 VECTOR = 16
 WORD = 8
+#: Without tensor cores, a product with longer sides than this takes minutes to compile.
+_PLAIN_TILE = 32
 
 
 class Place(NamedTuple):
@@ -157,6 +159,8 @@ class Linker:
         emitted: dict[tuple[Launch, Setting], tuple[Module, list[Buffer]]] = {}
         modules, arguments = [], []
         for launch, locate, setting in sites:
+            while not self.gpu.chip.has_tensor_cores and launch.shrink(_PLAIN_TILE):
+                pass
             places = {buffer: locate(buffer) for buffer in (*launch.reads, *launch.writes)}
             setting = setting._replace(
                 tabled=frozenset(b for b, place in places.items() if place.entry in self.tabled),
@@ -168,7 +172,14 @@ class Linker:
             modules.append(module)
             arguments.append([p for buffer in buffers for p in self._arguments(locate(buffer))])
         functions = self.gpu.load(modules)
-        return list(map(self._linked, sites, functions, arguments))
+        too_large = {site.launch for site, x in zip(sites, functions, strict=True) if x is None}
+        for launch in too_large:
+            if not launch.shrink():
+                titles = ", ".join(stage.title for stage in launch.stages)
+                raise MemoryError(f"This GPU has too little shared memory for {titles}.")
+        if too_large:
+            return self.link(sites)
+        return list(map(self._linked, sites, filter(None, functions), arguments))
 
     def _linked(self, site: Site, function: Function, places: list[Place]) -> Linked:
         call = self.gpu.Call(function, site.launch.blocks, len(places))

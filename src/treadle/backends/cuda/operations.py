@@ -28,6 +28,14 @@ def exact_dot(x, y, total):
     x2, y2 = head(x_last)[0], head(y_last)[0]
     low = tl.dot(x1, y0, tl.dot(x0, y1, tl.dot(x1, y1, tl.dot(x2, y0, tl.dot(x0, y2)))))
     return total + tl.dot(x0, y0, tl.where(low == low, low, 0.0))""",
+    # The tensor cores cut the last 13 bits off, which would make every product too small.
+    "tf32_dot": """def rounded(x):
+    nearest = ((x.to(tl.int32, bitcast=True) + 4096) & -8192).to(tl.float32, bitcast=True)
+    return tl.where(x == x, nearest, x)
+
+@jit
+def tf32_dot(x, y, total):
+    return tl.dot(rounded(x), rounded(y), total, 'tf32')""",
     "divide": """def divide(x, y):
     divisor = tl.where(y == 0, 1, y).to(y.dtype)
     quotient = x // divisor
@@ -119,8 +127,10 @@ def dot(dtype: DType, precision: str, *, few: bool = False) -> str:
     """The template that adds the product of two tiles to a total.
 
     `exact_dot` keeps all 24 bits of each factor, and drops only terms below float32's rounding.
-    A `few` products of float32 do without the tensor cores.
+    A `few` products of float32 do without the tensor cores, as all do at the precision "ieee".
     """
+    if precision == "ieee" and dtype.compute is float32:
+        return "tl.dot({}.to(tl.float32), {}.to(tl.float32), {}, 'ieee')"
     if dtype is not float32 or few:
         return "tl.dot({0}, {1}, {2}, 'ieee', out_dtype={2}.dtype)"
-    return "exact_dot({}, {}, {})" if precision == "highest" else "tl.dot({}, {}, {}, 'tf32')"
+    return "exact_dot({}, {}, {})" if precision == "highest" else "tf32_dot({}, {}, {})"

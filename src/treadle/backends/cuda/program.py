@@ -45,13 +45,14 @@ class Program(Executable):
         gpu.enter()
         outputs = [gpu.empty(*like) for like in self._outputs]
         addresses = gpu.addresses((*inputs, *outputs))
-        key: tuple[object, ...] = (matmul.precision, *map(type, inputs))
+        precision = matmul.precision if gpu.chip.has_tensor_cores else "ieee"
+        key: tuple[object, ...] = (precision, *map(type, inputs))
         if math.gcd(VECTOR, *addresses) != VECTOR:
             key += tuple([address % VECTOR == 0 for address in addresses])
         with gpu.lock:
             runner = self._runners.get(key)
             if runner is None:
-                runner = self._runners[key] = self._kind(gpu, self.plan, inputs, matmul.precision)
+                runner = self._runners[key] = self._kind(gpu, self.plan, inputs, precision)
             gpu.reported = []
             if not (runner.written_on_host or timelines):
                 return outputs, runner.run(inputs, outputs, addresses)

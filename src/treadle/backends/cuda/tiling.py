@@ -84,6 +84,18 @@ class Tiling:
     def turns(self) -> int:
         return self.outer_depth.count * self.depth.count
 
+    def halved(self, beyond: int) -> Tiling:
+        """With the longest side of a product's tile half as long, if it is `beyond` this length."""
+        name = max(("depth", "rows", "columns"), key=lambda name: _per_warp(getattr(self, name)))
+        side = getattr(self, name)
+        if _per_warp(side) <= beyond:
+            return self
+        return replace(self, **{name: replace(side, size=side.size // 2)})
+
+
+def _per_warp(side: Side) -> int:
+    return side.size // side.slices
+
 
 def power_of_two(least: int) -> int:
     return 1 << max(least - 1, 0).bit_length()

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from treadle.ir.dtypes import int32, int64
 from treadle.ir.op import ALWAYS, SMALL, Operand, Primitive
 from treadle.ir.primitives.creation import iota, zeros
@@ -21,11 +23,12 @@ _GROUP = 16
 
 
 def _ordered_bits(xp: Any, x: Array) -> Array:
-    """int32 keys that compare as the elements of `x` sort: NaN last, and both zeros equal."""
+    """Integers that compare as the elements of `x` sort: NaN last, and both zeros equal."""
     if x.dtype.kind != "f":
         return x.astype(xp.int32)
-    bits = xp.where(x == x, x + 0, xp.nan).view(xp.int32)
-    return bits ^ ((bits >> 31) & 0x7FFFFFFF)
+    bits = xp.where(x == x, x + 0, xp.nan).view(f"i{x.itemsize}")
+    sign = 8 * x.itemsize - 1
+    return bits ^ ((bits >> sign) & ((1 << sign) - 1))
 
 
 def _stable_order(xp: Any, x: Array, descending: bool) -> Array:
@@ -52,7 +55,9 @@ def _some_of_the_order(xp: Any, x: Array, descending: bool, ranks: range) -> Arr
         (size - ranks.stop, size - ranks.start) if descending else (ranks.start, ranks.stop)
     )
     cuts = {cut for cut, needed in ((start, start > 0), (stop - 1, stop < size)) if needed}
-    chosen = xp.sort(xp.argpartition(x, sorted(cuts))[..., start:stop])
+    # CuPy's partition compares with `<`, so a NaN would stay wherever it is.
+    keys = _ordered_bits(xp, x) if x.dtype.kind == "f" and xp is not np else x
+    chosen = xp.sort(xp.argpartition(keys, sorted(cuts))[..., start:stop])
     order = _stable_order(xp, xp.take_along_axis(x, chosen, -1), descending)
     return xp.take_along_axis(chosen, order, -1)
 
