@@ -2,7 +2,6 @@
 
 import copy
 import cProfile
-import functools
 import gc
 import types
 import weakref
@@ -14,6 +13,7 @@ import treadle as td
 import treadle.nn.functional as F
 from tests.capture.support import assert_same, follows_eager, mlp, refused
 from treadle import nn
+from treadle.capturing.replay import audits
 
 TABLE = None
 
@@ -24,7 +24,7 @@ def test_a_change_after_thousands_of_calls_is_seen():
     with td.profiler.counters() as counts:
         for _ in range(3000):
             captured(x)
-    assert (counts.traces, counts.audits) == (1, 3)
+    assert counts.traces == 1
     tree["outer"][0].inner["n"] = 2
     assert captured(x).item() == 2
 
@@ -257,18 +257,42 @@ def test_a_recording_that_is_not_in_use_keeps_no_attribute_that_it_never_read():
     assert [batch() is not None for batch in batches] == [False, False, True]
 
 
-def test_an_audit_finds_state_that_no_guard_sees():
-    factors = [1]
-    factor = functools.cache(lambda: factors[0])
-    captured, x = td.capture(lambda x: x * factor()), td.ones(())
-    factor(), captured(x)
-    factors[0] = 2
-    factor.cache_clear()
-    factor()
+@pytest.fixture
+def clock(monkeypatch):
+    """Each look at it takes a microsecond."""
+    clock = types.SimpleNamespace(now=0.0)
+
+    def perf_counter():
+        clock.now += 1e-6
+        return clock.now
+
+    monkeypatch.setattr(audits, "time", types.SimpleNamespace(perf_counter=perf_counter))
+    monkeypatch.setattr(audits, "_next", 0.0)
+    return clock
+
+
+def test_audits_come_at_a_steady_rate_and_take_under_a_hundredth_of_the_time(clock):
+    captured, x, counted = td.capture(lambda x: x + 1), td.ones(()), []
+    for _ in range(3):
+        start = clock.now
+        with td.profiler.counters() as counts:
+            for _ in range(1000):
+                clock.now += 1e-6
+                captured(x)
+        counted.append(counts.audits)
+        assert counts.audits * 1e-6 < (clock.now - start) / 100
+    assert min(counted) >= max(counted) - 1 > 0
+
+
+def test_an_audit_finds_that_treadle_itself_was_patched(clock, monkeypatch):
+    captured, x = td.capture(nn.ReLU()), -td.ones(())
+    captured(x)
+    monkeypatch.setattr(F, "relu", lambda x, *_, **__: x)
+    clock.now += 1
     with refused("stale value"):
         for _ in range(20):
             captured(x)
-    assert captured(x).item() == 2
+    assert captured(x).item() == -1
 
 
 def test_a_profiler_that_was_running_goes_on():

@@ -125,7 +125,7 @@ def interrupt_at(line_count):
 
 @pytest.mark.parametrize("kind", ["on the device", "with a count on the host"])
 def test_ctrl_c_at_any_line_leaves_a_whole_call_or_none(kind, monkeypatch):
-    monkeypatch.setattr("treadle.capturing.replay.recording._FIRST_AUDIT", 10**6)
+    monkeypatch.setattr("treadle.capturing.replay.audits.CALLS_BETWEEN_CHECKS", 10**6)
     monkeypatch.setattr("treadle.backends.cuda.runners._LOOKS", range(2))
     totals = [td.zeros(1, device="cuda")]
     if kind == "with a count on the host":

@@ -6,25 +6,23 @@ import functools
 import itertools
 import os
 import sys
-from collections.abc import Callable, Mapping
+import weakref
+from collections.abc import Callable, Iterable, Mapping
 from types import FunctionType, MethodType
 from typing import Any
 
-import numpy as np
-
 from treadle.backends.base import totals
-from treadle.capturing import trees
 from treadle.capturing.guards.facts import Fact, Holds, Stays
 from treadle.capturing.guards.objects import own_attributes
 from treadle.capturing.guards.values import ABSENT, is_plain
 from treadle.capturing.reasons import Reasons, causes_of
+from treadle.capturing.replay import audits
 from treadle.capturing.replay.recording import AUDIT, MISS, NotReplayed, Recording, Replay
 from treadle.capturing.report import Report
 from treadle.capturing.tracing.call import Subject, settings, trace_call
 from treadle.capturing.tracing.recorder import tracing
 from treadle.core.errors import CaptureError
 from treadle.core.mode import mode
-from treadle.ops.exchange import from_numpy
 
 MAX_RECORDINGS = 64
 _METHODS = "_captured_methods"
@@ -57,6 +55,8 @@ class Captured:
         self._recordings: tuple[Recording, ...] = ()
         #: A recording that has only failed so far, and whose new state is withdrawn.
         self._waiting: Recording | None = None
+        #: The facts of the latest trace that served one call only, which may show what changes.
+        self._unguarded: list[Fact] = []
         self._reasons = Reasons(self.__name__)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -65,7 +65,8 @@ class Captured:
 
     def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if mode.trace is not None or mode.keeper is not None:
-            return self._run_eagerly(args, kwargs)
+            return self._subject.run_eagerly(args, kwargs)
+        settings()  # a new thread's mode only compares equal once it is filled in
         for recording in (recordings := self._recordings):
             result = recording.replay(args, kwargs)
             if result is AUDIT:
@@ -76,31 +77,20 @@ class Captured:
                     self._promote(recording)
                 return result
         if os.environ.get("TREADLE_CAPTURE") == "0":
-            return self._run_eagerly(args, kwargs)
+            return self._subject.run_eagerly(args, kwargs)
         return self._record(args, kwargs)
 
     def _promote(self, recording: Recording) -> None:
         others = [other for other in self._recordings if other is not recording]
         for other in others:
             other.watched.drop_outdated()
-        self._recordings = (recording, *others[: MAX_RECORDINGS - 1])
-        self._latest = recording.replay
-
-    def _run_eagerly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        def as_tensor(x: Any) -> Any:
-            if not isinstance(x, np.ndarray):
-                return x
-            return from_numpy(x).to(self._subject.array_backend().device)
-
-        args, kwargs = trees.mapped(as_tensor, (args, kwargs))
-        return self._subject.run(*args, **kwargs)
+        self._keep((recording, *others[: MAX_RECORDINGS - 1]))
 
     def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with tracing:
-            # Another thread may have recorded this call meanwhile, and a new thread's mode only
-            # compares equal once it is filled in.
-            settings()
+            # Another thread may have recorded this call meanwhile.
             for recording in self._recordings:
+                recording.put_off_audit()
                 if type(result := recording.replay(args, kwargs)) is not NotReplayed:
                     self._promote(recording)
                     return result
@@ -109,6 +99,9 @@ class Captured:
                 if type(result := self._first_replay(waiting, args, kwargs)) is not NotReplayed:
                     return result
             result = self._first_replay(self._new_recording(args, kwargs), args, kwargs)
+            if type(result) is NotReplayed:  # a signal handler or another thread changed something
+                recording = self._new_recording(args, kwargs, for_one_call=True)
+                result = self._first_replay(recording, args, kwargs)
         if type(result) is NotReplayed:
             raise CaptureError.at(
                 f"Something that {self.__name__} reads was changed while it was being recorded.",
@@ -116,21 +109,35 @@ class Captured:
             )
         return result
 
-    def _new_recording(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Recording:
-        broken = {r: [fact for fact in r.facts if not fact.holds()] for r in self._recordings}
-        for fact in itertools.chain(*broken.values()):
+    def _new_recording(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], for_one_call: bool = False
+    ) -> Recording:
+        broken = {r: r.broken_facts() for r in self._recordings}
+        for fact in itertools.chain(*broken.values(), self._unguarded):
             self._subject.learn(fact)
-        traced = trace_call(self._subject, args, kwargs)
+        with audits.paid_for():
+            traced = trace_call(self._subject, args, kwargs)
         totals.traces += 1
+        if for_one_call:
+            traced.changed.setdefault("its state", "something that it reads changed")
+        opaque = traced.opaque
         try:
-            recording = Recording(traced, self._on_failure)
+            on_death = functools.partial(_drop_dead_recordings, weakref.ref(self))
+            recording = Recording(traced, self._on_failure, on_death)
+            if recording.is_reusable:
+                self._reasons.add(causes_of(recording, broken))
+            else:
+                self._reasons.add_unguarded(opaque, traced.changed)
         except BaseException:
             traced.recorder.new_state.withdraw()
             raise
-        self._recordings = tuple(r for r in broken if not any(map(_is_final, broken[r])))
-        changes = {fact.label: f"{fact.change()} in the call" for fact in traced.changed}
-        self._reasons.add(changes or causes_of(recording, broken))
+        self._unguarded = [] if recording.is_reusable else list(filter(_is_number, recording.facts))
+        self._keep(r for r in self._recordings if not any(map(_is_final, broken.get(r, ()))))
         return recording
+
+    def _keep(self, recordings: Iterable[Recording]) -> None:
+        self._recordings = tuple(recordings)
+        self._latest = self._recordings[0].replay if self._recordings else _no_recording
 
     def _first_replay(
         self, recording: Recording, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -150,21 +157,22 @@ class Captured:
         return result
 
     def _audit(self, recording: Recording, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        """Trace again, in case the function reads something that no guard can see."""
-        with tracing:
+        """Trace again, as a check on the guards themselves."""
+        with tracing, audits.paid_for():
             totals.audits += 1
+            recording.audits += 1
+            recording.put_off_audit()
             missed = recording.watched.missed_a_change()
             if recording.agrees_with(trace_call(recording.subject, args, kwargs)):
-                recording.audited()
                 return
-            self._recordings = tuple(r for r in self._recordings if r is not recording)
-            self._latest = _no_recording
-            if not missed and not all(fact.holds() for fact in recording.facts):
-                return  # another thread was quicker
+            self._keep(r for r in self._recordings if r is not recording)
+            if not missed and recording.broken_facts():
+                return  # another thread or a signal handler was quicker
         raise CaptureError.at(
             f"{self.__name__} now does something else than when it was recorded, though nothing "
             "changed that a guard can see. Recent calls may have replayed a stale value.",
-            "It reads hidden state, such as a cache that was cleared. Pass that in as an argument.",
+            "This is a fault in Treadle, unless one of its own modules was patched meanwhile. "
+            "The next call records again.",
         )
 
     def explain(self) -> str:
@@ -181,6 +189,7 @@ class Captured:
     def free(self) -> None:
         """Release the recordings. The next call records again."""
         self._recordings, self._latest, self._waiting = (), _no_recording, None
+        self._unguarded = []
         self._subject.lifted.clear()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -209,6 +218,17 @@ class Captured:
 
     def __repr__(self) -> str:
         return f"<captured {self.__name__}>"
+
+
+def _drop_dead_recordings(reference: Callable[[], Captured | None], _: object) -> None:
+    if (captured := reference()) is not None:
+        captured._keep(r for r in captured._recordings if r.is_alive)
+        if captured._waiting is not None and not captured._waiting.is_alive:
+            captured._waiting = None
+
+
+def _is_number(fact: Fact) -> bool:
+    return isinstance(fact, Holds) and isinstance(fact.value, float)
 
 
 def _is_found_by_name(captured: Captured) -> bool:

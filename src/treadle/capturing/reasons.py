@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import collections
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import final
 
+from treadle.capturing.guards.dependencies import Opaque
 from treadle.capturing.guards.facts import Fact
 from treadle.capturing.replay.recording import Recording
 from treadle.core.errors import user_source
@@ -14,6 +16,8 @@ from treadle.core.errors import user_source
 _KEPT = 64
 #: So many new recordings for one cause bring a warning.
 _TOO_MANY = 12
+#: A library that changes the same state in so many calls is not just filling a cache.
+_NO_CACHE = 3
 
 #: A sentence about each thing that has changed, by the name of that thing.
 type Causes = dict[str, str]
@@ -26,12 +30,41 @@ class Reasons:
         self.count = 0
         self._latest: collections.deque[str] = collections.deque(maxlen=_KEPT)
         self._causes: collections.Counter[str] = collections.Counter()
+        #: Why the latest call could not be guarded, if it could not.
+        self.unguarded: str | None = None
+        self._has_warned = False
 
-    def add(self, causes: Causes) -> None:
-        cause, reason = next(iter(causes.items()))
+    def _note(self, cause: str, reason: str) -> None:
         self.count += 1
         self._latest.append(f"{self.count}: {reason}")
         self._causes[cause] += 1
+
+    def add_unguarded(self, opaque: Opaque | None, changed: Causes) -> None:
+        """For a trace that serves one call only."""
+        if opaque is None:
+            cause, change = next(iter(changed.items()))
+            reason, source = f"{change} during the call", user_source()
+        else:
+            cause, source = opaque.does, opaque.source or user_source()
+            reason = f"it {opaque.does}, which no guard can check"
+            if source:
+                reason += f" ({os.path.basename(source.file)}:{source.line})"
+        self._note(cause, reason)
+        if self._causes[cause] < (_NO_CACHE if changed else 1):
+            return
+        self.unguarded = reason
+        if not self._has_warned:
+            self._has_warned = True
+            message = (
+                f"{self.name} is traced again at every call, which is slow: {reason}. Do that "
+                "outside the function, and pass the result in as an argument."
+            )
+            warnings.warn_explicit(message, RuntimeWarning, *(source or ("<unknown>", 0)))
+
+    def add(self, causes: Causes) -> None:
+        cause, reason = next(iter(causes.items()))
+        self._note(cause, reason)
+        self.unguarded = None
         if self._causes[cause] == _TOO_MANY:
             message = (
                 f"{self.name} has been recorded {_TOO_MANY} times for one reason, which is "
@@ -44,7 +77,10 @@ class Reasons:
         if not self.count:
             return f"{self.name} has not been recorded yet."
         times = "once" if self.count == 1 else f"{self.count} times"
-        return "\n  ".join([f"{self.name} was recorded {times}:", *self._latest])
+        text = "\n  ".join([f"{self.name} was recorded {times}:", *self._latest])
+        if self.unguarded is None:
+            return text
+        return f"{text}\nIt is traced again at every call, reusing its program: {self.unguarded}."
 
 
 def causes_of(new: Recording, broken: Mapping[Recording, Sequence[Fact]]) -> Causes:

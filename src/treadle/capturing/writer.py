@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import itertools
 import os
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, final
+
+from treadle.capturing.weak import is_held_weakly
 
 # Inside the package, so that generated frames never pass for the user's.
 _FILE = os.path.join(os.path.dirname(__file__), "<replay>")
@@ -17,6 +20,8 @@ class Code:
 
     def __init__(self) -> None:
         self.namespace: dict[str, Any] = {}
+        #: The objects that the lines refer to only weakly.
+        self.weak: list[object] = []
         self._names: dict[int, str] = {}
         self._numbers = itertools.count()
 
@@ -30,6 +35,9 @@ class Code:
         if id(value) not in self._names:
             self._names[id(value)] = name = f"c{len(self._names)}"
             self.namespace[name] = value
+            if is_held_weakly(value):
+                self.weak.append(value)
+                self.namespace[name], self._names[id(value)] = weakref.ref(value), f"{name}()"
         return self._names[id(value)]
 
     def tuple(self, expressions: Iterable[str]) -> str:

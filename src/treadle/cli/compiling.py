@@ -10,7 +10,8 @@ from typing import Any, final
 import numpy as np
 
 from treadle.capturing import capture, trees
-from treadle.capturing.trial import capture_harmlessly, is_observed, run_trial
+from treadle.capturing.guards.observer import is_observed
+from treadle.capturing.trial import run_trial
 from treadle.core.errors import CaptureError, user_source
 from treadle.nn import Module
 
@@ -30,7 +31,7 @@ class _Attempt:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        self._captured = capture_harmlessly(function)
+        self._captured = capture(function)
         self._call = self._first_call
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -18,8 +18,9 @@ def changing(owner: object, key: object) -> None:
         mode.trace.setting(owner, key)
 
 
-def _announced(method: Callable[..., Any]) -> Any:
+def _reporting(method: Callable[..., Any]) -> Any:
     def change(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        changing(self, None)
         try:
             return method(self, *args, **kwargs)
         finally:
@@ -33,14 +34,14 @@ class _Attributes(dict[str, Any]):
 
     __slots__ = ()  # a captured call lists the values of many of these, and that makes it quicker
 
-    __setitem__ = _announced(dict.__setitem__)
-    __delitem__ = _announced(dict.__delitem__)
-    __ior__ = _announced(dict.__ior__)
-    clear = _announced(dict.clear)
-    pop = _announced(dict.pop)
-    popitem = _announced(dict.popitem)
-    setdefault = _announced(dict.setdefault)
-    update = _announced(dict.update)
+    __setitem__ = _reporting(dict.__setitem__)
+    __delitem__ = _reporting(dict.__delitem__)
+    __ior__ = _reporting(dict.__ior__)
+    clear = _reporting(dict.clear)
+    pop = _reporting(dict.pop)
+    popitem = _reporting(dict.popitem)
+    setdefault = _reporting(dict.setdefault)
+    update = _reporting(dict.update)
 
 
 class Watched:
@@ -115,15 +116,15 @@ class WatchedDict[K, V](dict[K, V]):
 class WatchedList[V](list[V]):
     """A list whose items are watched."""
 
-    __setitem__ = _announced(list.__setitem__)
-    __delitem__ = _announced(list.__delitem__)
-    __iadd__ = _announced(list.__iadd__)
-    __imul__ = _announced(list.__imul__)
-    append = _announced(list.append)
-    clear = _announced(list.clear)
-    extend = _announced(list.extend)
-    insert = _announced(list.insert)
-    pop = _announced(list.pop)
-    remove = _announced(list.remove)
-    reverse = _announced(list.reverse)
-    sort = _announced(list.sort)
+    __setitem__ = _reporting(list.__setitem__)
+    __delitem__ = _reporting(list.__delitem__)
+    __iadd__ = _reporting(list.__iadd__)
+    __imul__ = _reporting(list.__imul__)
+    append = _reporting(list.append)
+    clear = _reporting(list.clear)
+    extend = _reporting(list.extend)
+    insert = _reporting(list.insert)
+    pop = _reporting(list.pop)
+    remove = _reporting(list.remove)
+    reverse = _reporting(list.reverse)
+    sort = _reporting(list.sort)

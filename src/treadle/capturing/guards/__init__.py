@@ -1,5 +1,6 @@
 """Find what a function reads of Python's state, as facts that a replay can check.
 
-`observer` sees which functions run, `bytecode` says which paths each of them follows, and `reach`
-walks those paths through the objects that exist.
+`observer` is told of each instruction before it runs, and `instructions` looks at its operands.
+`attributes`, `calls` and `contents` say what Python will read from those, and note it in
+`dependencies`. Whatever they do not know makes the trace opaque: it then serves one call only.
 """

@@ -1,21 +1,31 @@
 """What was true of Python's state when a function was recorded.
 
-A fact serves twice. If it no longer holds when the trace ends, the function had a side effect,
-which is undone. Otherwise it becomes one of the guards of the recording.
+Each becomes a guard of the recording. If one no longer holds when the trace ends, the function had
+a side effect, or something else changed what it read.
 """
 
 from __future__ import annotations
 
+import collections
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, cast, final
 
-from treadle.capturing.guards.effects import Effect
+from treadle.capturing.guards.interpreter import version_of
+from treadle.capturing.guards.objects import (
+    bases_of,
+    is_sealed,
+    members_of,
+    on_class,
+    own_attributes,
+)
 from treadle.capturing.guards.places import Place
-from treadle.capturing.guards.values import same, shown
+from treadle.capturing.guards.values import ABSENT, equals, same, shown
+from treadle.capturing.weak import hold
 from treadle.capturing.writer import Code
 from treadle.core.tensor import Tensor
+from treadle.core.watched import WatchedDict, WatchedList
 from treadle.ir.graph import Source
 
 
@@ -28,12 +38,15 @@ class Fact(ABC):
         polled: whether it may change without a new epoch, so that each call has to check it.
     """
 
+    #: If it is about a class, that class. Its version then tells when to check the fact.
+    cls: type | None = None
+    #: Whether it is about a part of one of Treadle's objects that only Treadle was seen to read.
+    is_internal = False
+
     def __init__(self, label: str, source: Source | None, polled: bool) -> None:
         self.label = label
         self.source = source
         self.polled = polled
-        #: Whether a replay depends on it, and not just the search for side effects.
-        self.guards = True
 
     @abstractmethod
     def holds(self) -> bool: ...
@@ -56,7 +69,11 @@ class Holds(Fact):
     def __init__(self, place: Place, label: str, source: Source | None, polled: bool) -> None:
         super().__init__(label, source, polled)
         self.place = place
-        self.value = place.read()
+        self._value = hold(place.read())
+
+    @property
+    def value(self) -> Any:
+        return self._value()
 
     def holds(self) -> bool:
         return same(self.place.read(), self.value)
@@ -74,6 +91,33 @@ class Holds(Fact):
         return f"{self.label} changed from {before} to {now}"
 
 
+def listed(container: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """The keys and the values of a dict, or twice the elements of a list, deque or set."""
+    base = _base(type(container))
+    members = tuple(base.__iter__(container))
+    if not issubclass(base, dict):
+        return members, members
+    return members, tuple(base.values(container))
+
+
+def _base(cls: type) -> Any:
+    if cls is dict or cls is list:
+        return cls
+    bases = (collections.OrderedDict, dict, list, set, collections.deque)
+    return next(base for base in bases if issubclass(cls, base))
+
+
+def refill(container: Any, members: tuple[Any, ...], values: tuple[Any, ...]) -> None:
+    """Give `container` the contents that `listed` once found."""
+    base = _base(type(container))
+    base.clear(container)
+    if issubclass(base, dict):
+        for key, value in zip(members, values, strict=True):
+            base.__setitem__(container, key, value)
+    else:
+        (set.update if base is set else base.extend)(container, members)
+
+
 @final
 class Members(Fact):
     """A list has a certain length, or a dict certain keys. If `deep`, the same values too."""
@@ -84,83 +128,75 @@ class Members(Fact):
         super().__init__(label, source, polled)
         self.container = container
         self.deep = deep
-        self.is_dict = isinstance(container, dict)
-        self.members = tuple(container)
-        self.values = tuple(container.values()) if self.is_dict else self.members
+        self.is_dict = issubclass(type(container), dict)
+        self.members, self.values = listed(container)
 
     def holds(self) -> bool:
-        container = self.container
-        if len(container) != len(self.members):
+        container, base = self.container, _base(type(self.container))
+        if base.__len__(container) != len(self.members):
             return False
-        if self.is_dict and not _all_same(container, self.members):
+        if self.is_dict and not _all_same(lambda: base.__iter__(container), self.members):
             return False
-        values = container.values() if self.is_dict else container
-        return not self.deep or _all_same(values, self.values)
+        values = base.values if self.is_dict else base.__iter__
+        return not self.deep or _all_same(lambda: values(container), self.values)
 
     def only_grew(self) -> bool:
-        count = len(self.members)
-        return len(self.container) > count and same(tuple(self.container)[:count], self.members)
+        count, (now, _) = len(self.members), listed(self.container)
+        return len(now) > count and same(now[:count], self.members)
 
     def test(self, code: Code) -> str:
+        cls, container = type(self.container), code(self.container)
+        if cls is not _base(cls) and not issubclass(cls, WatchedDict | WatchedList):
+            return super().test(code)
         if not self.members or not (self.deep or self.is_dict):
-            return f"len({code(self.container)}) == {len(self.members)}"
+            return f"len({container}) == {len(self.members)}"
         if not self.deep and all(type(key) is str for key in self.members):
-            return f"tuple({code(self.container)}) == {code(self.members)}"
+            return f"tuple({container}) == {code(self.members)}"
         return super().test(code)
 
     def undo(self) -> None:
-        self.container.clear()
-        if self.is_dict:
-            for key, value in zip(self.members, self.values, strict=True):
-                self.container[key] = value
-        elif isinstance(self.container, set):
-            self.container.update(self.members)
-        else:
-            self.container.extend(self.members)
+        refill(self.container, self.members, self.values)
 
 
-def _all_same(now: Any, before: tuple[Any, ...]) -> bool:
-    return all(map(operator.is_, now, before)) or all(map(same, now, before))
+def _all_same(now: Callable[[], Any], before: tuple[Any, ...]) -> bool:
+    return all(map(operator.is_, now(), before)) or all(map(same, now(), before))
 
 
+@final
 class Probe(Fact):
-    """A function gives a certain answer. `restore(answer)` makes it do so again."""
+    """`ask(*arguments)` gives a certain answer. `restore(answer)` makes it do so again."""
 
     def __init__(
         self,
-        ask: Callable[[], Any],
+        ask: Callable[..., Any],
         label: str,
         source: Source | None,
         polled: bool,
         restore: Callable[[Any], None] | None = None,
+        arguments: tuple[Any, ...] = (),
     ) -> None:
         super().__init__(label, source, polled)
         self.ask = ask
-        self.answer = ask()
+        #: The first argument is the object that it is about.
+        self._subject, self._rest = [hold(x) for x in arguments[:1]], arguments[1:]
+        self.answer = ask(*arguments)
         self.restore = restore
 
     def holds(self) -> bool:
-        return same(self.ask(), self.answer)
+        try:
+            return same(self.ask(*(x() for x in self._subject), *self._rest), self.answer)
+        except Exception:  # as from an array that has shrunk
+            return False
+
+    def test(self, code: Code) -> str:
+        arguments = ", ".join(map(code, [*(x() for x in self._subject), *self._rest]))
+        if type(self.answer) is int and self.ask is len:
+            return f"len({arguments}) == {self.answer}"
+        return equals(code, f"{code(self.ask)}({arguments})", self.answer)
 
     def undo(self) -> None:
         if self.restore is not None:
             self.restore(self.answer)
-
-
-@final
-class Untouched(Probe):
-    """A random generator or an iterator is where it was. Only the trace depends on that."""
-
-    def __init__(
-        self,
-        effect: Effect,
-        ask: Callable[[], Any],
-        source: Source | None,
-        restore: Callable[[Any], None] | None,
-    ) -> None:
-        super().__init__(ask, effect.does, source, True, restore)
-        self.effect = effect
-        self.guards = False
 
 
 @final
@@ -170,7 +206,10 @@ class Runs(Fact):
     def __init__(self, function: Any) -> None:
         super().__init__(f"the function {function.__name__}", None, polled=True)
         self.function = function
-        names = ["__code__", *(["__defaults__"] if function.__defaults__ else [])]
+        names = [
+            "__code__",
+            *(x for x in ("__defaults__", "__kwdefaults__") if getattr(function, x)),
+        ]
         self.parts = {name: getattr(function, name) for name in names}
 
     def holds(self) -> bool:
@@ -187,17 +226,77 @@ class Instance(Fact):
 
     def __init__(self, owner: object, label: str, polled: bool) -> None:
         super().__init__(f"the class of {label}", None, polled)
-        self.owner = owner
-        self.cls = type(owner)
+        self.owner = hold(owner)
+        self.kind = type(owner)
 
     def holds(self) -> bool:
-        return type(self.owner) is self.cls
+        return type(self.owner()) is self.kind
 
     def test(self, code: Code) -> str:
-        return f"type({code(self.owner)}) is {code(self.cls)}"
+        return f"type({code(self.owner())}) is {code(self.kind)}"
+
+
+@final
+class Methods(Fact):
+    """A class has certain bases and methods. C code and Treadle look those up unobserved."""
+
+    def __init__(self, cls: type) -> None:
+        super().__init__(f"a method of {type.__getattribute__(cls, '__name__')}", None, False)
+        self.cls = cls
+        self.version = version_of(cls)
+        self._number = self.version and self.version[0]
+        self._bases = [(base, members_of(base).copy()) for base in _open_bases(cls)]
+
+    def holds(self) -> bool:
+        if self.version and self.version[0] == self._number:
+            return True
+        assert self.cls is not None
+        bases = _open_bases(self.cls)
+        return len(bases) == len(self._bases) and all(
+            base is old and _same_methods(members_of(base), members)
+            for base, (old, members) in zip(bases, self._bases, strict=True)
+        )
+
+
+def _open_bases(cls: type) -> list[type]:
+    return [base for base in bases_of(cls) if not is_sealed(base)]
+
+
+def _same_methods(now: Any, before: dict[str, Any]) -> bool:
+    pairs = ((now.get(name, ABSENT), before.get(name, ABSENT)) for name in {*now, *before})
+    return not any(_is_method(x) or _is_method(y) for x, y in pairs if x is not y)
+
+
+def _is_method(value: object) -> bool:
+    return callable(value) or hasattr(type(value), "__get__")
+
+
+@final
+class Lacks(Fact):
+    """An object of Treadle's has none of some attributes, which its methods would read."""
+
+    def __init__(self, owner: object, names: frozenset[str], label: str, polled: bool) -> None:
+        super().__init__(label, None, polled)
+        self.owner = hold(owner)
+        self._names = names
+        self.is_internal = True
+        self._present = names.intersection(vars(owner))
+
+    def gained(self) -> list[str]:
+        """Not counting those that only repeat what its class has."""
+        cls, attributes = type(self.owner()), own_attributes(self.owner()) or {}
+        names = self._names.intersection(attributes) - self._present
+        return [name for name in names if attributes[name] is not on_class(cls, name)]
+
+    def holds(self) -> bool:
+        return not self.gained()
 
     def undo(self) -> None:
-        object.__setattr__(self.owner, "__class__", self.cls)
+        for name in self.gained():
+            del vars(self.owner())[name]
+
+    def change(self) -> str:
+        return f"{self.label}.{min(self.gained(), default='an attribute')} was set"
 
 
 @final
@@ -251,8 +350,6 @@ class Ledger:
         self._facts: dict[Hashable, Fact] = {}
         #: The facts in the order that they were needed in, each as often as it was.
         self.noted: list[Fact] = []
-        #: The line that assigns to the place of a fact.
-        self.stores: dict[Fact, Source] = {}
 
     def __iter__(self) -> Iterator[Fact]:
         return iter(self._facts.values())
@@ -261,12 +358,14 @@ class Ledger:
         return key in self._facts
 
     def note[F: Fact](self, key: Hashable, make: Callable[[], F], polled: bool = False) -> F:
-        if key not in self._facts:
-            self._facts[key] = make()
-        fact = self._facts[key]
+        if (fact := self._facts.get(key)) is None:
+            fact = self._facts[key] = make()
         fact.polled |= polled
         self.noted.append(fact)
         return cast(F, fact)
+
+    def get(self, key: Hashable) -> Fact | None:
+        return self._facts.get(key)
 
     def add(self, fact: Fact) -> None:
         """Note a fact that nobody else takes."""

@@ -7,11 +7,8 @@ import functools
 import os
 import sys
 import sysconfig
-from types import CodeType, FrameType, ModuleType
+from types import CodeType, FrameType
 from typing import Any
-
-import ml_dtypes
-import numpy as np
 
 from treadle.core.errors import PACKAGE
 from treadle.ir.graph import Source
@@ -21,82 +18,98 @@ _STANDARD = (
     os.path.dirname(os.__file__) + os.sep,
     "<frozen",
 )
-_NUMPY = tuple(os.path.dirname(str(module.__file__)) + os.sep for module in (np, ml_dtypes))
-_ASIDE = ("warnings.py", "_py_warnings.py", "pdb.py", "bdb.py")
-_REFLECTIVE = ("dataclasses.py", "copy.py", "pickle.py", "string/__init__.py", "pprint.py")
+_UNOBSERVED = ("warnings.py", "_py_warnings.py", "pdb.py", "bdb.py")
 #: The packages that Treadle itself calls, at times in the middle of a trace.
-_DEPENDENCIES = ("llvmlite", "scipy", "cupy", "cupyx", "cupy_backends", "triton", "platformdirs")
+_DEPENDENCIES = {
+    *("numpy", "ml_dtypes", "llvmlite", "scipy", "platformdirs", "threadpoolctl"),
+    *("cupy", "cupyx", "cupy_backends", "triton"),
+}
+#: The modules that keep data for their callers. A change in it is the caller's, not a cache.
+_KEEPERS = {
+    *("collections", "_collections_abc", "configparser", "contextlib", "dataclasses", "heapq"),
+    *("multiprocessing", "numpy", "os", "queue", "random", "threading", "weakref", "_weakrefset"),
+}
 
 
 class Origin(enum.Enum):
+    #: Not observed. What it is handed counts in full, and its objects report their own changes.
     TREADLE = enum.auto()
-    #: The standard library and NumPy, whose own globals are trusted to stay.
+    #: The standard library and what Treadle builds on. Observed unless it works for Treadle.
     STANDARD = enum.auto()
-    #: Those of them that read every attribute of what they are given.
-    REFLECTIVE = enum.auto()
-    #: Importing, warning and debugging, which nobody expects of a replay.
-    ASIDE = enum.auto()
-    #: Any other installed package. It is read like the user's code, but may fill its caches.
+    #: Not observed: nobody expects a replay to import, to warn or to stop in a debugger.
+    IMPORT = enum.auto()
+    WARNING = enum.auto()
+    #: Any other installed package. It is observed like the user's code, but may fill its caches.
     INSTALLED = enum.auto()
     USER = enum.auto()
 
-    @property
-    def is_read(self) -> bool:
-        """Whether the paths of its bytecode become guards."""
-        return self is Origin.USER or self is Origin.INSTALLED
-
 
 @functools.lru_cache(4096)
-def origin_of(file: str) -> Origin:
+def origin_of_file(file: str) -> Origin:
     if file.startswith(PACKAGE):
         return Origin.TREADLE
-    if file.startswith(_NUMPY):
-        return Origin.STANDARD
     if "site-packages" in file or "dist-packages" in file:
         return Origin.INSTALLED
     if not file.startswith(_STANDARD):
         return Origin.USER
-    name = os.path.basename(file)
-    if name in _ASIDE or file.startswith("<frozen importlib"):
-        return Origin.ASIDE
-    return Origin.REFLECTIVE if file.endswith(_REFLECTIVE) else Origin.STANDARD
+    if file.startswith("<frozen importlib"):
+        return Origin.IMPORT
+    return Origin.WARNING if os.path.basename(file) in _UNOBSERVED else Origin.STANDARD
 
 
-def origin_of_code(code: CodeType, namespace: dict[str, Any]) -> Origin:
-    """As `origin_of`, but also for the generated methods of named tuples and dataclasses."""
-    if code.co_filename == "<string>":
-        module = str(namespace.get("__name__"))
-        if module.startswith(("namedtuple_", "treadle.")):
+def _package(namespace: dict[str, Any]) -> str:
+    return str(dict.get(namespace, "__name__")).partition(".")[0]
+
+
+def origin_of(code: CodeType, namespace: dict[str, Any]) -> Origin:
+    """That of `code`, which runs with `namespace` as its globals."""
+    origin = origin_of_file(code.co_filename)
+    if origin is Origin.INSTALLED and _package(namespace) in _DEPENDENCIES:
+        return Origin.STANDARD
+    if code.co_filename == "<string>":  # a method that was generated, as for a dataclass
+        if _package(namespace).startswith("namedtuple_"):
             return Origin.STANDARD
-    return origin_of(code.co_filename)
+        if isinstance(file := dict.get(namespace, "__file__"), str):
+            return origin_of_file(file)
+    return origin
 
 
-def responsible(frame: FrameType | None) -> Source | None:
-    """The user's line on whose behalf `frame` runs, or None if it runs on Treadle's."""
+def line_of(frame: FrameType) -> Source:
+    return Source(frame.f_code.co_filename, frame.f_lineno)
+
+
+def responsible(frame: FrameType | None) -> FrameType | None:
+    """The frame of a user or a package on whose behalf `frame` runs; None if on Treadle's."""
     while frame is not None:
-        origin = origin_of(frame.f_code.co_filename)
+        origin = origin_of(frame.f_code, frame.f_globals)
         if origin is Origin.TREADLE:
             return None
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if origin.is_read and package not in _DEPENDENCIES:
-            return Source(frame.f_code.co_filename, frame.f_lineno)
+        if origin is Origin.USER or origin is Origin.INSTALLED:
+            return frame
         frame = frame.f_back
     return None
 
 
-def package_of(x: type | ModuleType) -> str:
-    return str(x.__module__ if isinstance(x, type) else x.__name__).partition(".")[0]
+def users_line(frame: FrameType | None) -> Source | None:
+    """The innermost line on the stack that the user wrote."""
+    while frame is not None and origin_of(frame.f_code, frame.f_globals) is not Origin.USER:
+        frame = frame.f_back
+    return frame and line_of(frame)
 
 
-def is_library_class(cls: type) -> bool:
-    return is_library(package_of(cls))
+def author_of_write(frame: FrameType | None) -> Origin:
+    """Whose state a write in `frame` changes."""
+    while frame is not None:
+        origin = origin_of(frame.f_code, frame.f_globals)
+        if origin is not Origin.STANDARD or _package(frame.f_globals) not in _KEEPERS:
+            return origin
+        frame = frame.f_back
+    return Origin.USER
 
 
-def is_library(package: str) -> bool:
-    """Whether `package` names Treadle, NumPy or a part of the standard library."""
-    if package in ("treadle", "numpy", "ml_dtypes"):
-        return True
-    if package not in sys.stdlib_module_names:
-        return False
-    file = getattr(sys.modules.get(package), "__file__", None)
-    return not (isinstance(file, str) and file.endswith(".py") and origin_of(file) is Origin.USER)
+def package_of(cls: type) -> str:
+    return str(type.__getattribute__(cls, "__module__")).partition(".")[0]
+
+
+def is_standard(package: str) -> bool:
+    return package in sys.stdlib_module_names

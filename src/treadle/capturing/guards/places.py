@@ -2,24 +2,42 @@
 
 from __future__ import annotations
 
+import collections
 import keyword
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from types import CellType, MemberDescriptorType
+from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any, final
 
-from treadle.capturing.guards.objects import has_ordinary_lookup, on_class, own_attributes
+from treadle.capturing.guards.objects import (
+    has_ordinary_lookup,
+    members_of,
+    on_class,
+    own_attributes,
+)
 from treadle.capturing.guards.values import ABSENT, equals, is_plain
+from treadle.capturing.weak import hold
 from treadle.capturing.writer import Code
+from treadle.core.watched import Watched
 
 
 class Place(ABC):
     """Somewhere that Python keeps a value. Reading and writing it runs none of the user's code."""
 
+    __slots__ = ("_owner", "identity", "key")
+
+    #: Whether a stand-in can be put there for the length of a trace.
+    takes_stand_ins = True
+
     def __init__(self, owner: Any, key: Any = None) -> None:
-        self.owner = owner
+        self._owner = hold(owner)
         self.key = key
-        self.identity: Hashable = (type(self), id(owner), key if is_plain(key) else id(key))
+        is_name = type(key) is str or is_plain(key)
+        self.identity: Hashable = (type(self), id(owner), key if is_name else (None, id(key)))
+
+    @property
+    def owner(self) -> Any:
+        return self._owner()
 
     @abstractmethod
     def read(self) -> Any: ...
@@ -27,9 +45,9 @@ class Place(ABC):
     @abstractmethod
     def write(self, value: Any) -> None: ...
 
-    @abstractmethod
     def expression(self, code: Code) -> str:
         """It may raise if the place is empty."""
+        return f"{code(self.read)}()"
 
     def test(self, code: Code, value: Any) -> str:
         if value is ABSENT:
@@ -37,20 +55,22 @@ class Place(ABC):
         return equals(code, self.expression(code), value)
 
 
-@final
 class Item(Place):
     """An item of a dict. Globals are such."""
+
+    __slots__ = ()
 
     def read(self) -> Any:
         return dict.get(self.owner, self.key, ABSENT)
 
     def write(self, value: Any) -> None:
-        if value is ABSENT:
-            self.owner.pop(self.key, None)
-        elif self.key in self.owner:
-            dict.__setitem__(self.owner, self.key, value)
-        else:
-            self.owner[self.key] = value
+        owner = self.owner
+        if value is not ABSENT and dict.__contains__(owner, self.key):
+            dict.__setitem__(owner, self.key, value)
+        elif value is not ABSENT:
+            _as_base(owner).__setitem__(owner, self.key, value)
+        elif dict.__contains__(owner, self.key):
+            _as_base(owner).__delitem__(owner, self.key)
 
     def expression(self, code: Code) -> str:
         if type(self.owner) is dict:
@@ -58,34 +78,51 @@ class Item(Place):
         return f"{code(dict.get)}({code(self.owner)}, {code(self.key)}, {code(ABSENT)})"
 
     def test(self, code: Code, value: Any) -> str:
-        if value is ABSENT:
+        if value is ABSENT and type(self.owner) is dict:
             return f"{code(self.key)} not in {code(self.owner)}"
         return super().test(code, value)
+
+
+def _as_base(mapping: Any) -> Any:
+    """The class whose methods add and remove keys. An OrderedDict keeps a list beside them."""
+    return collections.OrderedDict if issubclass(type(mapping), collections.OrderedDict) else dict
+
+
+@final
+class PrivateItem(Item):
+    """An item of a dict that only the interpreter may change: that of a class, or of a cache."""
+
+    __slots__ = ()
+    takes_stand_ins = False
 
 
 @final
 class Element(Place):
     """An element of a list."""
 
+    __slots__ = ()
+
     def read(self) -> Any:
-        inside = -len(self.owner) <= self.key < len(self.owner)
-        return list.__getitem__(self.owner, self.key) if inside else ABSENT
+        try:
+            return list.__getitem__(self.owner, self.key)
+        except IndexError:
+            return ABSENT
 
     def write(self, value: Any) -> None:
         if value is not ABSENT and self.read() is not ABSENT:
             list.__setitem__(self.owner, self.key, value)
 
     def expression(self, code: Code) -> str:
-        if type(self.owner).__getitem__ is list.__getitem__:
+        if type(self.owner) is list:
             return f"{code(self.owner)}[{self.key}]"
-        return f"{code(self.read)}()"
+        return f"{code(list.__getitem__)}({code(self.owner)}, {self.key})"
 
 
 @final
 class Variable(Place):
     """A variable of a closure."""
 
-    owner: CellType
+    __slots__ = ()
 
     def read(self) -> Any:
         try:
@@ -104,17 +141,34 @@ class Variable(Place):
 
 
 @final
+class ContextValue(Place):
+    """The value of a `ContextVar` in the calling thread."""
+
+    __slots__ = ()
+    takes_stand_ins = False
+
+    def read(self) -> Any:
+        return self.owner.get(ABSENT)
+
+    def write(self, value: Any) -> None:
+        if value is not ABSENT:
+            self.owner.set(value)
+
+
+@final
 class Attribute(Place):
     """An attribute that an instance holds itself, in its `__dict__` or in a slot."""
+
+    __slots__ = ("_on_class", "is_slot")
 
     def __init__(self, owner: Any, key: str) -> None:
         super().__init__(owner, key)
         self._on_class = on_class(type(owner), key)
-        self.is_slot = isinstance(self._on_class, MemberDescriptorType)
+        self.is_slot = type(self._on_class) is MemberDescriptorType
 
     def read(self) -> Any:
         if not self.is_slot:
-            return (own_attributes(self.owner) or {}).get(self.key, ABSENT)
+            return dict.get(own_attributes(self.owner) or {}, self.key, ABSENT)
         try:
             return self._on_class.__get__(self.owner)
         except AttributeError:
@@ -128,52 +182,79 @@ class Attribute(Place):
         else:
             self._on_class.__set__(self.owner, value)
 
+    def _is_spelled(self) -> bool:
+        """Whether `owner.key` reads this place. If it is empty, that must not run `__getattr__`."""
+        cls = type(self.owner)
+        if not (has_ordinary_lookup(cls) and _is_name(self.key)):
+            return False
+        has_fallback = on_class(cls, "__getattr__") is not ABSENT
+        return not has_fallback and (self.is_slot or self._on_class is ABSENT)
+
+    def _has_plain_dict(self) -> bool:
+        cls = type(self.owner)
+        getter = type(on_class(cls, "__dict__"))
+        is_native = getter is GetSetDescriptorType or getter is MemberDescriptorType
+        is_plain_dict = type(own_attributes(self.owner)) is dict or issubclass(cls, Watched)
+        return not self.is_slot and is_native and is_plain_dict and has_ordinary_lookup(cls)
+
     def expression(self, code: Code) -> str:
-        ordinary = has_ordinary_lookup(type(self.owner))
-        if ordinary and _is_name(self.key) and (self.is_slot or self._on_class is ABSENT):
+        if self._is_spelled():
             return f"{code(self.owner)}.{self.key}"
-        if self.is_slot:
-            return f"{code(self.read)}()"
-        return f"{code(self.owner)}.__dict__[{self.key!r}]"
+        if self._has_plain_dict():
+            return f"{code(self.owner)}.__dict__[{self.key!r}]"
+        return super().expression(code)
 
     def test(self, code: Code, value: Any) -> str:
-        if value is ABSENT and not self.is_slot:
+        if value is ABSENT and self._has_plain_dict():
             return f"{self.key!r} not in {code(self.owner)}.__dict__"
         return super().test(code, value)
+
+
+@final
+class Field(Place):
+    """An attribute that C code computes. Its key is the descriptor."""
+
+    __slots__ = ()
+    takes_stand_ins = False
+
+    def read(self) -> Any:
+        try:
+            return self.key.__get__(self.owner, type(self.owner))
+        except (AttributeError, ValueError):  # an empty cell raises the second
+            return ABSENT
+
+    def write(self, value: Any) -> None:
+        if value is ABSENT:
+            self.key.__delete__(self.owner)
+        else:
+            self.key.__set__(self.owner, value)
+
+    def test(self, code: Code, value: Any) -> str:
+        if value is ABSENT:
+            return super().test(code, value)
+        return equals(code, f"{code(self.key.__get__)}({code(self.owner)})", value)
 
 
 @final
 class ClassAttribute(Place):
     """An attribute of a class, its own or inherited."""
 
+    __slots__ = ("_inherited",)
+
     def __init__(self, owner: type, key: str) -> None:
         super().__init__(owner, key)
-        self._inherited = key not in vars(owner)
+        self._inherited = key not in members_of(owner)
 
     def read(self) -> Any:
         return on_class(self.owner, self.key)
 
     def write(self, value: Any) -> None:
-        if self._inherited and self.key in vars(self.owner):
+        if self._inherited and self.key in members_of(self.owner):
             type.__delattr__(self.owner, self.key)
         if self.read() is not value and value is not ABSENT:
             type.__setattr__(self.owner, self.key, value)
 
-    def test(self, code: Code, value: Any) -> str:
-        if value is not ABSENT:
-            return super().test(code, value)
-        bases = [base for base in self.owner.__mro__ if base is not object]
-        return " and ".join(f"{self.key!r} not in {code(vars(base))}" for base in bases)
-
-    def expression(self, code: Code) -> str:
-        value = self.read()
-        binds = isinstance(value, classmethod | staticmethod) or (
-            hasattr(type(value), "__get__") and getattr(self.owner, self.key, None) is not value
-        )
-        if binds or not _is_name(self.key):
-            return f"{code(self.read)}()"
-        return f"{code(self.owner)}.{self.key}"
-
 
 def _is_name(key: str) -> bool:
-    return key.isidentifier() and not keyword.iskeyword(key)
+    # Python would normalize other letters.
+    return key.isascii() and key.isidentifier() and not keyword.iskeyword(key)

@@ -28,6 +28,13 @@ PLAIN = (
     *(np.generic, np.dtype, DType, Device),
 )
 _COMPARED = (*PLAIN, tuple, MethodType)
+#: Equal values of these can still be told apart: NaN is NaN, but -0.0 is not 0.0.
+_BY_TEXT = (float, complex, range, decimal.Decimal, np.inexact, np.datetime64, np.timedelta64)
+
+
+def _is_compared(kind: type) -> bool:
+    """An instance of a subclass may have attributes, in which it differs from an equal one."""
+    return issubclass(kind, _COMPARED) and (not kind.__dictoffset__ or kind is Device)
 
 
 def same(x: Any, y: Any) -> bool:
@@ -35,39 +42,32 @@ def same(x: Any, y: Any) -> bool:
     if x is y:
         return True
     kind = type(x)
-    if kind is not type(y):
+    if kind is not type(y) or not _is_compared(kind) or kind is np.void:
         return False
-    if issubclass(kind, tuple):
+    if issubclass(kind, tuple | frozenset):
         return len(x) == len(y) and all(map(same, x, y))
     if kind is slice:
         return same((x.start, x.stop, x.step), (y.start, y.stop, y.step))
     if kind is MethodType:
         return x.__func__ is y.__func__ and x.__self__ is y.__self__
-    if issubclass(kind, float | complex | np.inexact):
-        return repr(x) == repr(y)  # NaN is NaN, and -0.0 is not 0.0
-    return issubclass(kind, PLAIN) and bool(x == y)
+    return repr(x) == repr(y) if issubclass(kind, _BY_TEXT) else bool(x == y)
 
 
-def is_plain(value: object) -> bool:
-    if isinstance(value, tuple):
+def is_plain(value: Any) -> bool:
+    if issubclass(type(value), tuple):
         return all(map(is_plain, value))
     return issubclass(type(value), PLAIN)
 
 
-def is_immutable(value: object) -> bool:
-    """Whether nothing can change about it, nor about anything in it."""
-    return issubclass(type(value), PLAIN) and type(value) is not frozenset
-
-
-def is_traced(value: object) -> bool:
+def is_traced(value: Any) -> bool:
     """Whether it is a tensor that exists only in a trace."""
-    return isinstance(value, Tensor) and value._array is None
+    return issubclass(type(value), Tensor) and value._array is None
 
 
-def shown(value: object) -> str:
+def shown(value: Any) -> str:
     if value is ABSENT:
         return "nothing"
-    if isinstance(value, Tensor):
+    if issubclass(type(value), Tensor):
         return f"a tensor of {type_of(value)}"
     return reprlib.repr(value) if is_plain(value) else f"a {type(value).__name__}"
 
@@ -75,6 +75,6 @@ def shown(value: object) -> str:
 def equals(code: Code, expression: str, value: object) -> str:
     """The test that `expression` gives the same as `value`. Identity is the quick way there."""
     test = f"{expression} is {code(value)}"
-    if value is None or isinstance(value, bool) or not isinstance(value, _COMPARED):
+    if value is None or type(value) is bool or not _is_compared(type(value)):
         return test
     return f"({test} or {code(same)}({expression}, {code(value)}))"

@@ -10,15 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from treadle import system
 from treadle.capturing.guards.facts import Probe, Stays
 from treadle.capturing.tracing.inputs import Input
-from treadle.capturing.tracing.recorder import Recorder
+from treadle.capturing.tracing.recorder import Recorder, free_after_fork
 from treadle.core.errors import CaptureError
 from treadle.core.storage import Storage
 from treadle.core.tensor import Tensor
 from treadle.ir.types import Array
 
 _locks: weakref.WeakKeyDictionary[Storage, Any] = weakref.WeakKeyDictionary()
+system.register_at_fork(after_in_child=lambda: list(map(free_after_fork, _locks.values())))
 
 
 def locks_for(storages: Iterable[Storage]) -> list[Any]:
@@ -69,13 +71,15 @@ def apart(written: Sequence[Any], read: Sequence[Any], state: Sequence[Storage])
 
 def reached_twice(recorder: Recorder) -> set[Storage]:
     """The storages of the inputs that the function could find among its state as well."""
-    return {f.real._storage for f in recorder.given.found.values() if f.real in recorder.reach}
+    return {
+        f.real._storage for f in recorder.given.found.values() if f.real in recorder.dependencies
+    }
 
 
 def _forbidden(recorder: Recorder) -> dict[Input, frozenset[Storage]]:
     """For each input, the storages of the state that it cannot share and still have a stand-in."""
     state = recorder.state()
-    tensors = [fact.tensor for fact in recorder.reach.ledger if isinstance(fact, Stays)]
+    tensors = [fact.tensor for fact in recorder.dependencies.ledger if isinstance(fact, Stays)]
     everything = frozenset([*state, *(x._storage for x in (*tensors, *recorder.grad_owners()))])
     updated = frozenset(storage for storage in state if storage in recorder.writes)
     return {
@@ -126,7 +130,9 @@ def require_no_aliasing(recorder: Recorder) -> None:
     def lent() -> tuple[Storage, ...]:
         return tuple(storage for storage in updated if storage.lent)
 
-    recorder.reach.ledger.note(lent, lambda: Probe(lent, "which tensors NumPy shares", None, False))
+    recorder.dependencies.ledger.note(
+        lent, lambda: Probe(lent, "which tensors NumPy shares", None, False)
+    )
     if read and lent():
         given.require(f"{code(_none_inside)}({variables[1]}, {code(lent())})")
 

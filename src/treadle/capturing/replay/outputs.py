@@ -59,7 +59,7 @@ class Outputs:
         parts = trees.split(value)
         if parts is not None and not any(map(is_traced, parts[0].keys)):
             return parts[0].expression(code, [self._expression(child) for child in parts[1]])
-        if value in recorder.reach:
+        if value in recorder.dependencies:
             return code(value)
         raise CaptureError.at(
             f"{recorder.name} returns a {type(value).__name__}, which a replay cannot make again.",

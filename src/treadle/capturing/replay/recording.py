@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, final
@@ -9,19 +10,19 @@ from typing import Any, final
 import numpy as np
 
 from treadle.backends.interrupts import Uninterrupted
+from treadle.capturing.guards.facts import Fact
 from treadle.capturing.guards.watched import WatchedFacts, needs_own_check
-from treadle.capturing.replay import aliasing
+from treadle.capturing.replay import aliasing, audits
 from treadle.capturing.replay.differentiable import Kept, Replayed, kept
 from treadle.capturing.tracing.call import TracedCall
+from treadle.capturing.weak import is_held_weakly
 from treadle.capturing.writer import block
+from treadle.core.errors import NonFiniteError
 from treadle.core.mode import mode
 from treadle.core.programs import Unstored, launch
 from treadle.core.tape import edge_of
 from treadle.ir.graph import Value
 from treadle.ir.subgraphs import fingerprint
-
-_FIRST_AUDIT = 16
-_AUDIT_SPACING = 8
 
 
 @final
@@ -77,15 +78,22 @@ class _Extract:
         return fingerprint(traced.function.graph), state, traced.outputs.constants
 
 
+class _Caught(Exception):
+    """A check failed, and the function may have a handler for that. Nothing has been stored."""
+
+
 @final
 class _Failures:
     """Counts the failed checks of a recording, and raises them unless `handle` does otherwise."""
 
-    def __init__(self, handle: Callable[[Exception], None] | None) -> None:
+    def __init__(self, handle: Callable[[Exception], None] | None, catches: bool) -> None:
         self.count = 0
+        self.catches = catches
         self.handle = handle
 
     def __call__(self, failure: Exception) -> None:
+        if self.catches and not isinstance(failure, NonFiniteError):
+            raise _Caught
         self.count += 1
         if self.handle is None:
             raise failure
@@ -96,7 +104,13 @@ class _Failures:
 class Recording:
     """`replay(args, kwargs)` gives what the function would, or MISS or AUDIT."""
 
-    def __init__(self, traced: TracedCall, on_failure: Callable[[Exception], None] | None) -> None:
+    def __init__(
+        self,
+        traced: TracedCall,
+        on_failure: Callable[[Exception], None] | None,
+        on_death: Callable[[Any], None],
+    ) -> None:
+        """`on_death` is called when an object dies without which it can serve no call."""
         recorder = traced.recorder
         aliasing.require_no_aliasing(recorder)
         extract = _Extract(traced)
@@ -106,20 +120,23 @@ class Recording:
         self.signature = recorder.given.signature
         self.settings = traced.settings
         #: If not, it serves only the call that was traced, and needs no guards.
-        self.is_reusable = not traced.changed
-        self.facts = [f for f in recorder.reach.ledger if f.guards and self.is_reusable]
+        self.is_reusable = not (traced.changed or traced.opaque)
+        self.facts = list(recorder.dependencies.ledger)
+        guarded = self.facts if self.is_reusable else []
         self.executable = traced.function.program(recorder.backend)
         self.audits = 0
         self.new_state = recorder.new_state
         #: The facts that each call checks one by one, and the guard for all others.
-        self.polled = list(filter(needs_own_check, self.facts))
-        self.watched = WatchedFacts([f for f in self.facts if not f.polled], traced.epoch)
+        self.polled = list(filter(needs_own_check, guarded))
+        self.watched = WatchedFacts([f for f in guarded if not f.polled], traced.epoch)
 
         code = recorder.code
         self._names = code.namespace
         self._names.update(MISS=MISS, AUDIT=AUDIT, mode=mode, launch=launch)
-        self._failures = failures = _Failures(on_failure)
-        self._names.update(program=self.executable, backend=recorder.backend, left=_FIRST_AUDIT)
+        self._failures = failures = _Failures(on_failure, recorder.graph.catches)
+        self._names.update(program=self.executable, backend=recorder.backend, left=0)
+        self.put_off_audit()
+        every = audits.CALLS_BETWEEN_CHECKS
         guards = [
             *recorder.given.lines,
             *self.watched.lines(code),
@@ -128,28 +145,45 @@ class Recording:
         body = [
             *block("try", guards),
             *block("except Exception", ["return MISS"]),
-            "if left <= 0: return AUDIT",
+            *block(
+                "if left <= 0", [f"if {code(audits.is_due)}(): return AUDIT", f"left = {every}"]
+            ),
             "left -= 1",
             *_launch(traced, extract, failures),
         ]
+        if failures.catches:
+            eagerly = f"return {code(self.subject.run_eagerly)}(args, kwargs)"
+            body = [*block("try", body), *block(f"except {code(_Caught)}", ["pass"]), eagerly]
         written = [s for s in recorder.state() if s in recorder.writes]
         if locks := aliasing.locks_for([*written, *(x._storage for x in recorder.grad_owners())]):
             body = block(f"with {', '.join(map(code, locks))}", body)
         head = ["global left", f"if mode.__dict__ != {code(self.settings)}: return MISS"]
         self.replay: Replay = code.function("replay", "args, kwargs", [*head, *body])
+        needed = filter(is_held_weakly, recorder.dependencies.objects())
+        self._needed = [weakref.ref(x, on_death) for x in needed]
+        #: What the lines refer to weakly and nothing else keeps, as a key that the function made.
+        self._kept = [x for x in code.weak if x not in recorder.dependencies]
         recorder.seal()
+
+    @property
+    def is_alive(self) -> bool:
+        return all(x() is not None for x in self._needed)
 
     @property
     def failures(self) -> int:
         """How many replays have stored nothing, because a check in the program failed."""
         return self._failures.count
 
+    def broken_facts(self) -> list[Fact]:
+        needed = [x() for x in self._needed]  # none can die meanwhile
+        is_alive = all(x is not None for x in needed)
+        return [fact for fact in self.facts if is_alive and not fact.holds()]
+
     def agrees_with(self, traced: TracedCall) -> bool:
         return _Extract(traced).identity(traced) == self._identity
 
-    def audited(self) -> None:
-        self.audits += 1
-        self._names["left"] = _FIRST_AUDIT * _AUDIT_SPACING**self.audits
+    def put_off_audit(self) -> None:
+        self._names["left"] = audits.CALLS_BETWEEN_CHECKS
 
 
 def _launch(traced: TracedCall, extract: _Extract, failures: _Failures) -> list[str]:

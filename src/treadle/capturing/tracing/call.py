@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, final
 
 import numpy as np
 
+from treadle import system
 from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
+from treadle.capturing import trees
+from treadle.capturing.guards.contents import Reader, hand_over
+from treadle.capturing.guards.dependencies import Opaque
 from treadle.capturing.guards.facts import Fact, Holds, Probe
 from treadle.capturing.guards.observer import Observer
+from treadle.capturing.guards.origin import Origin
 from treadle.capturing.guards.places import Attribute, Place
 from treadle.capturing.guards.values import is_traced
 from treadle.capturing.replay import aliasing
 from treadle.capturing.replay.differentiable import sources_of
 from treadle.capturing.replay.outputs import Outputs
-from treadle.capturing.tracing import side_effects
 from treadle.capturing.tracing.floats import Number, ValueNeeded
 from treadle.capturing.tracing.recorder import Recorder
+from treadle.capturing.tracing.side_effects import Changes
+from treadle.capturing.tracing.signals import signals_held
 from treadle.core import epoch
 from treadle.core.errors import CaptureError
 from treadle.core.mode import Mode, mode, using
@@ -30,6 +37,7 @@ from treadle.core.tensor import Tensor
 from treadle.core.traced import TracedFunction
 from treadle.core.watched import WatchedDict, WatchedList
 from treadle.ir.types import Shape
+from treadle.ops.exchange import from_numpy
 from treadle.ops.promotion import get_default_dtype, set_default_dtype
 
 
@@ -52,8 +60,15 @@ class Subject:
     shapes: dict[str, Shape] | None = None
     #: Gives the back end that NumPy arguments go to.
     array_backend: Callable[[], Backend] = field(default=lambda: CPU)
-    #: See `Observer`.
-    spares_iterators: bool = False
+
+    def run_eagerly(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        def as_tensor(x: Any) -> Any:
+            if not isinstance(x, np.ndarray):
+                return x
+            return from_numpy(x).to(self.array_backend().device)
+
+        args, kwargs = trees.mapped(as_tensor, (args, kwargs))
+        return self.run(*args, **kwargs)
 
     def check_shapes(self, given: Mapping[str, Shape]) -> None:
         for name, shape in (self.shapes or {}).items():
@@ -67,6 +82,10 @@ class Subject:
     def learn(self, fact: Fact) -> None:
         """Make an input of what `fact` is about, if it can be one, since it has changed."""
         if not isinstance(fact, Holds) or fact.place.identity in self.lifted:
+            return
+        if fact.place.owner is None or not fact.place.takes_stand_ins:
+            return
+        if fact.holds():
             return
         kinds = {type(fact.value), type(fact.place.read())}
         if kinds <= {float, np.float64} or (kinds == {Tensor} and not _is_state(fact.place)):
@@ -92,7 +111,7 @@ def _checkable(facts: Sequence[Fact]) -> list[Fact]:
         value = fact.value if isinstance(fact, Holds) else None
         if type(value) is Number:
             raise ValueNeeded(value.roots)
-        if fact.guards and not is_traced(value):
+        if not is_traced(value):
             found.append(fact)
     return found
 
@@ -103,6 +122,27 @@ def _global_settings() -> list[Fact]:
         Holds(Attribute(anomaly, "enabled"), "anomaly detection", None, False),
         Holds(Attribute(anomaly, "check_nan"), "anomaly detection", None, False),
     ]
+
+
+type _Swap = tuple[Place, Any, Any]
+#: For each running trace, the places that hold a stand-in, with their values and the stand-ins.
+_swapped: dict[TracedCall, list[_Swap]] = {}
+
+
+def _put_back(swaps: list[_Swap]) -> None:
+    for place, value, stand_in in swaps:
+        if place.read() is stand_in:
+            place.write(value)
+
+
+def _abandon_traces() -> None:
+    """In a child, undo what the threads that were left behind were in the middle of."""
+    for traced in [x for x in _swapped if x.recorder.floats.thread != threading.get_ident()]:
+        Changes(traced.recorder, disturbed=True).undo()
+        _put_back(_swapped.pop(traced))
+
+
+system.register_at_fork(after_in_child=_abandon_traces)
 
 
 @final
@@ -116,43 +156,59 @@ class TracedCall:
         self.epoch = 0
         self.recorder = Recorder(subject.name, subject.run, fixed, pinned)
         self.recorder.given.array_backend = subject.array_backend()
-        #: What a library changed during the call. If anything, the recording serves it alone.
-        self.changed: list[Fact] = []
+        #: What is different after the call, in words and by its name. It is a library's own state
+        #: or somebody else's doing, and the recording serves this call alone.
+        self.changed: dict[str, str] = {}
+        #: Whether an installed package changed some of that.
+        self.changed_a_package = False
+
+    @property
+    def opaque(self) -> Opaque | None:
+        return self.recorder.dependencies.opaque
 
     def trace(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> set[Storage]:
         """Run the function. If storages come back, it has to be traced again with those pinned."""
-        subject, recorder = self.subject, self.recorder
-        observer = Observer(subject.name, recorder.reach, subject.spares_iterators)
+        subject, recorder, dependencies = self.subject, self.recorder, self.recorder.dependencies
+        observer = Observer(dependencies)
         with self._lifted(), using(**self.settings):
             arguments, keywords = recorder.given.arguments(subject.function, args, kwargs)
             subject.check_shapes(recorder.given.signature.shapes)
-            for label, root in {subject.name: subject.function, **subject.roots}.items():
-                recorder.reach.add(root, label)
             for fact in _global_settings():
-                recorder.reach.ledger.add(fact)
+                dependencies.ledger.add(fact)
+            for label, root in {subject.name: subject.function, **subject.roots}.items():
+                dependencies.add(root, label)
+            hand_over(dependencies, subject.roots.values(), Reader.TREADLE)
+            observer.expect(subject.function, arguments, keywords)
             try:
                 with recorder.active():
                     observer.run(lambda: self._run(observer, arguments, keywords))
                 self._refuse_other_changes()
             except BaseException:
-                side_effects.undo(side_effects.changed(recorder), recorder)
+                Changes(recorder, observer.disturbed).undo()
                 raise
             self.epoch = epoch.current
-            broken, conflicts = side_effects.changed(recorder), aliasing.conflicts(recorder)
-            error = side_effects.objection(broken, recorder)
+            self.changes = changes = Changes(recorder, observer.disturbed)
+            error, conflicts = changes.objection(), aliasing.conflicts(recorder)
             if error or conflicts:
-                side_effects.undo(broken, recorder)
+                changes.undo()
             if error:
                 raise error
-            self.changed = broken
+            self.changed = changes.in_words()
+            if dependencies.filled_a_cache:
+                self.changed.setdefault("a cache", "a functools cache was filled")
+            authors = {write.author for write in changes.writes}
+            self.changed_a_package = Origin.INSTALLED in authors or bool(changes.requested)
         return conflicts
 
     @contextlib.contextmanager
     def _lifted(self) -> Iterator[None]:
         """Put stand-ins into the places that are read at each call, while the function runs."""
-        recorder, swapped = self.recorder, []
+        recorder, lifted = self.recorder, self.subject.lifted
+        for key in [key for key, (place, _) in lifted.items() if place.owner is None]:
+            del lifted[key]
+        swapped = _swapped[self] = []
         try:
-            for key, (place, label) in self.subject.lifted.items():
+            for key, (place, label) in lifted.items():
                 value = place.read()
                 if type(value) in (float, np.float64, Tensor) and key not in recorder.floats.fixed:
                     expression = place.expression(recorder.code)
@@ -162,19 +218,17 @@ class TracedCall:
                     place.write(swapped[-1][2])
             yield
         finally:
-            for place, value, stand_in in swapped:
-                if place.read() is stand_in:
-                    place.write(value)
+            _put_back(_swapped.pop(self, []))
         for place, value, stand_in in swapped:
-            if place.identity not in recorder.reach.ledger:
+            if place.identity not in recorder.dependencies.ledger:
                 del self.subject.lifted[place.identity]
             if stand_in is not value:
-                recorder.reach.ledger.forget(stand_in, value)
+                recorder.dependencies.ledger.forget(stand_in, value)
 
     def _run(self, observer: Observer, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         recorder = self.recorder
         result = self.subject.run(*args, **kwargs)
-        if recorder.reach.tests_types and recorder.floats.roots:
+        if recorder.dependencies.may_test_types and recorder.floats.roots:
             raise ValueNeeded(frozenset(recorder.floats.roots))
         if recorder.refusals:
             raise recorder.refusals[0]
@@ -198,9 +252,9 @@ class TracedCall:
         )
         if results:
             # Now, while the observer sees what the hooks of the backward pass read.
-            start = len(recorder.reach.ledger.noted)
+            start = len(recorder.dependencies.ledger.noted)
             self.function.keep_for_gradients()
-            recorder.read_backward = _checkable(recorder.reach.ledger.noted[start:])
+            recorder.read_backward = _checkable(recorder.dependencies.ledger.noted[start:])
 
     def _refuse_other_changes(self) -> None:
         name = self.subject.name
@@ -214,6 +268,28 @@ class TracedCall:
 
 
 def trace_call(subject: Subject, args: Sequence[Any], kwargs: Mapping[str, Any]) -> TracedCall:
+    """Trace a call, and once more if only the first use of something made it unfit for others."""
+    first = None
+    try:
+        with signals_held():
+            first = _with_stand_ins(subject, args, kwargs)
+            if not first.changed or first.opaque or first.changed_a_package:
+                return first
+            first.recorder.new_state.withdraw()
+            second = _with_stand_ins(subject, args, kwargs)
+            if not (second.changes.writes or second.changed_a_package):
+                first = second
+                return second
+            second.changes.undo()  # the function is called once, not twice
+            first.recorder.new_state.put_back()
+            return first
+    except BaseException:  # perhaps from a signal handler, after the trace
+        if first is not None:
+            first.recorder.new_state.withdraw()
+        raise
+
+
+def _with_stand_ins(subject: Subject, args: Sequence[Any], kwargs: Mapping[str, Any]) -> TracedCall:
     """Trace a call, again and again with fewer stand-ins until none is in the way."""
     fixed, pinned = set(subject.fixed), set[Storage]()
     while True:

@@ -33,6 +33,11 @@ def numbers_in(params: Mapping[str, Any]) -> Iterator[Number]:
                 yield x
 
 
+def type_of_number(number: Number) -> type:
+    """What `type` gives for the float that it stands for."""
+    return type(number.value)
+
+
 def _literal(x: Any) -> str:
     if type(x) is Number:
         return x.variable

@@ -13,7 +13,7 @@ import numpy as np
 from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
 from treadle.capturing import trees
-from treadle.capturing.guards.reach import Reach
+from treadle.capturing.guards.dependencies import Dependencies
 from treadle.capturing.guards.values import equals, is_plain, is_traced, same, shown
 from treadle.capturing.tracing.floats import Floats
 from treadle.capturing.writer import Code
@@ -90,9 +90,11 @@ class Inputs:
     same memory in another way too. It is treated like state, and selects the recording.
     """
 
-    def __init__(self, code: Code, reach: Reach, floats: Floats, pinned: Collection[Storage]):
+    def __init__(
+        self, code: Code, dependencies: Dependencies, floats: Floats, pinned: Collection[Storage]
+    ):
         self.code = code
-        self.reach = reach
+        self.dependencies = dependencies
         self.floats = floats
         self.pinned = pinned
         self.lines = floats.lines
@@ -135,8 +137,7 @@ class Inputs:
         labels = [label + branch.step(key) for key in branch.keys]
         rebuilt = branch.build(*map(self._argument, children, variables, labels))
         self._containers.append((label, rebuilt, trees.split(rebuilt)))
-        if branch.kind.__module__ not in ("builtins", "collections"):
-            self.reach.add(branch.kind, label)
+        self.dependencies.add((branch.keys, branch.factory), label)
         return rebuilt
 
     def fetch(self, value: Any, expression: str, label: str, key: Hashable) -> Any:
@@ -161,7 +162,7 @@ class Inputs:
             self.require(f"{self.code(_same_view)}({variable}, {self.code(value)})")
         else:
             self.require(equals(self.code, variable, value))
-        self.reach.add(value, label)
+        self.dependencies.add(value, label)
         return value
 
     def _array(self, value: Any, real: Tensor, variable: str, label: str) -> Tensor:
@@ -206,6 +207,12 @@ class Inputs:
             f"type({x}) is {self.code(type(array))} and {x}.shape == {array.shape} and "
             f"{x}.dtype == {self.code(array.dtype)} and {x}.strides == {array.strides}"
         )
+
+    def require_no_attributes(self, tensor: Tensor) -> None:
+        """The function looks for an attribute on a stand-in, which has none."""
+        found = self.found.get(tensor._storage)
+        if found and found.stand_in is tensor and found.is_tensor:
+            self.require(f"not {found.variable}.__dict__")
 
     def require_distinct(self) -> None:
         """Inputs that had stand-ins of their own must be different objects again."""

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import threading
 from collections.abc import Callable, Collection, Container, Hashable, Iterator, Sequence
 from typing import Any, final
 
+from treadle import system
 from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
-from treadle.capturing.guards.facts import Fact, Holds
+from treadle.capturing.guards import contents
+from treadle.capturing.guards.catching import may_catch
+from treadle.capturing.guards.dependencies import Dependencies
+from treadle.capturing.guards.facts import Fact, Holds, Members
+from treadle.capturing.guards.observer import Observer
 from treadle.capturing.guards.places import Place
-from treadle.capturing.guards.reach import Reach
 from treadle.capturing.tracing.first_use import NewState
-from treadle.capturing.tracing.floats import Floats, Number, ValueNeeded, numbers_in
+from treadle.capturing.tracing.floats import Floats, Number, ValueNeeded, numbers_in, type_of_number
 from treadle.capturing.tracing.inputs import Inputs
 from treadle.capturing.writer import Code
 from treadle.core.errors import CaptureError, user_source
@@ -34,6 +39,15 @@ from treadle.ir.types import TensorType
 tracing = threading.RLock()
 
 
+def free_after_fork(lock: Any) -> None:
+    """In a child, release `lock` if a thread that was left behind holds it."""
+    if not lock._is_owned():
+        lock._at_fork_reinit()
+
+
+system.register_at_fork(after_in_child=lambda: free_after_fork(tracing))
+
+
 @final
 class _Graph(Graph):
     """Makes an input of each float that is a stand-in, where a constant would have been."""
@@ -42,6 +56,8 @@ class _Graph(Graph):
         super().__init__()
         #: By the variable that has the float in a replay.
         self.floats: dict[str, Value] = {}
+        #: Whether the function has a handler around some check, for an error that a trace lacks.
+        self.catches = False
 
     def add(self, op: Primitive, operands: Sequence[Operand], params: Params) -> tuple[Value, ...]:
         if op is full and type(number := params["value"]) is Number:
@@ -51,7 +67,10 @@ class _Graph(Graph):
             return (expand(value, shape=params["shape"]) if params["shape"] else value,)
         for number in numbers_in(params):
             raise ValueNeeded(number.roots)
-        return super().add(op, operands, params)
+        values = super().add(op, operands, params)
+        if not self.catches and self.nodes and self.nodes[-1].has_effect:
+            self.catches = may_catch(sys._getframe(), Observer.run.__code__)
+        return values
 
 
 @final
@@ -70,9 +89,11 @@ class Recorder(Trace):
         self.run = run
         self.graph = _Graph()
         self.code = Code()
-        self.reach = Reach()
+        self.dependencies = Dependencies(self.name)
         self.floats = Floats(self.code, fixed)
-        self.given = Inputs(self.code, self.reach, self.floats, pinned)
+        self.given = Inputs(self.code, self.dependencies, self.floats, pinned)
+        self.dependencies.on_tensor_attribute = self.given.require_no_attributes
+        self.dependencies.substitute = self.substitute
         self.new_state = NewState()
         #: What a replay calls once its program has succeeded.
         self.afterwards: list[Callable[[], None]] = []
@@ -94,12 +115,22 @@ class Recorder(Trace):
             finally:
                 self.floats.thread = None
 
+    def substitute(self, function: object, argument: object) -> Callable[[Any], Any] | None:
+        """What to call in place of a built-in that would see through a stand-in."""
+        return type_of_number if function is type and type(argument) is Number else None
+
+    def take_new_state(self, grown: Members) -> None:
+        """Accept the items that a watched dict has gained, and guard them."""
+        self.new_state.add(grown)
+        self.dependencies.ledger.remove((Members, id(grown.container), grown.deep))
+        contents.search_again(self.dependencies, grown.container)
+
     def seal(self) -> None:
         """End the recording. Backward passes may still be traced, but can add no guards."""
         self.floats.sealed = True
         self.new_state = NewState()
         self.given.let_go()
-        self.reach = self.given.reach = Reach()
+        self.dependencies = self.given.dependencies = Dependencies(self.name)
         self.code = self.given.code = self.floats.code = Code()
 
     @property
@@ -114,7 +145,7 @@ class Recorder(Trace):
         """Whether it is a real tensor, and not just a view or `.detach()` of one, made inside."""
         if tensor._array is None:
             return False
-        return tensor in self.reach or tensor._storage not in self.reach.storages
+        return tensor in self.dependencies or tensor._storage not in self.dependencies.storages
 
     def variable_of(self, tensor: Tensor) -> str | None:
         """How a replay spells `tensor`, unless that exists only in the trace."""
@@ -137,8 +168,9 @@ class Recorder(Trace):
         if base._edge is None:
             return
         if found := self.given.found.get(base._storage):
-            self.histories.setdefault(found.label, user_source())
-        elif base in self.reach and base._storage.array is not None:
+            if found.history is not None:
+                self.histories.setdefault(found.label, user_source())
+        elif base in self.dependencies and base._storage.array is not None:
             raise CaptureError.at(
                 f"{self.name} uses a tensor that was computed outside it from others that need "
                 "gradients, and a replay could not follow that history.",
@@ -179,9 +211,9 @@ class Recorder(Trace):
 
     def setting(self, owner: object, key: object) -> None:
         self.changes.setdefault((id(owner), key), user_source())
-        if isinstance(owner, WatchedDict) and key in owner.live and owner in self.reach:
+        if isinstance(owner, WatchedDict) and key in owner.live and owner in self.dependencies:
             # All of its numbers are about to be written into the graph as constants.
-            self.reach.add(owner, "a parameter group", user_source())
+            contents.list_contents(self.dependencies, owner)
 
     def from_host(self, operation: str) -> None:
         raise CaptureError.at(
@@ -195,7 +227,7 @@ class Recorder(Trace):
 def guard(place: Place, label: str) -> None:
     """Make the recording depend on `place`, which Treadle's own code reads."""
     if isinstance(mode.trace, Recorder):
-        mode.trace.reach.ledger.note(place.identity, lambda: Holds(place, label, None, True))
+        mode.trace.dependencies.ledger.note(place.identity, lambda: Holds(place, label, None, True))
 
 
 def afterwards(action: Callable[[], None]) -> None:

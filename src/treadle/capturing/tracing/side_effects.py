@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Any, final
+
 from treadle.capturing import trees
-from treadle.capturing.guards.facts import Fact, Holds, Members, Stays, Untouched
-from treadle.capturing.guards.origin import Origin, origin_of
+from treadle.capturing.guards.facts import Fact, Holds, Lacks, Members, Probe, Stays
+from treadle.capturing.guards.origin import Origin, origin_of_file
 from treadle.capturing.guards.values import is_traced
-from treadle.capturing.tracing.floats import Number
+from treadle.capturing.guards.writes import Write
+from treadle.capturing.tracing.floats import Number, ValueNeeded
 from treadle.capturing.tracing.recorder import Recorder
 from treadle.core import epoch
 from treadle.core.errors import CaptureError
-from treadle.core.watched import WatchedDict
+from treadle.core.watched import Watched, WatchedDict, WatchedList
 from treadle.ir.graph import Source
 
 _ADVICE = (
@@ -23,67 +26,111 @@ _LAZY_ADVICE = (
 )
 
 
-def changed(recorder: Recorder) -> list[Fact]:
-    """The facts that no longer hold, apart from state that Treadle has made on first use."""
-    broken = [fact for fact in recorder.reach.ledger if not fact.holds()]
-    grown = [fact for fact in broken if isinstance(fact, Members) and _made_lazily(fact, recorder)]
-    for fact in grown:
-        recorder.new_state.add(fact)
-        recorder.reach.renew(fact)
-    return [fact for fact in broken if fact not in grown]
+@final
+class Changes:
+    """All that is different at the end of a trace, by who changed it.
+
+    Args:
+        disturbed: whether another thread changed some object of Treadle's meanwhile.
+    """
+
+    def __init__(self, recorder: Recorder, disturbed: bool) -> None:
+        self._recorder = recorder
+        #: What the function's Python code wrote.
+        self.writes = recorder.dependencies.journal.lasting()
+        #: What Treadle changed when the function asked it to, each with its line.
+        self.requested: dict[Fact, Source | None] = {}
+        #: Each fact that no longer holds. An import or another thread may be the cause.
+        self.broken: list[Fact] = []
+        for fact in [fact for fact in recorder.dependencies.ledger if not fact.holds()]:
+            lines = self._lines_that_changed(fact)
+            if not (lines or disturbed) and _has_grown(fact):
+                assert isinstance(fact, Members)
+                recorder.take_new_state(fact)
+                continue
+            self.broken.append(fact)
+            if lines or (not disturbed and _is_changed_silently(fact)):
+                self.requested[fact] = next(iter(lines), fact.source)
+
+    def _lines_that_changed(self, fact: Fact) -> list[Source | None]:
+        """Those of the function that changed the watched object that `fact` is about."""
+        owner, changes = _owner(fact), self._recorder.changes
+        if not isinstance(owner, Watched | WatchedDict | WatchedList):
+            return []
+        if isinstance(fact, Holds) and not isinstance(owner, WatchedList):
+            keys = [(id(owner), fact.place.key), (id(vars(owner)), None)]
+            return [changes[key] for key in keys if key in changes]
+        owners = (id(owner), id(vars(owner)))
+        return [line for (changed, _), line in changes.items() if changed in owners]
+
+    def in_words(self) -> dict[str, str]:
+        """A sentence about each thing that has changed, by the name of that thing."""
+        changes: list[Write | Fact] = [*self.broken, *self.writes]
+        return {x.label: x.change() for x in changes}
+
+    def undo(self) -> None:
+        self._recorder.new_state.withdraw()
+        self._recorder.dependencies.journal.undo()
+        # A container first gets its members back, and then each of those its older value.
+        for fact in sorted(self.requested, key=lambda fact: isinstance(fact, Holds)):
+            fact.undo()
+        if self.broken:
+            epoch.bump()
+
+    def objection(self) -> CaptureError | None:
+        """The error for these changes, or None if only a library changed its own state."""
+        name = self._recorder.name
+        own: list[tuple[Write | Fact, Source | None]] = [(x, x.source) for x in self.writes]
+        own += sorted(self.requested.items(), key=lambda pair: pair[1] is None)
+        for change, source in own:
+            if isinstance(change, Write):
+                by_library = change.author in (Origin.INSTALLED, Origin.STANDARD)
+            else:
+                by_library = source is not None and origin_of_file(source.file) is Origin.INSTALLED
+            kept = _stand_ins_in(change)
+            if by_library and kept and all(type(x) is Number for x in kept):
+                self.undo()
+                raise ValueNeeded(frozenset().union(*(x.roots for x in kept)))
+            if kept:
+                problem = (
+                    f"{name} keeps a value in {change.label}, which a replay would not update."
+                )
+                return CaptureError.at(problem, _LAZY_ADVICE, source)
+            if isinstance(change, Stays) or not by_library:
+                problem = f"{name} has a side effect that a replay would drop: {change.change()}."
+                return CaptureError.at(problem, _ADVICE, source)
+        return None
 
 
-def _made_lazily(fact: Members, recorder: Recorder) -> bool:
-    """Whether a watched dict gained items outside of the trace, as optimizer state does."""
-    if not isinstance(fact.container, WatchedDict):
-        return False
-    return fact.only_grew() and not any(
-        (id(fact.container), key) in recorder.changes for key in fact.container
+def _owner(fact: Fact) -> object:
+    if isinstance(fact, Holds):
+        return fact.place.owner
+    if isinstance(fact, Members):
+        return fact.container
+    return fact.owner() if isinstance(fact, Lacks) else None
+
+
+def _has_grown(fact: Fact) -> bool:
+    """Whether a watched dict has only gained items, as optimizer state does on first use."""
+    return (
+        isinstance(fact, Members) and isinstance(fact.container, WatchedDict) and fact.only_grew()
     )
 
 
-def undo(broken: list[Fact], recorder: Recorder) -> None:
-    recorder.new_state.withdraw()
-    # A container first gets its members back, and then each of those its older value.
-    for fact in sorted(broken, key=lambda fact: isinstance(fact, Holds)):
-        fact.undo()
-    if broken:
-        epoch.bump()
+def _is_changed_silently(fact: Fact) -> bool:
+    """Whether it is about state of Treadle's whose changes do not tell their line."""
+    if isinstance(fact, Stays) or (isinstance(fact, Probe) and fact.restore is not None):
+        return True
+    is_watched = isinstance(_owner(fact), Watched | WatchedDict | WatchedList)
+    return fact.is_internal and not is_watched
 
 
-def _source(fact: Fact, recorder: Recorder) -> Source | None:
-    if isinstance(fact, Holds):
-        exact = recorder.changes.get((id(fact.place.owner), fact.place.key))
-        return exact or recorder.reach.ledger.stores.get(fact) or fact.source
-    if isinstance(fact, Members):
-        lines = (
-            line for (owner, _), line in recorder.changes.items() if owner == id(fact.container)
-        )
-        return next(lines, fact.source)
-    return fact.source
-
-
-def _keeps_a_stand_in(fact: Fact) -> bool:
+def _stand_ins_in(change: Write | Fact) -> list[Any]:
     held = None
-    if isinstance(fact, Holds):
-        held = fact.place.read()
-    elif isinstance(fact, Members):
-        held = list(fact.container.values() if fact.is_dict else fact.container)
-    return any(type(x) is Number or is_traced(x) for x in trees.leaves(held))
-
-
-def objection(broken: list[Fact], recorder: Recorder) -> CaptureError | None:
-    """The error for these changes, or None if only a library changed its own state."""
-    name = recorder.name
-    for fact in sorted(broken, key=lambda fact: _source(fact, recorder) is None):
-        source = _source(fact, recorder)
-        if isinstance(fact, Untouched):
-            return fact.effect.refusal(name, source)
-        if _keeps_a_stand_in(fact):
-            problem = f"{name} keeps a value in {fact.label}, which a replay would not update."
-            return CaptureError.at(problem, _LAZY_ADVICE, source)
-        by_library = origin_of(source.file) is Origin.INSTALLED if source else fact.polled
-        if isinstance(fact, Stays) or not by_library:
-            problem = f"{name} has a side effect that a replay would drop: {fact.change()}."
-            return CaptureError.at(problem, _ADVICE, source)
-    return None
+    if isinstance(change, Write | Holds):
+        held = change.place.read()
+    elif isinstance(change, Members):
+        held = list(change.container.values() if change.is_dict else change.container)
+    elif isinstance(change, Lacks):
+        held = [vars(change.owner())[name] for name in change.gained()]
+    return [x for x in trees.leaves(held) if type(x) is Number or is_traced(x)]

@@ -159,6 +159,7 @@ def ways():
     }
 
 
+@pytest.mark.filterwarnings("ignore:.*passes str.format")
 @pytest.mark.parametrize("kind", [int, float])
 @pytest.mark.parametrize("way", ways())
 def test_a_number_is_followed_however_it_is_reached(way, kind):
