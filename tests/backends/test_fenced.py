@@ -67,7 +67,7 @@ def rng(request, monkeypatch, each_isa):
 def forget_programs():
     """They have their instruction set and their allocators built in."""
     fused._compile.cache_clear()
-    fused._compile_for_a_range.cache_clear()
+    fused._variants.cache_clear()
     program._spare_arenas.clear()
 
 

@@ -1,14 +1,11 @@
 """Eager operations share one plan across a range of lengths."""
 
-import random
-
 import numpy as np
 import pytest
 import torch
 
 import treadle as td
 from treadle.backends.base import totals
-from treadle.ir.symbolic import formula, gcd, length
 
 
 def attention(lib, q, k, v, mask=None, **options):
@@ -110,30 +107,6 @@ def test_errors_give_the_actual_sizes():
         td.nn.functional.linear(td.ones(21, 5), td.ones(3, 4))
     with pytest.raises(IndexError, match="7"):
         td.nn.functional.embedding(td.full((21,), 7), td.ones(3, 4))
-
-
-def test_symbolic_arithmetic_agrees_with_that_of_integers():
-    rng = random.Random(0)
-    symbols = {"a": length(0, usual=8, most=16), "b": length(1, usual=32, most=64), "gcd": gcd}
-
-    def expression(depth):
-        if not depth:
-            return rng.choice(["a", "b", "1", "2", "6"])
-        operator = rng.choice(["+", "-", "*", "//", "%"])
-        divides = operator in ("//", "%")
-        right = f"{expression(0)} * {expression(0)}" if divides else expression(depth - 1)
-        return f"(({expression(depth - 1)}) {operator} ({right}))"
-
-    for _ in range(300):
-        text, a, b = expression(3), rng.randint(2, 16), rng.randint(17, 64)
-        assert formula(eval(text, symbols), 2)(a, b) == eval(text, {"a": a, "b": b}), text
-    assert eval("gcd(12 * a * b, 8 * a) == 4 * a", symbols)
-
-
-@pytest.mark.parametrize("use", [int, float, range, np.float32, lambda n: 1 / n, lambda n: n * 0.5])
-def test_a_length_cannot_pass_for_a_number(use):
-    with pytest.raises(TypeError):
-        use(length(0, usual=8, most=16))
 
 
 @pytest.mark.parametrize("shape", [(3, 2), (3, 1)])

@@ -47,6 +47,8 @@ class Counters:
     traces: int = 0
     compiles: int = 0
     audits: int = 0
+    #: Recordings and plans that were meant for many lengths, but needed the actual one.
+    pins: int = 0
 
 
 totals = Counters()
@@ -78,9 +80,9 @@ class Executable(ABC):
         and one that is written must be writable and overlap no other.
         """
 
-    def at(self, lengths: Sequence[int]) -> Executable:
-        """The program of a graph that has lengths, for certain values of them."""
-        raise NotImplementedError
+    def at(self, sizes: Sequence[int]) -> Executable:
+        """The program of a graph that has symbols, for these sizes of the given ones."""
+        return self
 
     @abstractmethod
     def describe(self) -> str:
@@ -93,7 +95,7 @@ class Backend(ABC):
     device: Device
     #: The array namespace that the references of primitives run in.
     xp: ModuleType
-    #: Whether it compiles graphs that have lengths.
+    #: Whether it compiles graphs that have symbols.
     takes_lengths = False
 
     @abstractmethod

@@ -19,7 +19,7 @@ VALIDATE = False
 
 
 def make_plan(graph: Graph, target: Target) -> Plan:
-    if graph.lengths:
+    if graph.symbols:
         target = Stretching(target)
     graph = simplify(graph, target.lowerings, use_winograd=target.takes_winograd)
     precompute(graph)
@@ -27,7 +27,7 @@ def make_plan(graph: Graph, target: Target) -> Plan:
     remove_dead_nodes(graph)
     if VALIDATE:
         graph.validate()
-    plan = lower(graph, lambda body: make_plan(body, target.inside_a_loop()))
+    plan = lower(graph, lambda body: make_plan(body, target.inside_a_loop()), target.fixes_sums)
     for run_pass in (fuse, pad_rows, lambda plan: form_kernels(plan, target), assign_memory):
         if VALIDATE:
             plan.validate()

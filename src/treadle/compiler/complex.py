@@ -62,7 +62,7 @@ def in_real_numbers(graph: Graph, *, split_scalars: bool) -> Graph:
     from the host as it does other numbers.
     """
     result = Graph()
-    result.lengths = graph.lengths
+    result.symbols = graph.symbols
 
     def add_input(x: Value) -> Any:
         strides = graph.strides.get(x)

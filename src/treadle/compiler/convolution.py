@@ -14,10 +14,13 @@ from typing import Any
 from treadle.compiler import winograd
 from treadle.compiler.windows import channels_first, channels_last, in_order, padded, slide
 from treadle.ir.graph import Value
+from treadle.ir.lengths import larger
 from treadle.ir.primitives.convolution import Padding, Windows
 from treadle.ir.primitives.creation import zeros
 from treadle.ir.primitives.products import matmul
 from treadle.ir.primitives.views import overwrite, permute, reshape, subscript
+from treadle.ir.rounding import ceil_div
+from treadle.ir.spans import Run, span, whole
 from treadle.ir.types import Shape, TensorType
 
 _MANY_CHANNELS = 128
@@ -109,28 +112,28 @@ def conv_input_grad(
         inputs, taps, margins = zip(*phase, strict=True)
         windows = Windows(y.shape[1:-2], tuple(map(len, taps)), (1,) * len(size), margins, gaps)
         starts = (most - before for (most, _), (before, _) in zip(widest, margins, strict=True))
-        ranges = (range(start, start + n) for start, n in zip(starts, windows.padded, strict=True))
-        met = subscript(image, key=(range(y.shape[0]), *ranges))
+        ranges = map(span, starts, windows.padded)
+        met = subscript(image, key=(whole(y.shape[0]), *ranges))
         part = _correlate(met, subscript(filters, key=(range(groups), *taps)), windows)
-        result = overwrite(result, part, key=(range(y.shape[0]), *inputs))
+        result = overwrite(result, part, key=(whole(y.shape[0]), *inputs))
     return channels_first(in_order(result))
 
 
 def _widest(margins: list[tuple[int, int]]) -> tuple[int, int]:
     befores, afters = zip(*margins or [(0, 0)], strict=True)
-    return max(befores), max(afters)
+    return larger(*befores), larger(*afters)
 
 
 def _phases(
     size: int, positions: int, kernel: int, stride: int, padding: tuple[int, int], dilation: int
-) -> list[tuple[range, range, tuple[int, int]]]:
+) -> list[tuple[Run, range, tuple[int, int]]]:
     """For each phase that taps meet: its inputs, those taps, and the gradient's padding."""
     phases = []
     for start in range(min(stride, size)):
-        inputs, shift = range(start, size, stride), start + padding[0]
+        count, shift = ceil_div(size - start, stride), start + padding[0]
         met = [tap for tap in range(kernel) if (shift - tap * dilation) % stride == 0]
         if met:
             taps = range(met[0], met[-1] + 1, stride // math.gcd(dilation, stride))[::-1]
             first, last = ((shift - tap * dilation) // stride for tap in (taps[0], taps[-1]))
-            phases.append((inputs, taps, (-first, last + len(inputs) - positions)))
+            phases.append((span(start, count, stride), taps, (-first, last + count - positions)))
     return phases

@@ -8,9 +8,11 @@ from treadle.compiler.kernel import Access, Body, Index, Instr
 from treadle.compiler.plan import Home
 from treadle.ir.dtypes import DType, bool_, int64
 from treadle.ir.graph import Node, Source, Value
+from treadle.ir.lengths import same, usual
 from treadle.ir.primitives.creation import full, iota
 from treadle.ir.primitives.pointwise import Elementwise, cast
 from treadle.ir.primitives.views import expand, inverse, permute, reshape, subscript
+from treadle.ir.spans import RUNS
 from treadle.ir.types import Layout, Shape
 
 #: For each dimension of a value, the position along it, in terms of the axes of the stage.
@@ -49,7 +51,7 @@ class Expression(Body):
     def position(self, layout: Layout, point: Point) -> Index:
         strides, offset = self.origin.strides, layout.offset
         for size, step, index in zip(layout.shape, layout.strides, point, strict=True):
-            if size > 1:
+            if not same(size, 1):
                 strides = tuple([a + step * b for a, b in zip(strides, index.strides, strict=True)])
                 offset += step * index.offset
         return Index(strides, offset)
@@ -57,15 +59,19 @@ class Expression(Body):
     def access(self, home: Home, point: Point, *, gathered: bool = False) -> Access:
         return Access(home.buffer, self.position(home.layout, point), gathered)
 
-    def home_for(self, x: Value) -> Home:
-        """New memory for `x`, whose dimensions are the axes, in the order of the largest load."""
+    def memory_order(self) -> list[int]:
+        """The axes from the outside in, as the widest load has them that moves along all."""
         loads = (instr.attr for instr in self.instructions if instr.op == "load")
         moving = [axis for axis, extent in enumerate(self.extents) if extent > 1]
-        dense = [load for load in loads if all(load.at.strides[axis] for axis in moving)]
+        dense = [load for load in loads if all(usual(load.at.strides[axis]) for axis in moving)]
         if not dense:
-            return Home.new(x.shape, x.dtype)
-        strides = max(dense, key=lambda load: load.buffer.nbytes).at.strides
-        return Home.in_order(x, sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
+            return list(range(len(self.extents)))
+        strides = max(dense, key=lambda load: load.buffer.dtype.itemsize).at.strides
+        return sorted(range(len(strides)), key=lambda axis: -abs(usual(strides[axis])))
+
+    def home_for(self, x: Value) -> Home:
+        """New memory for `x`, whose dimensions are the axes, in their `memory_order`."""
+        return Home.in_order(x, self.memory_order())
 
     def load(self, home: Home, point: Point) -> int:
         return self.add(Instr("load", home.buffer.dtype, (), self.access(home, point)))
@@ -129,7 +135,7 @@ class Expression(Body):
         if node.op is subscript:
             remaining, inner = iter(point), []
             for part in node.params["key"]:
-                if isinstance(part, int):
+                if part is not None and not isinstance(part, RUNS):
                     inner.append(Index(self.origin.strides, part))
                     continue
                 strides, offset, _ = next(remaining)
@@ -138,7 +144,8 @@ class Expression(Body):
                     inner.append(Index(strides, part.start + offset * part.step))
             return (*inner, *remaining)
         before, after = node.inputs[0].shape, node.outputs[0].shape
-        if node.op is not reshape or [n for n in before if n > 1] != [n for n in after if n > 1]:
+        old, new = (tuple([n for n in shape if n > 1]) for shape in (before, after))
+        if node.op is not reshape or not same(old, new):
             return None
         moving = (index for n, index in zip(after, point, strict=True) if n > 1)
         return tuple(next(moving) if n > 1 else self.origin for n in before)
@@ -146,7 +153,7 @@ class Expression(Body):
     def offset_along(self, home: Home, point: Point, axis: int, index: int) -> tuple[Access, int]:
         """An access to `home` at the start of `axis`, and how far on the clamped `index` leads."""
         offset = index
-        steps = ("maximum", 0), ("minimum", home.layout.shape[axis] - 1)
+        steps = ("minimum", home.layout.shape[axis] - 1), ("maximum", 0)
         for op, operand in (*steps, ("mul", home.layout.strides[axis])):
             offset = self.add(Instr(op, int64, (offset, self.add(Instr.const(operand, int64)))))
         start = (*point[:axis], self.origin, *point[axis + 1 :])

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 from treadle.compiler.axes import align, canonical
 from treadle.compiler.kernel import Access, Body, Buffer, Stage
 from treadle.compiler.plan import Plan, Step
+from treadle.ir.lengths import same, usual
 
 #: Longer bodies spill registers, and make compile time quadratic.
 _MOST_INSTRUCTIONS = 160
@@ -111,7 +112,12 @@ def merge(first: Stage, second: Stage) -> Stage | None:
         return None
     if second.factors or (first.factors and second.reduced):
         return None
+    if first.order and second.order and first.order != second.order:
+        return None
+    order = first.order or second.order
     for ours, theirs in _alignments(first, second):
+        if order and order.vectors and len(ours.reduced or theirs.reduced) > 1:
+            continue
         if ours.reduced and theirs.reduced and ours.reduced != theirs.reduced:
             continue
         split = len(ours.extents) > len(first.extents)
@@ -127,9 +133,9 @@ def merge(first: Stage, second: Stage) -> Stage | None:
 def _has_short_piece(whole: Stage, split: Stage) -> bool:
     """Whether the fastest axis of either factor's side has become too short to tile."""
     for factor in split.factors:
-        side = [axis for axis in split.kept if factor.at.strides[axis]]
-        fastest = min(side, key=lambda axis: abs(factor.at.strides[axis]))
-        if split.extents[fastest] < _SHORTEST_PIECE and split.extents[fastest] not in whole.extents:
+        side = [axis for axis in split.kept if usual(factor.at.strides[axis])]
+        extent = split.extents[min(side, key=lambda axis: abs(usual(factor.at.strides[axis])))]
+        if usual(extent) < _SHORTEST_PIECE and not any(same(extent, n) for n in whole.extents):
             return True
     return False
 
@@ -139,10 +145,10 @@ def _turns_to_a_short_axis(contraction: Stage, epilogue: Stage) -> bool:
 
     def fastest(stage: Stage) -> int:
         strides = stage.stores[0].access.at.strides
-        return min(contraction.kept, key=lambda axis: abs(strides[axis]))
+        return min(contraction.kept, key=lambda axis: abs(usual(strides[axis])))
 
     axis = fastest(epilogue)
-    return axis != fastest(contraction) and epilogue.extents[axis] < _SHORTEST_PIECE
+    return axis != fastest(contraction) and usual(epilogue.extents[axis]) < _SHORTEST_PIECE
 
 
 def _alignments(first: Stage, second: Stage) -> Iterator[tuple[Stage, Stage]]:
@@ -164,7 +170,10 @@ def _meet_only_in_place(first: Stage, second: Stage) -> bool:
         stores = {store.access.buffer: store for store in writer.stores}
         for access in other.accesses:
             store = stores.get(access.buffer)
-            if store and (store.access != access or store.mode != "set" or access in other.factors):
+            if not store:
+                continue
+            is_factor = any(same(access, factor) for factor in other.factors)
+            if not same(store.access, access) or store.mode != "set" or is_factor:
                 return False
     return True
 
@@ -179,6 +188,7 @@ def _concatenated(first: Stage, second: Stage) -> Stage:
         body=tuple(body.instructions),
         stores=tuple(stores.values()),
         reduced=first.reduced or second.reduced,
+        order=first.order or second.order,
         fences=second.fences,
         sources=first.sources | second.sources,
     )
@@ -208,5 +218,5 @@ def _pruned(stage: Stage) -> Stage:
     body = Body()
     stores = tuple(body.include(stage))
     folds = stage.factors or any(store.mode != "set" for store in stores)
-    reduced = stage.reduced if folds else ()
-    return canonical(replace(stage, body=tuple(body.instructions), stores=stores, reduced=reduced))
+    stage = stage if folds else replace(stage, reduced=(), order=None)
+    return canonical(replace(stage, body=tuple(body.instructions), stores=stores))

@@ -10,17 +10,19 @@ to the back end.
 
 from __future__ import annotations
 
+import functools
 import math
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from treadle.ir.dtypes import DType
+from treadle.ir.dtypes import DType, float32, float64, int64
 from treadle.ir.graph import Source
 from treadle.ir.interpreter import QUIET
-from treadle.ir.symbolic import most, varies
+from treadle.ir.lengths import computed, most, same, text, usual, varies
 from treadle.ir.types import Scalar, Shape
 
 Space = Literal["input", "output", "constant", "arena", "task"]
@@ -42,6 +44,10 @@ class Buffer:
         """At the longest lengths, if its size varies."""
         return most(self.size) * self.dtype.itemsize
 
+    @property
+    def usual_bytes(self) -> int:
+        return usual(self.size) * self.dtype.itemsize
+
 
 class Index(NamedTuple):
     """`offset + sum(axes * strides) + sum(task * steps)`, where axes count from a task's corner."""
@@ -52,11 +58,10 @@ class Index(NamedTuple):
 
     def reach(self, extents: Sequence[int]) -> tuple[int, int]:
         """The least and the greatest value within one task."""
-        spans = [stride * (n - 1) for stride, n in zip(self.strides, extents, strict=True)]
-        return (
-            self.offset + sum(span for span in spans if span < 0),
-            self.offset + sum(span for span in spans if span > 0),
-        )
+        ends = [self.offset, self.offset]
+        for stride, extent in zip(self.strides, extents, strict=True):
+            ends[stride > 0] += stride * (extent - 1)
+        return ends[0], ends[1]
 
 
 class Access(NamedTuple):
@@ -70,7 +75,7 @@ class Instr(NamedTuple):
     """One scalar operation. `args` are the positions of earlier instructions in the same body.
 
     op        attr                 args
-    const     the bits, unsigned
+    const     the bits, unsigned; or, if they depend on lengths, as those of an int64
     index     an `Index`
     load      an `Access`          the gathered offset, if any
     product                                           (the sum of the stage's factors)
@@ -85,22 +90,51 @@ class Instr(NamedTuple):
     attr: Any = None
 
     @staticmethod
-    def const(value: Scalar, dtype: DType) -> Instr:
+    def const(value: Scalar | Bits, dtype: DType) -> Instr:
+        if isinstance(value, Bits):
+            return Instr("const", dtype, (), value.word)
+        if varies(value):
+            return Instr("const", dtype, (), value if dtype is int64 else word_of(dtype, value))
         number = QUIET.copy().run(np.asarray(value).astype, dtype.numpy)
         return Instr("const", dtype, (), int(number.view(f"u{dtype.itemsize}")))
 
     @property
     def number(self) -> Scalar:
         """The value of a constant."""
-        return np.array(self.attr, f"u{self.dtype.itemsize}").view(self.dtype.numpy).item()
+        size = self.dtype.itemsize
+        return np.array(self.attr % (1 << 8 * size), f"u{size}").view(self.dtype.numpy).item()
+
+
+class Bits(NamedTuple):
+    """A constant that depends on lengths, as the int64 whose lowest bits are its own."""
+
+    word: int
+
+
+def word_of(dtype: DType, *sizes: Any, function: Callable[..., Scalar] | None = None) -> int:
+    """The `Bits.word` of `function(*sizes)`, or of the one size itself, as a number of `dtype`."""
+    return computed(_encoder(dtype, function), *sizes, low=-(1 << 63), high=(1 << 63) - 1)
+
+
+@functools.lru_cache(64)
+def _encoder(dtype: DType, function: Callable[..., Scalar] | None) -> Callable[..., int]:
+    def bits(*sizes: int) -> int:
+        value = function(*sizes) if function else sizes[0]
+        if function or dtype not in (float32, float64):
+            unsigned: int = Instr.const(value, dtype).attr
+            return unsigned - (unsigned >> 63 << 64)
+        packed = struct.pack("<f" if dtype is float32 else "<d", value)  # far quicker than NumPy
+        return int.from_bytes(packed, "little", signed=True)
+
+    return bits
 
 
 class Store(NamedTuple):
     """What becomes of the instruction at `value`, which is cast to the dtype of the buffer.
 
     set       it is stored
-    total     it is added to what the task has stored there for its earlier blocks
     reduce    `combine` folds it over the reduced axes, and the result is stored
+    total     the same, or the sum of a contraction, but over the earlier blocks of the task too
     running   the same along the one reduced axis, and each intermediate result is stored
     scatter   it is stored `offset` elements further on, in the order of the axes, after `combine`
               (if any) has folded it into what is there
@@ -130,9 +164,18 @@ class Cut(NamedTuple):
     block: int
 
 
+class Order(NamedTuple):
+    """How the terms of a sum are added, where that is fixed: see `treadle.compiler.sums`."""
+
+    #: The lanes of so many vectors take turns along the one reduced axis. With none, the terms
+    #: are added one after another.
+    vectors: int
+    dtype: DType
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Stage:
-    """A map, a reduction or a contraction. No extent is zero."""
+    """A map, a reduction or a contraction. Only a counted extent can be zero."""
 
     extents: Shape
     body: tuple[Instr, ...]
@@ -143,6 +186,10 @@ class Stage:
     factors: tuple[Access, ...] = ()
     #: One for each axis of the kernel's grid.
     cuts: tuple[Cut, ...] = ()
+    order: Order | None = None
+    #: The one cut that a sum with an `order` can have, and then must. In a kernel whose tasks take
+    #: several blocks, every stage has it: `cuts` then has the blocks within such a part.
+    parts: Cut | None = None
     #: How many `opaque` nodes came before it. Fusion moves no stage up past one.
     fences: int = 0
     sources: frozenset[Source] = frozenset()
@@ -160,6 +207,16 @@ class Stage:
         """The extents within a whole task."""
         blocks = dict(self.cuts)
         return tuple(blocks.get(axis, extent) for axis, extent in enumerate(self.extents))
+
+    @property
+    def is_nested(self) -> bool:
+        """Whether a task takes its part in several blocks."""
+        return bool(self.parts and self.cuts) and not any(same(self.parts, c) for c in self.cuts)
+
+    def lengths_along(self, axis: int) -> list[int]:
+        """What divides all of these also divides the extent of each block."""
+        blocks = (cut.block for cut in (*self.cuts, self.parts) if cut and cut.axis == axis)
+        return [self.extents[axis], *blocks]
 
     @property
     def loads(self) -> list[Access]:
@@ -198,27 +255,33 @@ class Stage:
 
     def sized(self, size: Callable[[int], int]) -> Stage:
         """The stage at certain lengths, which `size` puts in."""
-        strides = (stride for access in self.accesses for stride in access.at.strides)
-        if not varies(*self.extents, *strides):
+        indices = [access.at for access in self.accesses]
+        numbers = (n for index in indices for n in (*index.strides, index.offset, *index.steps))
+        if not varies(*self.extents, *numbers):
             return self
         return self.reindexed(
-            lambda index, _: index._replace(strides=tuple(map(size, index.strides))),
+            lambda at, _: Index(
+                tuple(map(size, at.strides)), size(at.offset), (*map(size, at.steps),)
+            ),
             extents=tuple(map(size, self.extents)),
             cuts=tuple(Cut(axis, size(block)) for axis, block in self.cuts),
+            parts=self.parts and Cut(self.parts.axis, size(self.parts.block)),
         )
 
     @property
     def title(self) -> str:
-        axes = (f"{'Σ' if a in self.reduced else ''}{n}" for a, n in enumerate(self.extents))
+        axes = (f"{'Σ' if a in self.reduced else ''}{text(n)}" for a, n in enumerate(self.extents))
         plain = ("const", "index", "load", "product")
         ops = dict.fromkeys(instr.op for instr in self.body if instr.op not in plain)
         return " ".join([f"{self.kind}[{', '.join(axes)}]", *ops])
 
     def lines(self, name: Callable[[Buffer], str]) -> Iterator[str]:
         def affine(index: Index) -> str:
-            terms = [f"{n}*t{g}" for g, n in enumerate(index.steps) if n]
-            terms += [f"{n}*i{a}" for a, n in enumerate(index.strides) if n]
-            return " + ".join([*terms, str(index.offset)] if index.offset or not terms else terms)
+            terms = [f"{text(n)}*t{g}" for g, n in enumerate(index.steps) if not same(n, 0)]
+            terms += [f"{text(n)}*i{a}" for a, n in enumerate(index.strides) if not same(n, 0)]
+            return " + ".join(
+                terms + [text(index.offset)] * (not terms or not same(index.offset, 0))
+            )
 
         def place(access: Access, *offsets: int | None) -> str:
             gathered = "".join(f" + v{offset}" for offset in offsets if offset is not None)
@@ -227,16 +290,16 @@ class Stage:
         yield self.title
         for position, instr in enumerate(self.body):
             if instr.op == "const":
-                text = repr(instr.number)
+                value = text(instr.attr) if varies(instr.attr) else repr(instr.number)
             elif instr.op == "index":
-                text = affine(instr.attr)
+                value = affine(instr.attr)
             elif instr.op == "load":
-                text = place(instr.attr, *instr.args)
+                value = place(instr.attr, *instr.args)
             elif instr.op == "product":
-                text = f"Σ {' * '.join(map(place, self.factors))}"
+                value = f"Σ {' * '.join(map(place, self.factors))}"
             else:
-                text = f"{instr.op}({', '.join(f'v{arg}' for arg in instr.args)})"
-            yield f"  v{position}: {instr.dtype.name} = {text}"
+                value = f"{instr.op}({', '.join(f'v{arg}' for arg in instr.args)})"
+            yield f"  v{position}: {instr.dtype.name} = {value}"
         for store in self.stores:
             words = (store.mode if store.mode != "set" else None, store.combine)
             how = "".join(f"{word} " for word in words if word)
@@ -292,8 +355,8 @@ class Body:
 class Kernel:
     """Tasks that can run in any order or all at once. A grid without axes has one task.
 
-    The grid counts blocks. If a task takes several, one after another, the grid has one axis, and
-    the number of the task is a second place that an index can step by.
+    If a task takes several blocks, one after another, the grid has one axis. An index then steps
+    first by the number of the block within its task, and second by the number of the task.
     """
 
     grid: Shape

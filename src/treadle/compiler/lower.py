@@ -5,17 +5,20 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from treadle.compiler.axes import canonical
 from treadle.compiler.expression import Expression, Point, operation_name
-from treadle.compiler.kernel import Buffer, Instr, Stage, Store
+from treadle.compiler.kernel import Buffer, Instr, Order, Stage, Store
 from treadle.compiler.plan import Gate, Home, HostCall, Loop, Plan, Slice, Step
 from treadle.compiler.residence import UPDATES, Residence
+from treadle.compiler.sums import order_of_fold, parts_of
 from treadle.compiler.windows import in_order
 from treadle.compiler.winograd import Matrix, mix
 from treadle.ir.dtypes import float64, uint8
 from treadle.ir.graph import Graph, Node, Value
+from treadle.ir.lengths import same, usual
 from treadle.ir.primitives.control import check, opaque, region
 from treadle.ir.primitives.creation import constant, full, iota
 from treadle.ir.primitives.indexing import gather, scatter_add
@@ -27,11 +30,11 @@ from treadle.ir.primitives.views import View, concat, overwrite, permute, pieces
 from treadle.ir.types import Layout, Shape, contiguous_strides, type_of
 
 
-def lower(graph: Graph, plan_body: Callable[[Graph], Plan]) -> Plan:
-    """`plan_body` compiles the body of a loop."""
+def lower(graph: Graph, plan_body: Callable[[Graph], Plan], fixes_sums: bool) -> Plan:
+    """`plan_body` compiles the body of a loop. For `fixes_sums`, see `Target`."""
     checks = [node for node in graph.nodes if node.op is check]
     failed = functools.reduce(bit_or, (node.inputs[0] for node in checks)) if checks else None
-    lowering = _Lowering(graph, plan_body)
+    lowering = _Lowering(graph, plan_body, fixes_sums)
     for node in graph.nodes:
         if node.op is not check:
             lowering.lower(node)
@@ -74,9 +77,9 @@ def _updates_between(old: Value, new: Value) -> list[Node]:
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, plan_body: Callable[[Graph], Plan]) -> None:
+    def __init__(self, graph: Graph, plan_body: Callable[[Graph], Plan], fixes_sums: bool) -> None:
         self.plan = Plan()
-        self.plan_body = plan_body
+        self.plan_body, self.fixes_sums = plan_body, fixes_sums
         self.fences = 0
         self.residence = Residence(graph)
         self.homes: dict[Value, Home] = {}
@@ -107,7 +110,13 @@ class _Lowering:
         self.house(operand)
         if home := self.find(x):
             return home
-        # A reshape that the strides of its operand cannot express.
+        # A reshape that the strides of its operand cannot express. If that is only for the gaps
+        # between its rows, keep the layout that a length without gaps would give.
+        source = self.house(operand).layout
+        order = sorted(range(len(source.shape)), key=lambda a: -abs(usual(source.strides[a])))
+        dense = Home.in_order(operand, order)
+        if not source.repeats and (layout := x.node.op.layout(dense.layout, **x.node.params)):
+            return self.settle(x, Home(self.copy(operand, dense).buffer, layout))
         return self.settle(x, Home(self.copy(operand).buffer, Layout.contiguous(x.shape)))
 
     def settle(self, x: Value, home: Home) -> Home:
@@ -139,7 +148,7 @@ class _Lowering:
         body.sources.add(node.source if node else None)
         return body
 
-    def emit(self, body: Expression, *stores: Store, **fields: Any) -> None:
+    def emit(self, body: Expression, *stores: Store, **fields: Any) -> Stage:
         sources = frozenset(source for source in body.sources if source)
         stage = Stage(
             body.extents,
@@ -149,13 +158,14 @@ class _Lowering:
             sources=sources,
             **fields,
         )
-        self.plan.steps.append(canonical(stage))
+        self.plan.steps.append(stage := canonical(stage))
+        return stage
 
     # What leaves the graph
 
     def give_to_caller(self, x: Value) -> None:
         home = self.find(x)
-        whole = home and home.layout.is_contiguous and home.buffer.size == x.size
+        whole = home and home.layout.is_contiguous and same(home.buffer.size, x.size)
         if not (home and whole and home.buffer.space == "arena"):
             home = self.copy(x)
         home.buffer.space, home.buffer.place = "output", len(self.plan.outputs)
@@ -220,7 +230,12 @@ class _Lowering:
         home = body.home_for(node.outputs[0])
         access, combine = body.access(home, body.axes), operation_name(node.op.combine, x.dtype)
         if axis is None:
-            self.emit(body, Store(access, value, "reduce", combine), reduced=axes)
+            order = None
+            if self.fixes_sums and x.dtype.is_floating_point and combine in ("add", "mul"):
+                innermost = [a for a in body.memory_order() if x.shape[a] > 1][-1]
+                order = order_of_fold(x.shape, axes, innermost, x.dtype.compute)
+                value = value if order else body.cast(value, float64)
+            self.emit(body, Store(access, value, "reduce", combine), reduced=axes, order=order)
         else:
             value = body.cast(value, float64) if x.dtype.is_floating_point else value
             self.emit(body, Store(access, value, "running", combine), reduced=(axis,))
@@ -244,12 +259,15 @@ class _Lowering:
 
         home = self._home_for_its_user(out)
         value = body.cast(body.add(Instr("product", out.dtype.compute)), out.dtype)
-        self.emit(
-            body,
-            Store(body.access(home, body.axes[: len(result)]), value),
-            reduced=tuple(range(len(result), len(labels))),
-            factors=(factor(x, left, right), factor(y, right, left)),
-        )
+        reduced = tuple(a for a in range(len(result), len(labels)) if body.extents[a] > 1)
+        factors = factor(x, left, right), factor(y, right, left)
+        store = Store(body.access(home, body.axes[: len(result)]), value)
+        stage = self.emit(body, store, reduced=reduced, factors=factors)
+        if self.fixes_sums:
+            steps = [[abs(usual(n)) for n in access.at.strides] for access in factors]
+            outermost = max(reduced, key=lambda axis: steps[0][axis] or steps[1][axis])
+            parts = parts_of(stage, body.extents[outermost])
+            self.plan.steps[-1] = replace(stage, order=Order(0, out.dtype.compute), parts=parts)
         return home
 
     def _home_for_its_user(self, x: Value) -> Home:
@@ -339,7 +357,7 @@ class _Lowering:
         if not source.node or source.node.op is not reshape or self.find(source):
             return None
         (rows,) = source.node.inputs
-        by_rows = index.shape == (source.shape[0], 1) and rows.shape[-1:] == source.shape[1:]
+        by_rows = same((index.shape, rows.shape[-1:]), ((source.shape[0], 1), source.shape[1:]))
         return rows if by_rows and self.house(index).layout.is_contiguous else None
 
     def concat(self, node: Node, *parts: Value, axis: int) -> Home:

@@ -34,7 +34,7 @@ def _pack(moments: Sequence[Step], space: Space) -> int:
     last_use: dict[Buffer, int] = {}
     for time, moment in enumerate(moments):
         for buffer in (*moment.writes, *moment.reads):
-            if buffer.space == space and buffer.size:
+            if buffer.space == space and buffer.nbytes:
                 if buffer not in last_use:
                     births[time].append(buffer)
                 last_use[buffer] = time

@@ -3,39 +3,42 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from treadle.compiler.axes import canonical
 from treadle.compiler.kernel import Access, Buffer, Index, Instr, Kernel, Stage, Store
 from treadle.ir.dtypes import DType
-from treadle.ir.rounding import ceil_div
 
 
-def in_two_phases(stage: Stage, kernel: Kernel) -> tuple[Stage, list[Stage]]:
-    """What `stage` becomes in `kernel`, and the stages that have to follow that kernel."""
+def in_two_phases(stage: Stage, kernel: Kernel, innermost: int) -> tuple[Stage, list[Stage]]:
+    """What `stage` becomes in `kernel`, and the stages that have to follow that kernel.
+
+    The partial results have their neighbours along the kept axis `innermost`.
+    """
+    parts = _Parts(stage, kernel, sorted(stage.kept, key=lambda axis: axis == innermost))
     if stage.factors:
-        return _split_contraction(stage, kernel)
-    parts, stores, finishing = _Parts(stage, kernel, 1), [], []
+        return _split_contraction(stage, parts)
+    stores, finishing = [], []
     for store in stage.stores:
         if store.mode == "reduce":
             dtype = stage.body[store.value].dtype
             access, fold = parts.new(dtype, store.access, store.combine)
-            store = store._replace(access=access)
+            store = store._replace(access=access, mode="total" if stage.is_nested else "reduce")
             finishing.append(fold)
         stores.append(store)
     return replace(stage, stores=tuple(stores)), finishing
 
 
-def _split_contraction(stage: Stage, kernel: Kernel) -> tuple[Stage, list[Stage]]:
+def _split_contraction(stage: Stage, parts: _Parts) -> tuple[Stage, list[Stage]]:
     """Only the product is divided. The epilogue, if there is one, becomes a map of its own."""
-    parts = _Parts(stage, kernel, kernel.blocks_per_task)
     product = next(instr for instr in stage.body if instr.op == "product")
     plain = len(stage.body) == len(stage.stores) == 1
     sums = (
         stage.stores[0].access if plain else Access(Buffer(product.dtype, parts.size), parts.dense)
     )
     access, fold = parts.new(product.dtype, sums, "add")
-    store = Store(access, 0, "total" if kernel.blocks_per_task > 1 else "set")
+    store = Store(access, 0, "total" if stage.is_nested else "set")
     first = replace(stage, body=(product,), stores=(store,))
     if plain:
         return first, [fold]
@@ -45,20 +48,19 @@ def _split_contraction(stage: Stage, kernel: Kernel) -> tuple[Stage, list[Stage]
 
 
 class _Parts:
-    """The partial results of a stage lie one after another, each dense in its kept axes."""
+    """The partial results of a stage lie one after another, each dense in the axes `kept`."""
 
-    def __init__(self, stage: Stage, kernel: Kernel, blocks_per_part: int) -> None:
+    def __init__(self, stage: Stage, kernel: Kernel, kept: Sequence[int]) -> None:
         self.stage = stage
         cuts = zip(stage.cuts, kernel.grid, strict=True)
-        ((self.across, blocks),) = [(cut.axis, n) for cut, n in cuts if cut.axis in stage.reduced]
-        self.count = ceil_div(blocks, blocks_per_part)
-        self.size = math.prod(stage.extents[axis] for axis in stage.kept)
+        ((self.across, self.count),) = [(c.axis, n) for c, n in cuts if c.axis in stage.reduced]
+        self.size = math.prod(stage.extents[axis] for axis in kept)
         strides = [0] * len(stage.extents)
-        for axis in stage.kept:
-            strides[axis] = math.prod(stage.extents[a] for a in stage.kept if a > axis)
+        for position, axis in enumerate(kept):
+            strides[axis] = math.prod(stage.extents[a] for a in kept[position + 1 :])
         self.dense = Index(tuple(strides))
         steps = (self.size if a == self.across else strides[a] * block for a, block in stage.cuts)
-        self.steps = tuple(steps) if blocks_per_part == 1 else (0, self.size)
+        self.steps = (0, self.size) if stage.is_nested else tuple(steps)
 
     def new(self, dtype: DType, result: Access, combine: str | None) -> tuple[Access, Stage]:
         """Where a task stores its part, and the stage that folds all of them into `result`."""
@@ -69,4 +71,5 @@ class _Parts:
         load = Instr("load", dtype, (), Access(buffer, Index(tuple(strides))))
         store = Store(result, 0, "reduce", combine)
         fold = Stage(tuple(extents), (load,), (store,), (self.across,), sources=stage.sources)
-        return Access(buffer, self.dense._replace(steps=self.steps)), canonical(fold)
+        fold = canonical(replace(fold, order=stage.order))
+        return Access(buffer, self.dense._replace(steps=self.steps)), fold

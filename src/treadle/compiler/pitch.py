@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
+from collections.abc import Callable
 
 from treadle.compiler.kernel import Access, Buffer, Index, Stage
 from treadle.compiler.memory import aligned
 from treadle.compiler.plan import Plan
-from treadle.ir.rounding import ceil_div
-from treadle.ir.symbolic import varies
+from treadle.ir.lengths import computed, divides, is_counted, least, same, usual
+from treadle.ir.rounding import ceil_div, round_up
 
 #: How much longer a row may become.
 _MOST_GROWTH = 1.3
@@ -28,26 +30,25 @@ def pad_rows(plan: Plan) -> None:
 
     pitches: dict[Buffer | None, tuple[int, int]] = {}
     for buffer, ((_, first), *_) in uses.items():
-        width = min((abs(stride) for stride in first.at.strides if abs(stride) > 1), default=0)
-        if (
-            buffer.space != "arena"
-            or buffer in fixed
-            or buffer.nbytes > _MOST_BYTES
-            or varies(width)
-        ):
+        width = min((n for n in first.at.strides if abs(usual(n)) > 1), key=_distance, default=0)
+        width = width if usual(width) >= 0 else -width
+        small = buffer.usual_bytes <= _MOST_BYTES and not is_counted(width)
+        if buffer.space != "arena" or buffer in fixed or not small:
             continue
-        pitch = aligned(width * buffer.dtype.itemsize) // buffer.dtype.itemsize
-        if width < pitch <= width * _MOST_GROWTH and all(
-            _keeps_to_rows(stage, access, width) for stage, access in uses[buffer]
-        ):
+        lanes = aligned(1) // buffer.dtype.itemsize
+        if divides(lanes, width):
+            continue
+        pitch = width + computed(_padding(lanes), width, low=0, high=lanes - 1)
+        if not same(pitch, width) and all(_keeps_to_rows(*use, width) for use in uses[buffer]):
             pitches[buffer] = width, pitch
-            buffer.size = ceil_div(buffer.size, width) * pitch
+            rows = buffer.size // width if divides(width, buffer.size) else None
+            buffer.size = (rows or ceil_div(buffer.size, width)) * pitch
 
     def change(index: Index, buffer: Buffer | None) -> Index:
         if buffer not in pitches:
             return index
         width, pitch = pitches[buffer]
-        strides = tuple(n if n % width else n // width * pitch for n in index.strides)
+        strides = tuple(n // width * pitch if divides(width, n) else n for n in index.strides)
         return Index(strides, index.offset // width * pitch + index.offset % width)
 
     plan.steps = [
@@ -58,10 +59,21 @@ def pad_rows(plan: Plan) -> None:
     ]
 
 
+def _distance(stride: int) -> int:
+    return abs(usual(stride))
+
+
+@functools.cache
+def _padding(lanes: int) -> Callable[[int], int]:
+    def padding(width: int) -> int:
+        pitch = round_up(width, lanes)
+        return pitch - width if pitch <= width * _MOST_GROWTH else 0
+
+    return padding
+
+
 def _keeps_to_rows(stage: Stage, access: Access, width: int) -> bool:
     """Whether each axis steps either over whole rows, or within one without leaving it."""
-    within = Index(
-        tuple(n if n % width else 0 for n in access.at.strides), access.at.offset % width
-    )
-    low, high = within.reach(stage.extents)
-    return not access.gathered and not varies(low, high) and low >= 0 and high < width
+    strides = tuple(0 if divides(width, n) else n for n in access.at.strides)
+    low, high = Index(strides, access.at.offset % width).reach(stage.extents)
+    return not access.gathered and least(low) >= 0 and least(width - high) > 0

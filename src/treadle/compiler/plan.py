@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
-from treadle.compiler.kernel import Buffer, Kernel, Stage
+from treadle.compiler.kernel import Buffer, Index, Kernel, Stage
 from treadle.ir.dtypes import DType
 from treadle.ir.graph import Node
+from treadle.ir.lengths import at_hand, same, text
 from treadle.ir.primitives.views import View, inverse, permute
+from treadle.ir.rounding import ceil_div
 from treadle.ir.types import Array, Layout, TensorType, Typed
 
 
@@ -134,13 +136,13 @@ class Plan:
             gate_ahead &= not isinstance(step, Gate)
             for part in step.stages if isinstance(step, Kernel) else [step]:
                 for buffer in part.reads:
-                    given = buffer.space in ("input", "constant") or not buffer.size
+                    given = buffer.space in ("input", "constant") or same(buffer.size, 0)
                     assert given or buffer in written, "a buffer is read before it is written"
                 written.update(part.writes)
                 early_commit = gate_ahead and any(b.space == "input" for b in part.writes)
                 assert not early_commit, "an input is written before the gate"
                 if isinstance(part, Stage):
-                    _validate_stage(part)
+                    _validate_stage(part.sized(at_hand))
 
     def summary(self) -> str:
         """A line for each kernel and each of its stages."""
@@ -165,16 +167,13 @@ class Plan:
                 yield from describe(step)
             elif isinstance(step, Kernel):
                 each = step.blocks_per_task
-                parts = "tasks" if each == 1 else f"blocks, {each} to a task"
-                yield (
-                    f"kernel of {' x '.join(map(str, step.grid))} {parts}"
-                    if step.grid
-                    else "kernel"
-                )
+                blocks = "" if same(each, 1) else f", each of {text(each)} blocks"
+                tasks = " x ".join(map(text, step.grid))
+                yield f"kernel of {tasks} tasks{blocks}" if step.grid else "kernel"
                 yield from (f"  {line}" for stage in step.stages for line in describe(stage))
             elif isinstance(step, Loop):
                 lines = step.body._lines(describe)
-                yield f"loop of {step.turns} turns: {next(lines)}"
+                yield f"loop of {text(step.turns)} turns: {next(lines)}"
                 yield from (f"  {line}" for line in lines)
             elif isinstance(step, HostCall):
                 yield f"host call {step.node.op}"
@@ -189,11 +188,20 @@ def _validate_stage(stage: Stage) -> None:
     for buffer, index, _ in stage.accesses:
         if buffer.space == "input":  # a strided one reaches further than its size
             continue
-        # An affine position is extreme in the first task or in the last.
-        last, corner = list(stage.block), 0
-        for (axis, block), step in zip(stage.cuts, index.steps, strict=False):
-            task = (stage.extents[axis] - 1) // block
-            last[axis] = stage.extents[axis] - task * block
-            corner += task * step
-        ends = [*index.reach(stage.block), *(corner + end for end in index.reach(last))]
-        assert min(ends) >= 0 and max(ends) < buffer.size, f"{stage.title} leaves its buffer"
+        low, high = _reach(stage, index)
+        assert low >= 0 and high < at_hand(buffer.size), f"{stage.title} leaves its buffer"
+
+
+def _reach(stage: Stage, index: Index) -> tuple[int, int]:
+    """An affine position is extreme in the first block or in the last."""
+    first = list(map(min, stage.block, stage.extents))
+    last, corner = list(stage.extents), 0
+    cuts = list(zip(stage.cuts, index.steps, strict=False))
+    if stage.parts and len(index.steps) > len(stage.cuts):
+        cuts.insert(0, (stage.parts, index.steps[1]))
+    for (axis, block), step in cuts:
+        earlier = ceil_div(last[axis], block) - 1
+        last[axis] -= earlier * block
+        corner += earlier * step
+    ends = [*index.reach(first), *(corner + end for end in index.reach(last))]
+    return min(ends), max(ends)

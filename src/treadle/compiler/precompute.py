@@ -7,12 +7,21 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from treadle.compiler.kernel import Instr
 from treadle.compiler.recompute import eras_of
 from treadle.compiler.residence import operations
 from treadle.ir.graph import Graph, Node, Value
+from treadle.ir.lengths import is_counted
 from treadle.ir.primitives.control import opaque
 from treadle.ir.primitives.creation import full
 from treadle.ir.primitives.pointwise import Elementwise
+
+
+def _is_constant(node: Node | None) -> bool:
+    """From the start of the program, which a counted length is not."""
+    if node is None or node.op is not full:
+        return False
+    return not is_counted(Instr.const(node.params["value"], node.params["dtype"]).attr)
 
 
 def precompute(graph: Graph) -> None:
@@ -26,7 +35,7 @@ def precompute(graph: Graph) -> None:
     for node in graph.nodes:
         for x in node.inputs:
             users[x].append(node)
-        origins = {roots.get(x, x) for x in node.inputs if not (x.node and x.node.op is full)}
+        origins = {roots.get(x, x) for x in node.inputs if not _is_constant(x.node)}
         if isinstance(node.op, Elementwise) and len(origins) == 1:
             roots[node.outputs[0]] = root = origins.pop()
             (early if eras[root.node] == eras[node] else late)[root].append(node)
@@ -45,7 +54,7 @@ def precompute(graph: Graph) -> None:
             moved[early[root][-1]] = [*chain, kept]
 
     if moved:
-        constants = [node for node in graph.nodes if node.op is full]
+        constants = [node for node in graph.nodes if _is_constant(node)]
         placed = {*constants, *(node for chain in moved.values() for node in chain)}
         rest = (node for node in graph.nodes if node not in placed)
         graph.nodes = [*constants, *(x for node in rest for x in (node, *moved.get(node, ())))]

@@ -11,6 +11,7 @@ from collections import Counter
 
 from treadle.compiler.residence import operations
 from treadle.ir.graph import Graph, Node, Value
+from treadle.ir.lengths import same, usual
 from treadle.ir.primitives.control import opaque
 from treadle.ir.primitives.pointwise import Elementwise
 from treadle.ir.primitives.products import matmul
@@ -47,7 +48,7 @@ def recompute(graph: Graph) -> None:
     def again(x: Value, user: Node) -> Value:
         if x not in copies or eras[user] - copies[x][1] >= _FAR:
             if x in roots and x.node:
-                operands = (again(y, user) if y.size == x.size else y for y in x.node.inputs)
+                operands = (again(y, user) if same(y.size, x.size) else y for y in x.node.inputs)
                 twin = Node(graph, x.node.op, tuple(operands), x.node.params)
             else:  # or fusion would move the copies back up to the originals
                 twin = Node(graph, opaque, (x,), {})
@@ -81,13 +82,13 @@ def _roots(graph: Graph, anchored: set[Value], far: set[Value]) -> dict[Value, V
         if not isinstance(node.op, Elementwise):
             continue
         (out,) = node.outputs
-        large = [x for x in node.inputs if x.size == out.size]
+        large = [x for x in node.inputs if same(x.size, out.size)]
         origins = {roots.get(x, x) for x in large}
-        if len(origins) == 1 and out not in anchored and out.size >= _FEWEST_ELEMENTS:
+        if len(origins) == 1 and out not in anchored and usual(out.size) >= _FEWEST_ELEMENTS:
             chain = {node}.union(*(chains.get(x, ()) for x in large))
             # Unless its operand is kept anyway, keep the result of a dear function in its place.
             in_vain = operations(node) > 1 and not any(
-                x in far and x.size == out.size for link in chain for x in link.inputs
+                x in far and same(x.size, out.size) for link in chain for x in link.inputs
             )
             if not in_vain and sum(map(operations, chain)) <= _MOST_OPERATIONS:
                 roots[out], chains[out] = origins.pop(), chain

@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from treadle.ir.graph import Graph, Node, Value
+from treadle.ir.lengths import usual
 from treadle.ir.primitives.creation import full, iota
 from treadle.ir.primitives.indexing import scatter, scatter_add
 from treadle.ir.primitives.pointwise import Elementwise
@@ -61,7 +62,7 @@ class Residence:
         """Slices that take no more than the whole between them, as a pool's do, share nothing."""
         users = self.users[x]
         parts = (u.outputs[0].size if u and u.op is subscript else x.size for u in users)
-        return len(users) > 1 and sum(parts) > x.size
+        return len(users) > 1 and usual(sum(parts)) > usual(x.size)
 
     def _store_what_is_dear_to_repeat(self, graph: Graph) -> None:
         repeated: set[Value] = set()
@@ -71,7 +72,7 @@ class Residence:
             is_whole_view = isinstance(node.op, View) and node.op is not subscript
             through_view = is_whole_view and node.outputs[0] in repeated
             for x in node.inputs:
-                if through_view or any(out.size > x.size for out in node.outputs):
+                if through_view or any(usual(out.size) > usual(x.size) for out in node.outputs):
                     repeated.add(x)
 
         costs: dict[Value, _Cost] = {}
@@ -81,9 +82,8 @@ class Residence:
             elif isinstance(node.op, Elementwise | View) and node.outputs[0] not in self.stored:
                 (out,) = node.outputs
                 parts = [costs.get(x) or _Cost(0, frozenset([x])) for x in node.inputs]
-                large = [
-                    p.reads for p, x in zip(parts, node.inputs, strict=True) if x.size >= out.size
-                ]
+                pairs = zip(parts, node.inputs, strict=True)
+                large = [p.reads for p, x in pairs if usual(x.size) >= usual(out.size)]
                 cost = _Cost(
                     operations(node) + sum(p.operations for p in parts), frozenset().union(*large)
                 )

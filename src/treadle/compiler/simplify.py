@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from treadle.compiler import convolution
-from treadle.compiler.kernel import Instr, identity
+from treadle.compiler.kernel import Bits, Instr, identity, word_of
 from treadle.ir.graph import Graph, Node, Value
 from treadle.ir.interpreter import run_reference
+from treadle.ir.lengths import same, varies
 from treadle.ir.op import Operand, Params, Primitive
 from treadle.ir.primitives import pointwise
 from treadle.ir.primitives.control import check, opaque, region
@@ -35,7 +36,8 @@ from treadle.ir.primitives.views import (
     reshape,
     subscript,
 )
-from treadle.ir.types import Layout, Scalar, type_of
+from treadle.ir.spans import RUNS, within
+from treadle.ir.types import Layout, Scalar, TensorType, type_of
 
 #: Gives a simpler value for the one result of a node, or None to keep the node.
 type Rewrite = Callable[[Node], Value | None]
@@ -113,18 +115,20 @@ def _made_by(x: Value, op: Primitive) -> Node | None:
     return x.node if x.node and x.node.op is op else None
 
 
-def _constant(x: Value) -> Scalar | None:
-    node = _made_by(x, full)
-    return Instr.const(node.params["value"], x.dtype).number if node else None
+def _constant(x: Value) -> Scalar | Bits | None:
+    if not (node := _made_by(x, full)):
+        return None
+    instr = Instr.const(node.params["value"], x.dtype)
+    return Bits(instr.attr) if varies(instr.attr) else instr.number
 
 
-def _filled(like: Value, value: Scalar) -> Value:
+def _filled(like: Value, value: Scalar | Bits) -> Value:
     return full.beside(like, shape=like.shape, dtype=like.dtype, value=value)
 
 
 def _unexpanded(x: Value) -> Value:
     if x.shape and (value := _constant(x)) is not None:
-        return x.graph.scalar(value, x.dtype)
+        return full.beside(x, shape=(), dtype=x.dtype, value=value)
     node = _made_by(x, expand)
     return node.inputs[0] if node else x
 
@@ -136,13 +140,31 @@ def _elementwise(node: Node) -> Value | None:
         return expand(op(*narrow, **node.params), shape=out.shape)
     constants = [_constant(x) for x in operands]
     if None not in constants:
-        arrays = [np.array(c, x.dtype.numpy) for c, x in zip(constants, operands, strict=True)]
-        return _filled(out, run_reference(np, op, arrays, node.params, node.outputs)[0].item())
-    if (same := _unchanged_operand(op, operands, constants)) and same.dtype is out.dtype:
-        return expand(same, shape=out.shape)
+        return _filled(out, _folded(node, constants))
+    known = [None if isinstance(value, Bits) else value for value in constants]
+    if (kept := _unchanged_operand(op, operands, known)) and kept.dtype is out.dtype:
+        return expand(kept, shape=out.shape)
     if op is pointwise.add:
         return _add_to_a_part(*operands) or _add_to_a_part(*operands[::-1])
     return None
+
+
+def _folded(node: Node, constants: Sequence[Any]) -> Scalar | Bits:
+    """By the reference, also where lengths take part: a kernel might round in another way."""
+    op, params, dtypes = node.op, node.params, [x.dtype for x in node.inputs]
+    result = TensorType((), node.outputs[0].dtype)
+
+    def folded(*words: int) -> Scalar:
+        numbers = (
+            Instr("const", t, (), word).number for t, word in zip(dtypes, words, strict=True)
+        )
+        arrays = [np.array(n, t.numpy) for n, t in zip(numbers, dtypes, strict=True)]
+        return run_reference(np, op, arrays, params, [result])[0].item()
+
+    words = [Instr.const(value, t).attr for value, t in zip(constants, dtypes, strict=True)]
+    return (
+        Bits(word_of(result.dtype, *words, function=folded)) if varies(*words) else folded(*words)
+    )
 
 
 def _unchanged_operand(
@@ -164,7 +186,7 @@ def _unchanged_operand(
 def _add_to_a_part(x: Value, padded: Value) -> Value | None:
     """The gradient of a slice or of a lookup is mostly zeros; adding it need not touch those."""
     node = _made_by(padded, overwrite) or _made_by(padded, scatter_add)
-    if not node or _constant(node.inputs[0]) != 0 or type_of(x) != type_of(padded):
+    if not node or _constant(node.inputs[0]) != 0 or not same(type_of(x), type_of(padded)):
         return None
     if node.op is scatter_add:
         return scatter_add(x, *node.inputs[1:], **node.params)
@@ -176,7 +198,7 @@ def _view(node: Node) -> Value | None:
     assert isinstance(op, View)
     if (value := _constant(x)) is not None:
         return _filled(out, value)
-    if x.shape == out.shape:
+    if same(x.shape, out.shape):
         seen = op.layout(Layout.contiguous(x.shape), **node.params)
         if seen and seen.is_contiguous:
             return x
@@ -188,7 +210,11 @@ def _view(node: Node) -> Value | None:
             return subscript(inner.inputs[0], key=_in_turn(inner.params["key"], node.params["key"]))
         if op is reshape or op is expand:
             return op(inner.inputs[0], **node.params)
-    if op is subscript and (inner := _made_by(x, overwrite)) and inner.params == node.params:
+    if (
+        op is subscript
+        and (inner := _made_by(x, overwrite))
+        and same(inner.params["key"], node.params["key"])
+    ):
         return inner.inputs[1]
     if (inner := _made_by(x, expand)) and inner.inputs[0].size == 1:
         return expand(reshape(inner.inputs[0], shape=()), shape=out.shape)
@@ -199,12 +225,8 @@ def _in_turn(first: Key, second: Key) -> Key:
     """The one key that does what these two do, neither of which adds a dimension."""
     remaining, key = iter(second), []
     for part in first:
-        if isinstance(part, range) and (then := next(remaining, None)) is not None:
-            if isinstance(then, int):
-                part = part[then]
-            else:
-                start, step = part[then.start], part.step * then.step
-                part = range(start, start + len(then) * step, step)
+        if isinstance(part, RUNS) and (then := next(remaining, None)) is not None:
+            part = within(part, then) if isinstance(then, RUNS) else part.start + then * part.step
         key.append(part)
     return (*key, *remaining)
 
@@ -250,7 +272,7 @@ def _overwrite(node: Node) -> Value | None:
     if not part.size:
         return x
     view = subscript.layout(Layout.contiguous(x.shape), **node.params)
-    whole = part.size == x.size and view is not None and view.is_contiguous
+    whole = same(part.size, x.size) and view is not None and view.is_contiguous
     return reshape(part, shape=x.shape) if whole else None
 
 

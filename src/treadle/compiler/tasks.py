@@ -18,8 +18,9 @@ from treadle.compiler.kernel import Access, Buffer, Cut, Index, Kernel, Stage
 from treadle.compiler.partials import in_two_phases
 from treadle.compiler.plan import Plan
 from treadle.compiler.simplify import Lowerings
-from treadle.ir.rounding import ceil_div
-from treadle.ir.symbolic import gcd
+from treadle.compiler.sums import count_blocks, depth_order
+from treadle.ir.lengths import at_most, divides, gcd, larger, least, most, same, usual, varies
+from treadle.ir.rounding import ceil_div, round_up
 
 #: How many stages may be put off in order to reach one that joins the kernel.
 _LOOKAHEAD = 16
@@ -34,6 +35,8 @@ class Target(ABC):
     lowerings: Lowerings = MappingProxyType({})
     #: Whether multiplications are worth saving at the price of passes over memory.
     takes_winograd = False
+    #: Whether each sum is to have an order of its own, which no later pass changes.
+    fixes_sums = False
 
     @abstractmethod
     def cut_alone(self, stage: Stage) -> Sequence[Cut]:
@@ -46,9 +49,9 @@ class Target(ABC):
         Each stage comes with its axis along the rows, whose extent is a multiple of `rows`.
         """
 
-    def blocks_per_task(self, members: Sequence[tuple[Stage, int]], rows: int, block: int) -> int:
-        """How many blocks of those rows one task takes, so that they share partial results."""
-        return 1
+    def innermost_result(self, stage: Stage) -> int:
+        """The kept axis along which partial results are best laid out."""
+        return max(stage.kept, default=-1)
 
     def inside_a_loop(self) -> Target:
         """The target for the body of a loop."""
@@ -62,6 +65,10 @@ def block_multiple(block: int) -> int:
 
 def can_cut(stage: Stage, axis: int) -> bool:
     """Whether blocks of `axis` can be computed independently, if need be as partial results."""
+    if stage.parts:  # a task can go on with its sum from one block to the next, but only in order
+        return axis == stage.parts.axis == depth_order(stage)[0]
+    if stage.order and axis in stage.reduced:
+        return False
     return not any(
         (store.mode == "running" and axis in stage.reduced)
         or (store.mode == "scatter" and not store.access.at.strides[axis])
@@ -80,10 +87,12 @@ def _kernels(waiting: deque[Stage], target: Target, uses: Counter[Buffer]) -> It
         earlier, rows, later = _gather(_Rows(first, target), waiting)
         yield from _kernels(deque(earlier), target, uses)
         if len(rows.members) > 1:
-            each = target.blocks_per_task(rows.members, rows.rows, rows.block)
-            kernel, finishing = _cut(rows.cut(), rows.private(uses), each)
+            kernel = rows.kernel(uses)
         else:
-            kernel, finishing = _cut([replace(first, cuts=tuple(target.cut_alone(first)))], {}, 1)
+            cuts = tuple(target.cut_alone(first))
+            grid = tuple(count_blocks(first.extents[axis], block) for axis, block in cuts)
+            kernel = Kernel(grid, [replace(first, cuts=cuts)])
+        finishing = _place_tasks(kernel, target)
         for stage in finishing:
             uses.update({*stage.reads, *stage.writes})
         waiting.extendleft(reversed([*finishing, *later]))
@@ -102,7 +111,7 @@ def _gather(rows: _Rows, waiting: deque[Stage]) -> tuple[list[Stage], _Rows, lis
         if needed and rows.axis_of(stage) is not None and not any(map(rows.precedes, needed)):
             # What stands in its way does not depend on the kernel: it can join too, or go first.
             trial = rows.copy()
-            if all(map(trial.adopt, needed)) and trial.admit(stage) and trial.rows == rows.rows:
+            if all(map(trial.adopt, needed)) and trial.admit(stage) and same(trial.rows, rows.rows):
                 rows, later = trial, [other for other in later if other not in needed]
                 continue
             if rows.admit(stage):
@@ -110,7 +119,7 @@ def _gather(rows: _Rows, waiting: deque[Stage]) -> tuple[list[Stage], _Rows, lis
                 continue
         later.append(stage)
         read = {buffer for other in later for buffer in other.reads}
-        if sum(buffer.nbytes for buffer in read & rows.written) > _WAITING_BYTES:
+        if sum(buffer.usual_bytes for buffer in read & rows.written) > _WAITING_BYTES:
             break
     return earlier, rows, later
 
@@ -147,7 +156,7 @@ def _span(stage: Stage, axis: int, access: Access) -> int | None:
     """The elements that `axis` spans, if each of its indices keeps to its own stretch of them."""
     stride = access.at.strides[axis]
     low, high = access.at.reach([1 if a == axis else n for a, n in enumerate(stage.extents)])
-    inside = not access.gathered and low >= 0 and high < stride
+    inside = not access.gathered and least(low) >= 0 and least(stride - high) > 0
     return stride * stage.extents[axis] if inside else None
 
 
@@ -158,6 +167,8 @@ class _Rows:
         self.target = target
         self.members: list[tuple[Stage, int]] = []
         self.rows = self.block = 0
+        #: The rows of one task, if the parts of a sum say what those are.
+        self.part: int | None = None
         self.spans: dict[Buffer, set[int | None]] = defaultdict(set)
         self.written: set[Buffer] = set()
         self.is_open = bool(first.extents) and self._add(
@@ -178,7 +189,8 @@ class _Rows:
         shared = [a for a in stage.accesses if self.spans.get(a.buffer, {None}) != {None}]
         if not shared or not stage.extents:
             return None
-        strides = max(shared, key=lambda access: access.buffer in self.written).at.strides
+        access = max(shared, key=lambda access: access.buffer in self.written)
+        strides = list(map(usual, access.at.strides))
         return strides.index(max(strides))
 
     def admit(self, stage: Stage) -> bool:
@@ -204,14 +216,17 @@ class _Rows:
         return True
 
     def _add(self, stage: Stage, axis: int) -> bool:
-        rows = gcd(self.rows, stage.extents[axis])
-        if rows == 1 or not can_cut(stage, axis):
+        rows, members = gcd(self.rows, stage.extents[axis]), [*self.members, (stage, axis)]
+        if same(rows, 1) or not can_cut(stage, axis):
             return False
-        block = self.target.rows_per_block([*self.members, (stage, axis)], rows)
+        parts = {_rows_per_part(s, rows) for s, _ in members if s.parts}
+        if len(parts) > 1 or None in parts:
+            return False
+        block = self.target.rows_per_block(members, rows)
         if block is None:
             return False
         self.members.append((stage, axis))
-        self.rows, self.block = rows, block
+        self.rows, self.block, self.part = rows, block, next(iter(parts), None)
         self.written.update(stage.writes)
         for access in stage.accesses:
             self.spans[access.buffer].add(_span(stage, axis, access))
@@ -220,48 +235,73 @@ class _Rows:
                 self.spans[buffer].add(None)
         return True
 
-    def cut(self) -> list[Stage]:
-        if self.block >= self.rows:
-            return [stage for stage, _ in self.members]
-        return [
-            replace(stage, cuts=(Cut(axis, stage.extents[axis] // self.rows * self.block),))
-            for stage, axis in self.members
-        ]
+    def kernel(self, uses: Counter[Buffer]) -> Kernel:
+        rows, block, part = self.rows, self.block, self.part
+        if part is not None:
+            block = self._block_within(part)
+        elif same(block, rows) or (not varies(block, rows) and block >= rows):
+            return Kernel((), [stage for stage, _ in self.members])
+        stages = []
+        for stage, axis in self.members:
+            each = stage.extents[axis] // rows
+            parts = None if part is None else Cut(axis, each * part)
+            stages.append(replace(stage, cuts=(Cut(axis, each * block),), parts=parts))
+        kernel = Kernel((count_blocks(rows, block if part is None else part),), stages)
+        if part is not None:
+            kernel.blocks_per_task = ceil_div(part, block) if not same(part, block) else 1
+        for buffer, span in self._private(uses):
+            buffer.space, buffer.size = "task", span // rows * block
+            kernel.temporaries.append(buffer)
+        return kernel
 
-    def private(self, uses: Counter[Buffer]) -> dict[Buffer, int]:
-        """The buffers that no other kernel touches, with the elements of them that a task needs."""
+    def _block_within(self, part: int) -> int:
+        """Equal blocks of about the size that the target wants."""
+        wanted = usual(self.block)
+        if same(count := larger(1, part // wanted), 1):
+            return part
+        # Two 16-bit floats may be multiplied at once, and no block may come between them.
+        halves = (s.factors[0].buffer.dtype.itemsize == 2 for s, _ in self.members if s.parts)
+        return round_up(at_most(ceil_div(part, count), 2 * wanted), 2 if any(halves) else 1)
+
+    def _private(self, uses: Counter[Buffer]) -> Iterator[tuple[Buffer, int]]:
+        """The buffers that no other kernel touches, each with the elements that all rows span."""
         inside = Counter(
             b for stage, _ in self.members for b in dict.fromkeys(stage.writes + stage.reads)
         )
-        sizes = {}
         for buffer, count in inside.items():
             span, *others = self.spans[buffer]
             ours = buffer.space == "arena" and count == uses[buffer] and buffer in self.written
-            if ours and span and not others and self.block < self.rows:
-                sizes[buffer] = span // self.rows * self.block
-        return sizes
+            if ours and span is not None and not others:
+                yield buffer, span
 
 
-def _cut(
-    stages: list[Stage], private: dict[Buffer, int], blocks_per_task: int
-) -> tuple[Kernel, list[Stage]]:
-    """The kernel of stages that have their cuts, and the stages that finish its partial results."""
-    for buffer, size in private.items():
-        buffer.space, buffer.size = "task", size
-    grid = tuple(ceil_div(stages[0].extents[axis], block) for axis, block in stages[0].cuts)
-    kernel, finishing = Kernel(grid, [], list(private), blocks_per_task=blocks_per_task), []
-    for stage in stages:
+def _rows_per_part(stage: Stage, rows: int) -> int | None:
+    """None if the parts of its sum do not end where rows do."""
+    assert stage.parts
+    extent, part = stage.extents[stage.parts.axis], stage.parts.block
+    if not divides(each := extent // rows, part):
+        return None
+    at_most(count_blocks(rows, part // each), most(count_blocks(extent, part)))
+    return part // each
+
+
+def _place_tasks(kernel: Kernel, target: Target) -> list[Stage]:
+    """Let each task find its block, and give the stages that finish the partial results."""
+    finishing: list[Stage] = []
+    for position, stage in enumerate(kernel.stages if kernel.grid else ()):
         if any(axis in stage.reduced for axis, _ in stage.cuts):
-            stage, rest = in_two_phases(stage, kernel)
+            stage, rest = in_two_phases(stage, kernel, target.innermost_result(stage))
             finishing += rest
-        kernel.stages.append(_with_steps(stage) if grid else stage)
-    return kernel, finishing
+        kernel.stages[position] = _with_steps(stage)
+    return finishing
 
 
 def _with_steps(stage: Stage) -> Stage:
+    cuts = (*stage.cuts, stage.parts) if stage.parts and stage.is_nested else stage.cuts
+
     def change(index: Index, buffer: Buffer | None) -> Index:
         moves = buffer is None or buffer.space != "task"
-        steps = tuple(index.strides[axis] * block * moves for axis, block in stage.cuts)
+        steps = tuple(index.strides[axis] * block * moves for axis, block in cuts)
         return index if index.steps else index._replace(steps=steps)
 
     return stage.reindexed(change)

@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from treadle.ir.graph import Value
+from treadle.ir.lengths import larger, smaller
 from treadle.ir.op import Primitive
 from treadle.ir.primitives.convolution import Padding, Windows
 from treadle.ir.primitives.creation import zeros
 from treadle.ir.primitives.views import View, overwrite, permute, reshape, subscript
+from treadle.ir.spans import span, whole
 from treadle.ir.types import Layout, TensorType, type_of
 
 #: The identity, but its operand lies in memory in the order of its dimensions.
@@ -46,12 +48,14 @@ def channels_first(x: Value) -> Value:
 def padded(x: Value, padding: Padding, channels: int | None = None) -> Value:
     """`x` has its channels last, and gets more if asked. Negative padding cuts it short."""
     batch, *sizes, groups, own = x.shape
-    kept, placed, whole = [range(batch)], [range(batch)], []
+    kept, placed, outer = [whole(batch)], [whole(batch)], []
     for size, (before, after) in zip(sizes, padding, strict=True):
-        kept.append(part := range(size)[max(0, -before) : max(0, size + after)])
-        placed.append(range(max(0, before), max(0, before) + len(part)))
-        whole.append(before + size + after)
-    blank = zeros(x, TensorType((batch, *whole, groups, channels or own), x.dtype))
+        start = larger(0, -before)
+        count = larger(0, size + smaller(after, 0) - start)
+        kept.append(span(start, count))
+        placed.append(span(larger(0, before), count))
+        outer.append(before + size + after)
+    blank = zeros(x, TensorType((batch, *outer, groups, channels or own), x.dtype))
     return in_order(
-        overwrite(blank, subscript(x, key=tuple(kept)), key=(*placed, range(groups), range(own)))
+        overwrite(blank, subscript(x, key=tuple(kept)), key=(*placed, whole(groups), whole(own)))
     )

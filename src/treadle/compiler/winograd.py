@@ -22,6 +22,8 @@ from treadle.ir.primitives.creation import zeros
 from treadle.ir.primitives.products import matmul
 from treadle.ir.primitives.views import overwrite, permute, reshape, subscript
 from treadle.ir.rounding import round_up
+from treadle.ir.spans import whole
+from treadle.ir.substitution import decisive
 from treadle.ir.types import Shape, TensorType, Typed
 
 type Matrix = tuple[tuple[float, ...], ...]
@@ -65,7 +67,7 @@ def repays(x: Value, filters: int, windows: Windows) -> bool:
     ):
         return False
     tiles = x.shape[0] * math.prod(n // 2 for n in windows.positions)
-    return min(x.shape[-1], filters) >= _FEWEST_CHANNELS[rank] and tiles >= _FEWEST_TILES
+    return min(x.shape[-1], filters) >= _FEWEST_CHANNELS[rank] and decisive(tiles) >= _FEWEST_TILES
 
 
 def correlate(x: Value, filters: Value, windows: Windows) -> Value:
@@ -78,14 +80,14 @@ def correlate(x: Value, filters: Value, windows: Windows) -> Value:
     pairs = [axis for d in range(1, 1 + rank) for axis in (d, d + rank)]
     products = permute(products, axes=(0, *pairs, 2 * rank + 1, 2 * rank + 2))
     results = mix(products, matrix=_FINISH, axes=tuple(range(2, 2 * rank + 1, 2)))
-    whole = reshape(results, shape=(x.shape[0], *_even(windows.positions), 1, count))
-    return subscript(whole, key=(range(x.shape[0]), *map(range, windows.positions)))
+    even = reshape(results, shape=(x.shape[0], *_even(windows.positions), 1, count))
+    return subscript(even, key=tuple(map(whole, (x.shape[0], *windows.positions))))
 
 
 def filters_grad(x: Value, y: Value, windows: Windows) -> Value:
     """The gradient of `correlate`'s filters as `[1, C, *kernel, O]`, from that of its result."""
     rank, (tiles, taps) = len(windows.size), _tile_labels(len(windows.size))
-    pairs = _tiling(windows.positions, [(0, n % 2) for n in windows.positions], 2)
+    pairs = _tiling(windows.positions, [(0, round_up(n, 2) - n) for n in windows.positions], 2)
     seeds = _mixed_tiles(y, pairs, _transposed(_FINISH))
     spec = f"n{tiles}{taps}gc,n{tiles}{taps}go->gc{taps}o"
     products = _narrowed(matmul(_inputs(x, windows, "backward"), seeds, spec=spec), y.shape[-1])
@@ -94,7 +96,8 @@ def filters_grad(x: Value, y: Value, windows: Windows) -> Value:
 
 def _inputs(x: Value, windows: Windows, use: str) -> Value:
     sides = zip(windows.padding, windows.positions, strict=True)
-    fours = _tiling(windows.size, [(before, after + n % 2) for (before, after), n in sides], 4)
+    padding = [(before, after + round_up(n, 2) - n) for (before, after), n in sides]
+    fours = _tiling(windows.size, padding, 4)
     return _narrowed(_mixed_tiles(x, fours, _INPUTS, use), x.shape[-1])
 
 
@@ -123,8 +126,8 @@ def _even(sizes: Shape) -> Shape:
 
 def _widened(x: Value) -> Value:
     blank = zeros(x, TensorType((*x.shape[:-1], round_up(x.shape[-1], _LANES)), x.dtype))
-    return in_order(overwrite(blank, x, key=tuple(map(range, x.shape))))
+    return in_order(overwrite(blank, x, key=tuple(map(whole, x.shape))))
 
 
 def _narrowed(x: Value, channels: int) -> Value:
-    return subscript(x, key=(*map(range, x.shape[:-1]), range(channels)))
+    return subscript(x, key=(*map(whole, x.shape[:-1]), range(channels)))

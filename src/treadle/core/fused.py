@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from treadle.backends.base import Backend, Executable
+from treadle.backends.base import Backend, Executable, totals
 from treadle.backends.cpu import CPU
-from treadle.core.lengths import generalized
+from treadle.backends.ranges import Ranged
+from treadle.core.lengths import filled, pattern_of
 from treadle.core.mode import mode, using
 from treadle.core.programs import launch, program_for, storages_to_write
 from treadle.core.storage import Storage
@@ -21,11 +22,14 @@ from treadle.ir.graph import Graph
 from treadle.ir.interpreter import QUIET
 from treadle.ir.op import SMALL, Lengths, Params
 from treadle.ir.primitives.control import region
+from treadle.ir.symbolic import Symbols
 from treadle.ir.types import Scalar, TensorType
 
 _CACHED_PROGRAMS = 4096
 #: Of regions, which are quick to trace again, and of plans that each serve many lengths.
 _CACHED_RECORDINGS = 1024
+#: For one pattern. There are several where the body compares lengths, and many if it needs one.
+_MOST_VARIANTS = 32
 _NUMBER_DTYPES: dict[type, dtypes.DType] = {
     **dict.fromkeys((bool, np.bool_), dtypes.bool_),
     **dict.fromkeys((int, np.int32, np.int64), dtypes.int64),
@@ -212,23 +216,27 @@ def _compile(fused: Fused, params: tuple[Any, ...], *operands: Any) -> _Compiled
     """Each of `operands` is the entry of a signature, or the dtype of a Python number."""
     signature = tuple([((), x, CPU, ()) if type(x) is dtypes.DType else x for x in operands])
     backend = _backend_of(signature)
-    general = (
-        fused.lengths and backend.takes_lengths and generalized(fused.lengths, signature, params)
-    )
-    if general and (shared := _compile_for_a_range(fused, *general[:2], len(general[2]))):
-        return shared[0], (), shared[1].at(general[2]), backend
-    graph, present, written = _record(fused, signature, params)
-    return present, written, program_for(graph, backend), backend
+    sizes: list[int] = []
+    if fused.lengths and backend.takes_lengths:
+        pattern = pattern_of(fused.lengths, signature, params, sizes)
+    if not sizes:
+        graph, present, written = _record(fused, signature, params)
+        return present, written, program_for(graph, backend), backend
+    variants = _variants(fused, pattern)
+    for symbols, present, written, program in variants:
+        if symbols.admit(sizes):
+            return present, written, program.at(sizes), backend
+    symbols = Symbols(seen_by_users=False, matches_exact=False)
+    graph, present, written = _record(fused, *filled(pattern, map(symbols.new, sizes)))
+    symbols.close()
+    totals.pins += symbols.needed_a_length
+    graph.symbols = symbols
+    program = Ranged(graph, backend)
+    variants[:] = [(symbols, present, written, program), *variants[: _MOST_VARIANTS - 1]]
+    return present, written, program.at(sizes), backend
 
 
 @functools.lru_cache(_CACHED_RECORDINGS)
-def _compile_for_a_range(
-    fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...], lengths: int
-) -> tuple[tuple[bool, ...] | None, Executable] | None:
-    """None if it takes the actual lengths, be it only to say what is wrong with the operands."""
-    try:
-        graph, present, written = _record(fused, signature, params)
-        graph.lengths = lengths
-        return None if written else (present, program_for(graph, _backend_of(signature)))
-    except (TypeError, ValueError, IndexError, RuntimeError):
-        return None
+def _variants(fused: Fused, pattern: Hashable) -> list[tuple[Symbols, Any, Any, Executable]]:
+    """The recordings so far of calls that differ only in their lengths."""
+    return []

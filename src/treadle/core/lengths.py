@@ -1,76 +1,153 @@
-"""Replace the lengths in the signature of a call by symbols, so that other lengths share its plan.
+"""Take the lengths out of the signature of a call, so that other lengths share its program.
 
-Lengths fall into ranges, and each range has one plan. Which plan runs thus depends on the operands
-alone.
+What remains is a pattern, in which `...` stands for each length. Which program runs thus depends on
+the operands alone.
 """
 
 from __future__ import annotations
 
-import functools
-import math
+from collections.abc import Iterator
 from typing import Any
 
 from treadle.ir.op import Lengths
-from treadle.ir.symbolic import length, varies
-from treadle.ir.types import Shape, TensorType
+from treadle.ir.spans import span
+from treadle.ir.types import Shape, TensorType, contiguous_strides
 
-#: On more elements than this, a plan for the exact sizes costs little beside the work.
-_MOST_ELEMENTS = 1 << 20
-#: Tasks and memory suit the longest lengths, so those may not hold many times the elements.
-_MOST_SLACK = 64
+#: A last dimension up to this long holds colours, taps or pairs, and is no length.
+_FEW = 4
+#: The parameters that hold sizes, and the one that holds a derivative rule's own parameters.
+_SIZES, _NESTED = ("shape", "size", "sizes"), "params"
+
+#: None for a contiguous operand. Else its axes from the inside out, each with whether its stride is
+#: a multiple of the one before, and then that factor (None: the size of that axis) or the stride.
+type _Steps = tuple[tuple[int, bool, Any], ...] | None
 
 
-def generalized(
-    lengths: Lengths, signature: tuple[Any, ...], params: tuple[Any, ...]
-) -> tuple[tuple[Any, ...], tuple[Any, ...], tuple[int, ...]] | None:
-    """The signature and parameters with symbols, and the length behind each; None for no symbols.
+def pattern_of(
+    lengths: Lengths, signature: tuple[Any, ...], params: tuple[Any, ...], sizes: list[int]
+) -> tuple[Any, ...]:
+    """Its lengths are appended to `sizes`.
 
     A parameter called `types` has the type of each operand, as derivative rules get them.
     """
-    symbols: dict[int, Any] = {}
-
-    def shape_of(position: int, shape: Shape) -> Shape:
-        general = list(shape)
-        for axis in range(len(shape))[lengths[min(position, len(lengths) - 1)]]:
-            if (size := shape[axis]) > 1:
-                if size not in symbols:
-                    symbols[size] = _symbol(len(symbols), (size - 1).bit_length())
-                general[axis] = symbols[size]
-        return tuple(general)
-
-    entries = list(signature)
+    entries, last = [], len(lengths) - 1
     for position, entry in enumerate(signature):
-        if entry and varies(*(general := shape_of(position, entry[0]))):
+        if entry and entry[0]:
             shape, dtype, backend, strides = entry
-            size = math.prod(shape)
-            if not 0 < size <= _MOST_ELEMENTS or math.prod(general) > _MOST_SLACK * size:
-                return None
-            entries[position] = general, dtype, backend, _strides(shape, general, strides)
-    named = dict(params)
-    if types := named.get("types"):
-        named["types"] = tuple(
-            [
-                like and TensorType(shape_of(i, like.shape), like.dtype)
-                for i, like in enumerate(types)
-            ]
-        )
-    return (tuple(entries), tuple(named.items()), tuple(symbols)) if symbols else None
+            general = _shape(shape, lengths[min(position, last)], sizes)
+            if ... in general:
+                entry = general, dtype, backend, _steps(shape, strides, dtype.itemsize, sizes)
+        entries.append(entry)
+    return tuple(entries), _params(params, lengths, sizes)
 
 
-@functools.cache
-def _symbol(number: int, bits: int) -> Any:
-    """The ranges end at 16, 64 and 256, and from there on at each power of two."""
-    if bits > 8:
-        return length(number, usual=3 << bits - 2, most=1 << bits)
-    most = 1 << max(4, bits + bits % 2)
-    return length(number, usual=most // 2, most=most)
+def _shape(shape: Shape, axes: slice, sizes: list[int]) -> tuple[Any, ...]:
+    general: list[Any] = list(shape)
+    for axis in range(len(shape))[axes]:
+        if shape[axis] > (_FEW if 0 < axis == len(shape) - 1 else 1):
+            sizes.append(shape[axis])
+            general[axis] = ...
+    return tuple(general)
 
 
-def _strides(shape: Shape, general: Shape, strides: Shape) -> Shape:
-    """A stride that steps over exactly the dimension inside it grows with that dimension."""
-    found, span, general_span = [0] * len(shape), 0, 0
+def _number(number: int, sizes: list[int]) -> Any:
+    if number <= _FEW:
+        return number
+    sizes.append(number)
+    return ...
+
+
+def _steps(shape: Shape, strides: Shape, itemsize: int, sizes: list[int]) -> _Steps:
+    step = itemsize
+    for axis in range(len(shape) - 1, -1, -1):
+        if strides[axis] != step and shape[axis] > 1:
+            break
+        step *= shape[axis]
+    else:
+        return None
+    steps, inner, extent = [], itemsize, 1
     for stride, axis in sorted(zip(strides, range(len(shape)), strict=True)):
-        if shape[axis] > 1:
-            found[axis] = general_span if stride == span else stride
-            span, general_span = stride * shape[axis], found[axis] * general[axis]
+        if shape[axis] <= 1 or not stride:
+            continue
+        if stride < 0 or stride % inner:
+            steps.append((axis, False, _number(stride // itemsize, sizes)))
+        else:
+            factor = stride // inner
+            steps.append((axis, True, None if factor == extent else _number(factor, sizes)))
+        if stride > 0:
+            inner, extent = stride, shape[axis]
+    return tuple(steps)
+
+
+def _params(params: tuple[Any, ...], lengths: Lengths, sizes: list[int]) -> tuple[Any, ...]:
+    general = []
+    for name, value in params:
+        if name == "types":
+            value = tuple(
+                [
+                    like
+                    and (_shape(like.shape, lengths[min(i, len(lengths) - 1)], sizes), like.dtype)
+                    for i, like in enumerate(value)
+                ]
+            )
+        elif name in _SIZES and type(value) is int:
+            value = _number(value, sizes)
+        elif name in _SIZES and isinstance(value, tuple):
+            value = _shape(value, slice(None), sizes)
+        elif name == "key":
+            value = tuple([_part(part, sizes) for part in value])
+        elif name == _NESTED:
+            value = _params(value, lengths, sizes)
+        general.append((name, value))
+    return tuple(general)
+
+
+def _part(part: int | range | None, sizes: list[int]) -> Any:
+    if isinstance(part, range):
+        return _number(part.start, sizes), _number(len(part), sizes), part.step
+    return part and _number(part, sizes)
+
+
+def filled(pattern: tuple[Any, ...], lengths: Iterator[Any]) -> tuple[Any, Any]:
+    """The signature and the parameters of `pattern`, with `lengths` in it."""
+    entries, params = pattern
+    signature = []
+    for entry in entries:
+        if entry and ... in entry[0]:
+            shape, dtype = _fill(entry[0], lengths), entry[1]
+            strides = _strides(shape, _fill(entry[3], lengths))
+            entry = shape, dtype, entry[2], tuple(n * dtype.itemsize for n in strides)
+        signature.append(entry)
+    return tuple(signature), _filled_params(params, lengths)
+
+
+def _fill(x: Any, lengths: Iterator[Any]) -> Any:
+    if isinstance(x, tuple):
+        return tuple([_fill(part, lengths) for part in x])
+    return next(lengths) if x is ... else x
+
+
+def _strides(shape: Shape, steps: _Steps) -> Shape:
+    if steps is None:
+        return contiguous_strides(shape)
+    strides, inner, extent = [0] * len(shape), 1, 1
+    for axis, is_factor, number in steps:
+        strides[axis] = inner * (extent if number is None else number) if is_factor else number
+        if strides[axis] > 0:
+            inner, extent = strides[axis], shape[axis]
+    return tuple(strides)
+
+
+def _filled_params(params: tuple[Any, ...], lengths: Iterator[Any]) -> tuple[Any, ...]:
+    found = []
+    for name, value in params:
+        if name == "types":
+            value = tuple([like and TensorType(*like) for like in _fill(value, lengths)])
+        elif name == "key":
+            value = tuple([span(*p) if type(p) is tuple else p for p in _fill(value, lengths)])
+        elif name in _SIZES:
+            value = _fill(value, lengths)
+        elif name == _NESTED:
+            value = _filled_params(value, lengths)
+        found.append((name, value))
     return tuple(found)

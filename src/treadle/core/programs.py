@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, final
 
 from treadle.backends.base import Backend, Executable
+from treadle.backends.ranges import Ranged
 from treadle.core.mode import mode
 from treadle.core.storage import Storage
 from treadle.core.tensor import Tensor, require_writable
@@ -18,12 +19,16 @@ _compiled = weakref.WeakValueDictionary[Hashable, Executable]()
 
 
 def program_for(graph: Graph, backend: Backend) -> Executable:
-    """`graph`, compiled. Equal graphs share a program for as long as somebody holds it."""
+    """`graph`, compiled. Equal graphs share a program for as long as somebody holds it.
+
+    If it has symbols, `.at(sizes)` of that is what runs.
+    """
     # A profile credits kernels to lines, so the same work on other lines is another program.
     key = (backend.compile, fingerprint(graph), tuple([node.source for node in graph.nodes]))
     program = _compiled.get(key)
     if program is None:
-        program = _compiled[key] = backend.compile(graph)
+        program = Ranged(graph, backend) if graph.symbols else backend.compile(graph)
+        _compiled[key] = program
     return program
 
 

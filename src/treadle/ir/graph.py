@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from treadle.ir.dtypes import DType
+from treadle.ir.lengths import same
 from treadle.ir.op import Op, Operand, Params, Primitive
 from treadle.ir.primitives import creation, pointwise
+from treadle.ir.symbolic import Symbols
 from treadle.ir.types import Shape, TensorType, Typed, contiguous_strides, type_of
 
 
@@ -98,8 +100,8 @@ class Graph:
         self.inputs: list[Value] = []
         #: The element strides of each input that is not contiguous.
         self.strides: dict[Value, Shape] = {}
-        #: How many lengths its shapes depend on: see `treadle.ir.symbolic`.
-        self.lengths = 0
+        #: The lengths that its shapes depend on, if any do.
+        self.symbols: Symbols | None = None
         self.nodes: list[Node] = []
         self.outputs: list[Value] = []
         self.writes: dict[Value, Value] = {}
@@ -109,7 +111,7 @@ class Graph:
     def add_input(self, like: Typed, strides: Shape | None = None) -> Value:
         value = Value(self, like)
         self.inputs.append(value)
-        if strides is not None and strides != contiguous_strides(value.shape):
+        if strides is not None and not same(strides, contiguous_strides(value.shape)):
             self.strides[value] = strides
         return value
 
@@ -135,7 +137,7 @@ class Graph:
     def rewrite(self, rule: Rule | None = None, into: Graph | None = None) -> Graph:
         """A copy, in which `rule` may have replaced nodes. A subclass of Graph can be `into`."""
         result = Graph() if into is None else into
-        result.lengths = self.lengths
+        result.symbols = self.symbols
         copies = {x: result.add_input(x, self.strides.get(x)) for x in self.inputs}
         result.add_copies(self.nodes, copies, rule)
         result.outputs = [copies[x] for x in self.outputs]

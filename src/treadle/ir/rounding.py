@@ -3,7 +3,7 @@
 
 def ceil_div(count: int, size: int) -> int:
     """How many blocks of `size` cover `count`."""
-    return -(-count // size)
+    return (count + (size - 1)) // size
 
 
 def round_up(count: int, multiple: int) -> int:

@@ -71,7 +71,7 @@ def extract(
     """A graph of just what is asked for, and the value of `whole` behind each of its inputs."""
     wanted = ancestry([*outputs, *writes, *writes.values()], effects, given)
     graph = Graph()
-    graph.lengths = whole.lengths
+    graph.symbols = whole.symbols
     inputs: list[Value] = []
 
     # Inputs are numbered by first use, so that the order of arguments makes no new program.
@@ -108,7 +108,7 @@ def fingerprint(graph: Graph, known: dict[Graph, Hashable] | None = None) -> Has
             (node.op, tuple(map(number, node.inputs)), frozen(list(node.params.items())))
             for node in graph.nodes
         ),
-        graph.lengths,
+        graph.symbols,
         tuple(map(number, graph.outputs)),
         frozenset((number(target), number(value)) for target, value in graph.writes.items()),
     )

@@ -1,160 +1,531 @@
-"""Sizes that are known only when a program runs, so that one plan serves many lengths.
+"""Sizes that are known only when a program runs, so that one program serves many lengths.
 
-A `Symbolic` stands where an `int` does in a shape or a stride. Its arithmetic is exact, and it is
-equal to another only if it is so at every length. It is ordered by its value at the longest
-lengths. It cannot become an `int` or a `float`, so code that needs the actual number raises
-`TypeError` where it might have computed a wrong one.
+A `Symbolic` stands where an `int` does, and never gives a wrong answer. Its arithmetic is exact. A
+comparison is proved from the bounds of its symbols, or else is decided by the sizes at hand and
+becomes a condition of their `Symbols`. Whatever needs the number itself, as `int` and `range` do,
+gets it under the condition that it stays the same.
+
+A length that is counted from the values of a tensor has no size at hand. It is taken to be at least
+2, which the program checks when it runs, and what that does not decide raises `NeedsLength`.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+import operator
+import os
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any, final
+
+import numpy as np
+
+from treadle.ir import polynomials
+from treadle.ir.polynomials import Terms
+
+#: No tensor is longer.
+LONGEST = 1 << 40
+_IR = os.path.dirname(__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_serials = itertools.count(1 << 50)
 
 
-class _Atom(NamedTuple):
-    """A length, or a quotient that is not exact."""
-
-    text: str
-    usual: int
-    most: int
+class NeedsLength(RuntimeError):
+    """Something depends on a length that is not known at this point."""
 
 
-#: From each product of atoms, which are sorted, to its coefficient.
-type _Terms = dict[tuple[_Atom, ...], int]
+@dataclass(eq=False, slots=True)
+class Atom:
+    """What the polynomials are made of: a symbol, or a function of other sizes."""
+
+    at_hand: int
+    low: int
+    high: int
+    is_counted: bool
+    #: None for a symbol. The one operand of a counted symbol is the most that it can be.
+    function: Callable[..., int] | None = None
+    operands: tuple[Any, ...] = ()
+    #: For a given symbol: see `treadle.ir.lengths.usual`.
+    usual: int = 0
 
 
+class Symbols:
+    """The lengths of one trace or one plan, and the conditions on them that it relies on.
+
+    Args:
+        seen_by_users: whether code other than Treadle's meets these lengths.
+        matches_exact: whether the same call may also run by a plan for its exact sizes, which
+            then has to give the same bits.
+    """
+
+    def __init__(self, *, seen_by_users: bool = True, matches_exact: bool = True) -> None:
+        self.seen_by_users, self.matches_exact = seen_by_users, matches_exact
+        self.is_open = True
+        self.is_for_a_plan = False
+        #: Whether some code has asked for the number behind a size.
+        self.needed_a_length = False
+        self.atoms: list[Atom] = []
+        #: The symbols that a caller gives the sizes of, and those that the program counts.
+        self.given: list[Symbolic] = []
+        self.counts: list[Symbolic] = []
+        #: Sizes that must keep to the bounds given, and others that must not be zero.
+        self.bounded: dict[Symbolic, tuple[int, int]] = {}
+        self.nonzero: dict[Symbolic, None] = {}
+        #: What is assumed of counted lengths: none of these is negative.
+        self.assumed: dict[Symbolic, None] = {}
+        #: The conditions as a function, until there is a new one.
+        self.guard: Callable[..., bool] | None = None
+        self.memo: dict[Any, Any] = {}
+        self._known: dict[frozenset[Any], Symbolic] = {}
+
+    def new(self, size: int, low: int = 2, high: int = LONGEST, usual: int = 0) -> Any:
+        """A length that is `size` this time."""
+        assert low <= size <= high
+        self.given.append(symbol := self.atom(Atom(size, low, high, False, usual=usual)))
+        return symbol
+
+    def counted(self, bound: Any) -> Any:
+        """A length between 0 and `bound` that the program finds from the values of a tensor."""
+        high = max(2, bound.high if type(bound) is Symbolic else bound)
+        self.counts.append(symbol := self.atom(Atom(2, 2, high, True, None, (bound,))))
+        return symbol
+
+    def close(self) -> None:
+        """From now on, what the conditions do not decide raises `NeedsLength`."""
+        self.is_open = False
+
+    @property
+    def pinned(self) -> list[bool]:
+        """For each given symbol, whether the conditions leave it just one size."""
+        return [symbol.low == symbol.high for symbol in self.given]
+
+    def admit(self, sizes: Sequence[int]) -> bool:
+        """Whether the conditions hold if the given symbols have `sizes`."""
+        if self.guard is None:
+            source = Source(self)
+            for symbol in self.given:
+                source.require(f"{symbol.low} <= {source.name(symbol)} <= {symbol.high}")
+            for size, (low, high) in self.bounded.items():
+                source.require(f"{low} <= {source.name(size)} <= {high}")
+            for size in self.nonzero:
+                source.require(source.name(size))
+            self.guard = source.function(self.given, "True")
+        try:
+            return bool(self.guard(*sizes))
+        except ZeroDivisionError:
+            return False
+
+    def as_float(self, size: Symbolic) -> Any:
+        """What stands for `size` in arithmetic with floats."""
+        return float(size)
+
+    def atom(self, atom: Atom) -> Symbolic:
+        self.atoms.append(atom)
+        size: Symbolic = self.polynomial({(len(self.atoms) - 1,): 1})
+        return size
+
+    def polynomial(self, terms: Terms) -> Any:
+        """Equal polynomials are one object, and one without symbols is an `int`."""
+        if not any(terms):
+            return terms.get((), 0)
+        key = frozenset(terms.items())
+        if key not in self._known:
+            self._known[key] = Symbolic(self, terms)
+        return self._known[key]
+
+    def applied(self, function: Callable[..., int], operands: Any, low: int, high: int) -> Any:
+        """`function(*operands)`, which lies between `low` and `high`."""
+        key = (function, *map(_token, operands))
+        if key not in self.memo:
+            is_counted = any(type(x) is Symbolic and x.is_counted for x in operands)
+            at_hand = function(*[x.at_hand if type(x) is Symbolic else x for x in operands])
+            atom = Atom(at_hand, low, high, is_counted, function, tuple(operands))
+            self.memo[key] = low if low == high and not is_counted else self.atom(atom)
+        return self.memo[key]
+
+
+class Source:
+    """Writes a Python function that computes sizes, each distinct one once."""
+
+    def __init__(self, symbols: Symbols) -> None:
+        self.atoms = symbols.atoms
+        self.lines: list[str] = []
+        self.functions: dict[str, Any] = {}
+        self._names: dict[float, str] = {}
+        self._defined: set[int] = set()
+
+    def name(self, size: Any) -> str:
+        if type(size) is not Symbolic:
+            return repr(size)
+        if size.token not in self._names:
+            text = _written(size.terms, self._atom)
+            if not text.isidentifier():
+                self.lines.append(f"s{len(self.lines)} = {text}")
+                text = f"s{len(self.lines) - 1}"
+            self._names[size.token] = text
+        return self._names[size.token]
+
+    def _atom(self, number: int) -> str:
+        atom = self.atoms[number]
+        if atom.function and number not in self._defined:
+            self._defined.add(number)
+            operands = list(map(self.name, atom.operands))
+            if atom.function is operator.floordiv:
+                self.lines.append(f"n{number} = {' // '.join(operands)}")
+            else:
+                self.functions[f"f{number}"] = atom.function
+                self.lines.append(f"n{number} = f{number}({', '.join(operands)})")
+        return f"n{number}"
+
+    def require(self, condition: str) -> None:
+        self.lines.append(f"if not {condition}: return False")
+
+    def function(self, parameters: Sequence[Symbolic], result: str) -> Callable[..., Any]:
+        head = f"def sizes({', '.join(map(self.name, parameters))}):"
+        exec("\n ".join([head, *self.lines, f"return {result}"]), self.functions)
+        function: Callable[..., Any] = self.functions["sizes"]
+        return function
+
+
+def _written(terms: Terms, name: Callable[[int], str]) -> str:
+    return "+".join(
+        "*".join([str(c)] * (c != 1 or not monomial) + list(map(name, monomial)))
+        for monomial, c in sorted(terms.items(), reverse=True)
+    )
+
+
+def _token(size: Any) -> float:
+    """A key for `size` that is quick to hash, and that sets no condition when compared."""
+    return size.token if type(size) is Symbolic else size
+
+
+def terms_of(size: Any) -> Terms:
+    return size.terms if type(size) is Symbolic else {(): size} if size else {}
+
+
+def _arithmetic(operation: Callable[[Any, Any], Any], exact: Any = None) -> tuple[Any, Any]:
+    """An operator and its reflection. `exact(symbols, x, y)` does it on whole numbers."""
+
+    def method(order: int) -> Any:
+        role = object()
+
+        def operate(self: Symbolic, other: Any) -> Any:
+            if type(other) is not int and not (
+                type(other) is Symbolic and other.symbols is self.symbols
+            ):
+                if isinstance(other, int | np.integer):
+                    return operate(self, int(other))
+                if isinstance(other, float | np.floating):
+                    return operation(*(self.symbols.as_float(self), other)[::order])
+                plain = isinstance(other, complex | np.ndarray | np.generic)
+                return operation(*(int(self), other)[::order]) if plain else NotImplemented
+            if exact is None:
+                return operation(*(int(self), int(other))[::order])
+            key = role, other.token if type(other) is Symbolic else other
+            if (result := self.memo.get(key)) is None:
+                result = self.memo[key] = exact(self.symbols, *(self, other)[::order])
+            return result
+
+        return operate
+
+    return method(1), method(-1)
+
+
+def _sum(symbols: Symbols, x: Any, y: Any) -> Any:
+    return symbols.polynomial(polynomials.total([*terms_of(x).items(), *terms_of(y).items()]))
+
+
+def _product(symbols: Symbols, x: Any, y: Any) -> Any:
+    return symbols.polynomial(polynomials.product(terms_of(x), terms_of(y)))
+
+
+def _power(symbols: Symbols, x: Any, y: Any) -> Any:
+    return math.prod([x] * int(y)) if type(y) is int and y >= 0 else symbols.as_float(x) ** y
+
+
+def _ratio(symbols: Symbols, x: Any, y: Any) -> Any:
+    x, y = (symbols.as_float(size) if type(size) is Symbolic else size for size in (x, y))
+    return x / y
+
+
+def _quotient(symbols: Symbols, x: Any, y: Any) -> Any:
+    if y <= 0:
+        return -x // -y if y else 1 // 0
+    if (exact := polynomials.exact_quotient(terms_of(x), terms_of(y))) is not None:
+        return symbols.polynomial(exact)
+    if (common := polynomials.common_factor(terms_of(x), terms_of(y))) != {(): 1}:
+        factor = symbols.polynomial(common)
+        return (x // factor) // (y // factor)
+    if type(y) is int:
+        whole = {m: c // y for m, c in x.terms.items() if not (m and c % y) and c // y}
+        if whole:
+            return (part := symbols.polynomial(whole)) + (x - part * y) // y
+        constant = x.terms.get((), 0)
+        inner = (x - constant).atom
+        if inner and inner.function is operator.floordiv and type(by := inner.operands[1]) is int:
+            return (inner.operands[0] + constant * by) // (by * y)
+    tops, bottoms = ((n.low, n.high) if type(n) is Symbolic else (n,) for n in (x, y))
+    ends = [top // max(1, bottom) for top in tops for bottom in bottoms]
+    return symbols.applied(operator.floordiv, (x, y), min(ends), max(ends))
+
+
+def _comparison(
+    operation: Callable[[Any, Any], bool], whole: Callable[[float], int], decide: Any
+) -> Any:
+    """`whole` turns a float into the integer that compares alike; `decide` gets `x - y`."""
+
+    def compare(self: Symbolic, other: Any) -> Any:
+        if isinstance(other, float | np.floating):
+            if not math.isfinite(other):
+                return operation(0, other)
+            other = whole(float(other))
+        elif not isinstance(other, int | np.integer):
+            return operation(int(self), other) if type(other) is np.ndarray else NotImplemented
+        return decide(self - other)
+
+    return compare
+
+
+def _not_negative(size: Any) -> bool:
+    return size.is_not_negative() if type(size) is Symbolic else size >= 0
+
+
+@final
 class Symbolic:
-    """A polynomial in lengths. Its `repr` is a Python expression that computes it."""
+    """A polynomial in the atoms of `symbols`, which lies between `low` and `high`."""
 
-    __slots__ = ("_key", "most", "terms", "usual")
-    __array_ufunc__ = None
+    __slots__ = (
+        *("_bounds", "_core", "_hash", "at_hand", "is_counted", "memo", "symbols", "terms"),
+        "token",
+    )
+    #: NumPy leaves arithmetic to the reflected operators.
+    __array_priority__ = 100
 
-    def __init__(self, terms: _Terms) -> None:
-        self.terms = terms
-        self._key = frozenset(terms.items())
-        self.usual = sum(c * math.prod([a.usual for a in atoms]) for atoms, c in terms.items())
-        self.most = sum(c * math.prod([a.most for a in atoms]) for atoms, c in terms.items())
+    def __init__(self, symbols: Symbols, terms: Terms) -> None:
+        self.symbols, self.terms = symbols, terms
+        self._hash = next(_serials)
+        self.token = self._hash + 0.5
+        self.memo: dict[Any, Any] = {}
+        self.at_hand, self.is_counted = 0, False
+        for monomial, value in terms.items():
+            for number in monomial:
+                value *= symbols.atoms[number].at_hand
+                self.is_counted |= symbols.atoms[number].is_counted
+            self.at_hand += value
+        self._core: tuple[Symbolic, int, int] | None = None
+        self._bounds: tuple[int, int] | None = None
 
-    def __repr__(self) -> str:
-        terms = (
-            "*".join([str(c)] * (c != 1 or not atoms) + [atom.text for atom in atoms])
-            for atoms, c in self.terms.items()
-        )
-        return "+".join(terms)
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return int
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom that it is, if it is no more than that."""
+        (monomial, coefficient), *others = self.terms.items()
+        alone = coefficient == len(monomial) == 1 and not others
+        return self.symbols.atoms[monomial[0]] if alone else None
+
+    @property
+    def text(self) -> str:
+        """Its formula."""
+
+        def name(number: int) -> str:
+            atom = self.symbols.atoms[number]
+            if not atom.function:
+                return f"n{number}"
+            operands = (x.text if type(x) is Symbolic else str(x) for x in atom.operands)
+            return f"{atom.function.__name__.lstrip('_')}({', '.join(operands)})"
+
+        return _written(self.terms, name)
+
+    # Bounds. They are kept for the core of a size, so that `n > 8` also decides `2 * n > 10`.
+
+    def _as_core(self) -> tuple[Symbolic, int, int]:
+        """The `core`, `scale` and `shift` with which it is `core * scale + shift`."""
+        if self._core is None:
+            moving = {monomial: c for monomial, c in self.terms.items() if monomial}
+            scale = math.gcd(*moving.values()) * (1 if moving[max(moving)] > 0 else -1)
+            core = self.symbols.polynomial({m: c // scale for m, c in moving.items()})
+            self._core = core, scale, self.terms.get((), 0)
+        return self._core
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        core, scale, shift = self._as_core()
+        if core._bounds is None:
+            atoms = self.symbols.atoms
+            core._bounds = polynomials.bounds(core.terms, lambda n: (atoms[n].low, atoms[n].high))
+        low, high = core._bounds if scale > 0 else core._bounds[::-1]
+        return low * scale + shift, high * scale + shift
+
+    @property
+    def low(self) -> int:
+        return self.bounds[0]
+
+    @property
+    def high(self) -> int:
+        return self.bounds[1]
+
+    def narrow(self, *, is_condition: bool) -> None:
+        """Note that it is not negative: as a condition, or because the caller knows so."""
+        core, scale, shift = self._as_core()
+        low, high = core.bounds
+        if scale > 0:
+            core._bounds = max(low, -(shift // scale)), high
+        else:
+            core._bounds = low, min(high, shift // -scale)
+        if atom := core.atom:
+            atom.low, atom.high = core._bounds
+        if is_condition:
+            self.symbols.bounded[core], self.symbols.guard = core._bounds, None
+
+    # Decisions
+
+    def is_not_negative(self) -> bool:
+        low, high = self.bounds
+        if low < 0 <= high:
+            self._require_size_at_hand()
+            (self if self.at_hand >= 0 else -1 - self).narrow(is_condition=True)
+            return self.at_hand >= 0
+        if self.is_counted:
+            self._assume(self if low >= 0 else -1 - self)
+        return low >= 0
+
+    def __bool__(self) -> bool:
+        core, scale, shift = self._as_core()
+        if shift % scale:
+            return True
+        low, high = self.bounds
+        if low > 0 or high < 0:
+            if self.is_counted:
+                self._assume((self if low > 0 else -self) - 1)
+            return True
+        if low == high and not self.is_counted:
+            return False
+        if (reduced := core + shift // scale) not in self.symbols.nonzero:
+            self._require_size_at_hand()
+            if not self.at_hand or 0 in (low, high):
+                return not (self.is_not_negative() and (-self).is_not_negative())
+            self.symbols.nonzero[reduced] = self.symbols.guard = None
+        return True
+
+    def __index__(self) -> int:
+        if self.is_counted:
+            self._require_size_at_hand()
+        if self.low < self.high:
+            bool(self - self.at_hand)
+            self.symbols.needed_a_length = True
+        return self.at_hand
+
+    def _require_size_at_hand(self) -> None:
+        if self.is_counted:
+            raise NeedsLength("This needs a length that depends on the values of a tensor.")
+        if not self.symbols.is_open:
+            raise NeedsLength("This needs a length that was kept from a recording.")
+
+    def _assume(self, size: Symbolic) -> None:
+        """Have the program check `size >= 0`, unless the code that asks is right either way."""
+        if not self.symbols.seen_by_users or size in self.symbols.assumed:
+            return
+        frame: Any = sys._getframe(1)
+        while frame.f_code.co_filename == __file__:
+            frame = frame.f_back
+        if frame.f_code not in _ANY_LENGTH and not frame.f_code.co_filename.startswith(_IR):
+            self.symbols.assumed[size] = None
+
+    def __eq__(self, other: Any) -> Any:
+        if self is other:
+            return True
+        if type(other) is Symbolic and other.symbols is not self.symbols:
+            return False
+        if isinstance(other, float | np.floating):
+            return float(other).is_integer() and not self - int(other)
+        if isinstance(other, int | np.integer):
+            return not self - other
+        return int(self) == other if type(other) is np.ndarray else NotImplemented
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        # In a user's dict or set, it has to find the number that it is equal to.
+        is_exposed = self.symbols.seen_by_users and self.symbols.is_open
+        if is_exposed and not sys._getframe(1).f_code.co_filename.startswith(_PACKAGE):
+            return hash(int(self))
+        return self._hash
 
-    def __eq__(self, other: object) -> bool:
-        return type(other) is Symbolic and self._key == other._key
+    __ge__ = _comparison(operator.ge, math.ceil, _not_negative)
+    __lt__ = _comparison(operator.lt, math.ceil, lambda d: not _not_negative(d))
+    __gt__ = _comparison(operator.gt, math.floor, lambda d: _not_negative(d - 1))
+    __le__ = _comparison(operator.le, math.floor, lambda d: not _not_negative(d - 1))
 
-    def __lt__(self, other: int) -> bool:
-        return self.most < most(other)
+    # Arithmetic
 
-    def __le__(self, other: int) -> bool:
-        return self.most <= most(other)
-
-    def __gt__(self, other: int) -> bool:
-        return self.most > most(other)
-
-    def __ge__(self, other: int) -> bool:
-        return self.most >= most(other)
-
-    def __add__(self, other: Any) -> Any:
-        if type(other) is int and not other:
-            return self
-        return _sum([*self.terms.items(), *_terms(other).items()])
-
-    def __mul__(self, other: Any) -> Any:
-        if isinstance(other, int) and other in (0, 1):
-            return self if other else 0
-        pairs = ((ours, theirs) for ours in self.terms.items() for theirs in _terms(other).items())
-        return _sum((tuple(sorted(a + b)), c * d) for (a, c), (b, d) in pairs)
-
-    __radd__, __rmul__ = __add__, __mul__
+    __add__, __radd__ = _arithmetic(operator.add, _sum)
+    __sub__, __rsub__ = _arithmetic(operator.sub, lambda symbols, x, y: _sum(symbols, x, -y))
+    __mul__, __rmul__ = _arithmetic(operator.mul, _product)
+    __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv, _quotient)
+    __mod__, __rmod__ = _arithmetic(operator.mod, lambda _, x, y: x - x // y * y)
+    __divmod__, __rdivmod__ = _arithmetic(divmod, lambda _, x, y: (x // y, x % y))
+    __truediv__, __rtruediv__ = _arithmetic(operator.truediv, _ratio)
+    __pow__, __rpow__ = _arithmetic(operator.pow, _power)[0], _arithmetic(operator.pow)[1]
+    __lshift__, __rlshift__ = _arithmetic(operator.lshift)
+    __rshift__, __rrshift__ = _arithmetic(operator.rshift)
+    __and__, __rand__ = _arithmetic(operator.and_)
+    __or__, __ror__ = _arithmetic(operator.or_)
+    __xor__, __rxor__ = _arithmetic(operator.xor)
 
     def __neg__(self) -> Any:
         return self * -1
 
+    def __invert__(self) -> Any:
+        return -1 - self
+
     def __abs__(self) -> Any:
-        return self if self.most >= 0 else -self
+        return self if self >= 0 else -self
 
-    def __sub__(self, other: Any) -> Any:
-        return self + -other
+    def __round__(self, digits: int | None = None) -> Any:
+        return self if digits is None else round(int(self), digits)
 
-    def __rsub__(self, other: Any) -> Any:
-        return -self + other
+    def __pos__(self) -> Symbolic:
+        return self
 
-    def __floordiv__(self, other: Any) -> Any:
-        return _quotient(self, other)
+    __floor__ = __ceil__ = __trunc__ = __copy__ = __pos__
 
-    def __rfloordiv__(self, other: Any) -> Any:
-        return _quotient(other, self)
+    def __deepcopy__(self, memo: object) -> Symbolic:
+        return self
 
-    def __mod__(self, other: Any) -> Any:
-        """Zero only if it is so at every length."""
-        return self - self // other * other
+    # All else needs the number.
 
-    def __rmod__(self, other: Any) -> Any:
-        return other - other // self * self
+    def __repr__(self) -> str:
+        return repr(int(self)) if self.symbols.is_open and not self.is_counted else self.text
 
+    def __format__(self, spec: str) -> str:
+        return format(int(self), spec) if spec else repr(self)
 
-def length(number: int, *, usual: int, most: int) -> Any:
-    """The length with this number among those of a program. It is at least 2."""
-    return Symbolic({(_Atom(f"n{number}", usual, most),): 1})
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(int(self), dtype)
 
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return int, (int(self),)
 
-def most(size: Any) -> int:
-    return size.most if type(size) is Symbolic else size
-
-
-def usual(size: Any) -> int:
-    return size.usual if type(size) is Symbolic else size
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(int, name):
+            raise AttributeError(f"'int' object has no attribute {name!r}")
+        return getattr(int(self), name)
 
 
-def varies(*sizes: Any) -> bool:
-    return Symbolic in map(type, sizes)
+_ANY_LENGTH: set[CodeType] = set()
 
 
-def gcd(x: Any, y: Any) -> Any:
-    """The greatest size that divides both at every length."""
-    if not varies(x, y):
-        return math.gcd(x, y)
-    terms = [*_terms(x).items(), *_terms(y).items()]
-    shared = Counter(terms[0][0])
-    for atoms, _ in terms:
-        shared &= Counter(atoms)
-    return _sum([(tuple(sorted(shared.elements())), math.gcd(*(c for _, c in terms)))])
+def any_length[Function: Callable[..., Any]](function: Function) -> Function:
+    """Declare that what `function` does for a counted length of 2 is right for 0 and 1 as well.
 
-
-def formula(sizes: object, count: int) -> Callable[..., Any]:
-    """The function from `count` lengths to `sizes`, which are lists and tuples of sizes."""
-    return eval(f"lambda {', '.join(f'n{number}' for number in range(count))}: {sizes!r}")
-
-
-def _terms(size: Any) -> _Terms:
-    if type(size) is Symbolic:
-        return size.terms
-    if not isinstance(size, int):
-        raise TypeError(f"A length that is not yet known cannot be combined with {size!r}.")
-    return {(): size} if size else {}
-
-
-def _sum(terms: Iterable[tuple[tuple[_Atom, ...], int]]) -> Any:
-    total: _Terms = {}
-    for atoms, coefficient in terms:
-        total[atoms] = total.get(atoms, 0) + coefficient
-    total = {atoms: coefficient for atoms, coefficient in total.items() if coefficient}
-    return Symbolic(total) if any(total) else total.get((), 0)
-
-
-def _quotient(x: Any, y: Any) -> Any:
-    (divisor, by), *others = _terms(y).items()
-    parts = [(Counter(atoms), c) for atoms, c in _terms(x).items()]
-    if not others and all(c % by == 0 and Counter(divisor) <= atoms for atoms, c in parts):
-        return _sum((tuple((atoms - Counter(divisor)).elements()), c // by) for atoms, c in parts)
-    atom = _Atom(f"(({x})//({y}))", usual(x) // usual(y), most(x) // most(y))
-    return Symbolic({(atom,): 1})
+    All of `treadle.ir` is held to that. Elsewhere the program checks what a comparison assumed.
+    """
+    codes = [function.__code__]
+    for code in codes:
+        codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+    _ANY_LENGTH.update(codes)
+    return function

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from treadle.ir.dtypes import DType
+from treadle.ir.lengths import divides, same, varies
 
 type Shape = tuple[int, ...]
 type Scalar = bool | int | float
@@ -85,7 +87,7 @@ class Layout(NamedTuple):
     @property
     def is_contiguous(self) -> bool:
         steps = zip(self.shape, self.strides, contiguous_strides(self.shape), strict=True)
-        return 0 in self.shape or all(size == 1 or got == want for size, got, want in steps)
+        return 0 in self.shape or all(size == 1 or _agree(got, want) for size, got, want in steps)
 
     @property
     def repeats(self) -> bool:
@@ -96,19 +98,32 @@ class Layout(NamedTuple):
 
     def reshaped(self, shape: Shape) -> Layout | None:
         """The same memory under another shape, or None where no strides can describe it."""
-        if math.prod(shape) <= 1:
+        if math.prod(shape) <= 1 or same(self.strides, contiguous_strides(self.shape)):
             return Layout(shape, contiguous_strides(shape), self.offset)
+        # Where sizes divide each other at all lengths, no condition is needed.
+        surely = varies(*shape) and self._regrouped(shape, divides)
+        return surely or self._regrouped(shape, lambda size, run: not run % size)
+
+    def _regrouped(self, shape: Shape, fits: Callable[[int, int], bool]) -> Layout | None:
         old = [pair for pair in zip(self.shape, self.strides, strict=True) if pair[0] != 1]
         strides: list[int] = []
         run, stride = old.pop()  # the part of an evenly spaced run that is not yet handed out
         for size in reversed(shape):
-            while run % size:
+            while not fits(size, run):
+                if not old:
+                    return None
                 outer_size, outer_stride = old.pop()
                 if run == 1:
                     stride = outer_stride
-                elif outer_stride != run * stride:
+                elif not _agree(outer_stride, run * stride):
                     return None
                 run *= outer_size
             strides.append(stride)
             run, stride = run // size, stride * size
         return Layout(shape, tuple(reversed(strides)), self.offset)
+
+
+def _agree(stride: Any, other: Any) -> bool:
+    """Users can tell a view from a copy. A plan had rather copy than hold for only some lengths."""
+    gap = stride - other
+    return not gap if not varies(gap) or not gap.symbols.is_for_a_plan else False

@@ -15,7 +15,7 @@ from treadle.backends.cpu import CPU
 from treadle.core.tensor import Tensor, not_a_tensor
 from treadle.ir import dtypes
 from treadle.ir.dtypes import DType
-from treadle.ir.symbolic import varies
+from treadle.ir.lengths import varies
 from treadle.ir.types import DTypeError, Scalar, Shape, ShapeError
 
 type Dims = int | Sequence[int] | None
@@ -43,11 +43,11 @@ def check_floating(name: str, x: Tensor) -> None:
 
 def as_int(name: str, value: Any) -> int:
     """A Python int from an int, a NumPy integer or an integer tensor of one element."""
+    if type(value) is int or varies(value):
+        return value
     try:
         return operator.index(value)
     except TypeError:
-        if varies(value):
-            return value
         raise TypeError(f"{name}: expected an integer, but got {value!r}.") from None
 
 

@@ -11,6 +11,9 @@ import numpy as np
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import bool_, int32, int64, uint8
+from treadle.ir.lengths import same
+from treadle.ir.spans import Run, count_of, sliced, whole
+from treadle.ir.symbolic import Symbolic
 from treadle.ir.types import Shape
 from treadle.ops.creation import tensor
 from treadle.ops.promotion import to_dtype
@@ -22,7 +25,7 @@ class Selection:
     """A key as PyTorch applies it: first a view, then tensors on some dimensions of that view."""
 
     #: The key of the `subscript` that makes the view.
-    view: list[int | range | None]
+    view: list[int | Run | None]
     #: By the first dimension of the view that each stands for: int64 positions, or a mask.
     tensors: dict[int, Tensor]
     #: Whether the view is all of the tensor, in the same shape.
@@ -35,17 +38,17 @@ def position(index: int, axis: int, size: int) -> int:
         raise IndexError(
             f"index: index {index} is out of bounds for dimension {axis} with size {size}."
         )
-    return index % size
+    return index + size if index < 0 else index
 
 
-def span(part: slice, size: int) -> range:
+def span(part: slice, size: int) -> Run:
     """The positions that `part` selects."""
-    positions = range(size)[part]
+    positions = sliced(size, part)
     if positions.step < 0:
         raise ValueError(
             f"index: a step must be greater than zero, but got {part.step}. Use .flip() to reverse."
         )
-    return positions or range(0)
+    return positions if type(positions) is not range or positions else range(0)
 
 
 def parse(x: Tensor, key: Any) -> Selection:
@@ -68,42 +71,42 @@ def parse(x: Tensor, key: Any) -> Selection:
     if used > len(shape):
         raise IndexError(f"index: got {used} indices for a tensor of shape {list(shape)}.")
 
-    view: list[int | range | None] = []
+    view: list[int | Run | None] = []
     tensors: dict[int, Tensor] = {}
     axis = dropped = 0
     spare: int | None = len(shape) - used
-    whole = True
+    is_whole = True
     for part in parts:
         if type(part) is slice:
             view.append(positions := span(part, shape[axis]))
-            whole &= len(positions) == shape[axis]
+            is_whole &= same(count_of(positions), shape[axis])
             axis += 1
-        elif type(part) is int:
+        elif type(part) in (int, Symbolic):
             view.append(position(part, axis, shape[axis]))
-            whole, axis, dropped = False, axis + 1, dropped + 1
+            is_whole, axis, dropped = False, axis + 1, dropped + 1
         elif part is None:
             view.append(None)
-            whole = False
+            is_whole = False
         elif part is ...:
             if spare is None:
                 raise IndexError("index: a key can hold only one ellipsis.")
-            view.extend(map(range, shape[axis : axis + spare]))
+            view.extend(map(whole, shape[axis : axis + spare]))
             axis, spare = axis + spare, None
         elif type(part) is bool or (part.dtype is bool_ and not part._shape):
             # One truth value is a mask on a new dimension of size one.
             mask = part.reshape(1) if isinstance(part, Tensor) else _from_host(x, [0] * part)
             tensors[len(view) - dropped] = mask
             view.append(None)
-            whole = False
+            is_whole = False
         else:
             covered = _covered(part, shape, axis)
             tensors[len(view) - dropped] = part
-            view.extend(map(range, covered))
+            view.extend(map(whole, covered))
             axis += len(covered)
-    return Selection(view, tensors, whole)
+    return Selection(view, tensors, is_whole)
 
 
-_PLAIN = {int, slice, bool, type(None), type(...)}
+_PLAIN = {int, Symbolic, slice, bool, type(None), type(...)}
 
 
 def _lists_dimensions(key: Any) -> bool:

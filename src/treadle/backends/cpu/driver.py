@@ -48,7 +48,11 @@ class Record(IntEnum):
     SCRATCH_BYTES = SCRATCH + 1
     #: -1 for a kernel. Else the offset in the arena of a flag that, if set, stops the program here.
     GATE = SCRATCH_BYTES + 1
-    WORDS = GATE + 1
+    #: At the end of a loop's turn: how many words to go back, until this entry of the table, which
+    #: counts the turns, is equal to the first.
+    BACK = GATE + 1
+    COUNTER = BACK + 1
+    WORDS = COUNTER + 1
 
 
 class Shared(IntEnum):
@@ -103,7 +107,8 @@ def run_kernels(isa: Isa) -> str:
                 team.share(record.value, table)
             with code.when(~together), code.loop(tasks) as task:
                 team.run_task(record.value, table, task, 0, task.eq(0))
-        record.value += Record.WORDS
+        again = table[record.value[Record.COUNTER]].ne(table[0])
+        record.value += again.select(-record.value[Record.BACK], 0) + Record.WORDS
     with code.when(owns_pool.value):
         _publish(pool + Shared.IN_USE, 0)
     return code.finish(stopped.value.select(1, 0))
@@ -160,16 +165,30 @@ def repeat() -> str:
 def run_blocks() -> str:
     """A routine that runs stages on each block of its task.
 
-    Its arguments are the number of all blocks, that of one task's, and the address of the stages.
+    Its arguments are the rows of all tasks, of one task and of a block, and the stages' address.
     """
     code = Function()
     arguments, table, task = (code.pointer_parameter(int64) for _ in range(3))
     task[Task.PLACE + 1] = number = task[Task.PLACE]
-    first = number * arguments[1]
-    with code.loop(smaller(arguments[1], arguments[0] - first)) as earlier:
-        task[Task.PLACE], task[Task.EARLIER_BLOCKS] = first + earlier, earlier
-        _run_stages(arguments.follow(2, int64), table, task)
+    rows = smaller(arguments[1], arguments[0] - number * arguments[1])
+    with code.loop((rows + arguments[2] - 1) // arguments[2]) as block:
+        task[Task.PLACE] = block
+        _run_stages(arguments.follow(3, int64), table, task)
         task[Task.AFRESH] = 0
+    return code.finish()
+
+
+def choose() -> str:
+    """A routine for a stage with counted extents, any of which may be zero.
+
+    Its arguments are the number of its results and that of the terms in each, and the addresses of
+    the stages that run if there are some terms and if there are none.
+    """
+    code = Function()
+    arguments, table, task = (code.pointer_parameter(int64) for _ in range(3))
+    stages = arguments.follow((arguments[1] > 0).select(2, 3), int64)
+    with code.when((arguments[0] > 0) & (stages[0] > 0)):
+        _run_stages(stages, table, task)
     return code.finish()
 
 

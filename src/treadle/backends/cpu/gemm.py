@@ -25,8 +25,8 @@ from treadle.backends.cpu.values import Int, Pointer, Vec, smaller, times
 from treadle.compiler.kernel import Access, Instr, Stage
 from treadle.compiler.memory import ALIGNMENT
 from treadle.ir.dtypes import bool_, float32, int64
+from treadle.ir.lengths import most, same, varies
 from treadle.ir.rounding import ceil_div, round_up
-from treadle.ir.symbolic import most, varies
 
 _DISTANT_BYTES = 64 << 10
 
@@ -61,6 +61,8 @@ class Gemm(NamedTuple):
     #: Whether the packed right factor is still there from the thread's task or turn before.
     resident: bool
     paired: bool
+    #: What a pass does with the sums of the one before.
+    earlier: microkernels.Earlier
     #: Whether the tiles store the result themselves, and the epilogue is not needed.
     direct: bool
     #: What the epilogue touches outside the near caches: it is fetched while the tiles compute.
@@ -74,7 +76,9 @@ def schedule_gemm(
     lifter: Lifter,
     address: Callable[..., int],
     scratch: Scratch,
+    *,
     resident: bool,
+    in_a_loop: bool,
 ) -> Gemm:
     """`address(emitter, *arguments)` gives the address of the function that the emitter builds."""
     tiling, lift = tiling_of(stage, roles, isa, resident=resident), lifter.lift
@@ -89,20 +93,23 @@ def schedule_gemm(
         grain: microkernels.Grain | None, width: int, pitch: int, lasting: bool = False
     ) -> Packing | None:
         *sweeps, inner = tiling.depth_blocks
-        elements = math.prod(sweeps) * ceil_div(inner, 1 + tiling.paired) * width + lanes * pitch
+        steps = most(math.prod(sweeps) * ceil_div(inner, 1 + tiling.paired))
+        elements = min(steps, tiling.most_steps) * width + lanes * pitch
         function = grain and address(microkernels.pack, dtype, lanes, grain, tiling.paired)
         return Packing(lift(function), take(elements, lasting), lift(pitch)) if function else None
 
     def tile(rows: int, vectors: int) -> Argument:
-        widths = (columns, block[roles.column], columns % block[roles.column], panel)
-        used = varies(columns) or any(n and (n - 1) % panel // lanes + 1 == vectors for n in widths)
+        used = varies(columns) or any(
+            n and (n - 1) % panel // lanes + 1 == vectors
+            for n in (columns, block[roles.column], columns % block[roles.column], panel)
+        )
         shape = dtype.compute, lanes, rows, vectors, tiling.paired, tiling.ragged
         return lift(address(microkernels.tile, *shape) if used else 0)
 
     heights = tiling.tile_rows, tiling.edge_rows
     tiles = [tile(rows, vectors + 1) for vectors in range(tiling.tile_vectors) for rows in heights]
     depth = tuple(
-        (axis, lift(size) if size < block[axis] else None)
+        (axis, None if same(size, stage.block[axis]) else lift(size))
         for axis, size in zip(roles.depth, tiling.depth_blocks, strict=True)
     )
     rows_kept = tiling.tile_rows
@@ -129,6 +136,8 @@ def schedule_gemm(
     strip_pitch = round_up(tiling.strip_rows, lanes)
     packed_columns = round_up(block[roles.column], panel) if resident else tiling.block_columns
     distant = [] if tiling.direct else [a for a in stage.accesses if _is_distant(a, stage, roles)]
+    # Only where the passes follow from the depth alone may they show in the result.
+    continues = stage.parts or in_a_loop or dtype.compute is not dtype
     return Gemm(
         epilogue=epilogue,
         left=lifter.access(roles.left),
@@ -147,15 +156,17 @@ def schedule_gemm(
         pack_right=packing(tiling.pack_right, packed_columns, panel, resident),
         resident=resident,
         paired=tiling.paired,
+        earlier=microkernels.Earlier.CONTINUE if continues else microkernels.Earlier.ADD,
         direct=tiling.direct,
         distant=tuple(dict.fromkeys(map(lifter.access, distant))),
     )
 
 
 def _is_distant(access: Access, stage: Stage, roles: Roles) -> bool:
-    streams = access.at.strides[roles.column] == 1 and access.at.strides[roles.row]
-    large = access.buffer.space != "task" and access.buffer.nbytes >= _DISTANT_BYTES
-    return bool(streams) and large and not access.gathered and access not in stage.factors
+    streams = same(access.at.strides[roles.column], 1) and not same(access.at.strides[roles.row], 0)
+    large = access.buffer.space != "task" and access.buffer.usual_bytes >= _DISTANT_BYTES
+    is_factor = any(access is factor for factor in stage.factors)
+    return streams and large and not access.gathered and not is_factor
 
 
 def gemm_routine(gemm: Gemm) -> str:
@@ -289,7 +300,7 @@ class _GemmEmitter(Blocks):
             code.call(
                 code.function(Argument(slot)),
                 *(left.start, right.start + times(start, right.side), sums + start),
-                *(self.extents[self.row], width, first.select(0, 1, int64)),
+                *(self.extents[self.row], width, first.select(0, gemm.earlier, int64)),
                 *(self.steps, self.sweeps, pitch),
                 *(left.side, left.k, left.sweep, right.k, right.sweep),
             )

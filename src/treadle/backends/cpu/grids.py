@@ -23,8 +23,8 @@ from treadle.ir.types import Shape
 CORES = {2: 1.0, 8: 0.25, 32: 0.1}
 _COUNTS = (1, 2, 4, 6, 8, 16, 32, 64)
 _TASK = 32768
-#: For each element: of the right factor, of the left, of partial results, and from another core.
-_PACKING, _READING, _SUMMING, _FETCHING = 12, 6, 64, 32
+#: For each element: of the right factor, of the left, and from another core.
+_PACKING, _READING, _FETCHING = 12, 6, 32
 
 
 class _Operand(NamedTuple):
@@ -34,19 +34,21 @@ class _Operand(NamedTuple):
 
 
 def cut_contraction(stage: Stage, limit: int, isa: Isa) -> tuple[Cut, ...]:
-    """The best grid of at most that many tasks."""
+    """The best grid of at most that many tasks, or of the parts of its depth if those are more."""
     roles = roles_of(stage)
     sides = ((*roles.outer_rows, roles.row), (roles.column,), roles.depth, roles.batch)
     operands = [_Operand(x.at.strides, x.buffer.is_updated) for x in stage.factors]
     operands.append(_Operand(stage.stores[0].access.at.strides, True))
     lanes = isa.lanes(roles.left.buffer.dtype.compute)
-    return _best(stage.extents, sides, tuple(operands), limit, lanes, isa.tile_vectors * lanes)
+    panel = isa.tile_vectors * lanes
+    return _best(stage.extents, sides, stage.parts, tuple(operands), limit, lanes, panel)
 
 
 @functools.lru_cache(1024)
 def _best(
     extents: Shape,
     sides: tuple[Shape, ...],
+    parts: Cut | None,
     operands: tuple[_Operand, ...],
     limit: int,
     lanes: int,
@@ -54,10 +56,14 @@ def _best(
 ) -> tuple[Cut, ...]:
     """`sides` has the axes of the rows, the columns, the depth and the batch."""
     axes = [max(side, key=extents.__getitem__) for side in sides if side]
+    axes[2], part = parts or (axes[2], extents[axes[2]])
+    limit = max(limit, ceil_div(extents[axes[2]], part))
     wholes = [math.prod(extents[axis] for axis in side) for side in sides]
     fetching = {axis: sum(_foreign(x, axis, extents) for x in operands) for axis in axes}
 
     def choices(axis: int) -> list[int]:
+        if axis in sides[2]:
+            return [part]
         blocks = [ceil_div(extents[axis], count) for count in _COUNTS if count <= limit]
         if axis in sides[1]:
             narrow = [round_up(block, lanes) for block in blocks if block < 2 * panel]
@@ -67,18 +73,22 @@ def _best(
     def duration(blocks: Shape) -> float:
         counts = [ceil_div(extents[axis], block) for axis, block in zip(axes, blocks, strict=True)]
         tasks = math.prod(counts)
-        cut = [axis for axis, count in zip(axes, counts, strict=True) if count > 1]
+        cut = [a for a, n in zip(axes, counts, strict=True) if n > 1 or (parts and a == parts.axis)]
         if tasks > limit or len(cut) > GRID_RANK:
             return math.inf
         shares = [block / extents[axis] for axis, block in zip(axes, blocks, strict=True)]
         rows, columns, depth, batch = map(operator.mul, wholes, [*shares, 1])
         work = depth * (rows * (round_up(blocks[1], lanes) + _READING) + columns * _PACKING)
-        task = batch * (work + _SUMMING * rows * columns * (counts[2] > 1)) + _TASK
+        task = batch * work + _TASK
         fixed = _FETCHING * min(fetching[axis] for axis in cut or axes)
         return sum(weight * (task * ceil_div(tasks, n) + fixed) for n, weight in CORES.items())
 
     best = min(itertools.product(*map(choices, axes)), key=duration)
-    cuts = [Cut(axis, n) for axis, n in zip(axes, best, strict=True) if n < extents[axis]]
+    cuts = [
+        Cut(axis, n)
+        for axis, n in zip(axes, best, strict=True)
+        if n < extents[axis] or (axis, n) == parts
+    ]
     # Each core takes a range of tasks, so the first cut is the one that runs between cores.
     return tuple(sorted(cuts, key=lambda cut: (fetching[cut.axis], cut.axis)))
 

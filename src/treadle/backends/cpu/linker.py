@@ -15,9 +15,9 @@ from treadle.backends.cpu.nest import nest_routine, schedule_nest, vector_axis_o
 from treadle.backends.cpu.routine import GRID_RANK, Lifter, Scratch
 from treadle.backends.cpu.tiling import roles_of, stays_packed
 from treadle.backends.cpu.turning import across_the_grain, schedule_turning, turning_routine
-from treadle.compiler.kernel import Buffer, Kernel, Stage
+from treadle.compiler.kernel import Buffer, Cut, Instr, Kernel, Stage, Store, identity
 from treadle.compiler.plan import Gate, Loop, Plan, Slice, Step
-from treadle.ir.rounding import ceil_div
+from treadle.ir.lengths import is_counted, same, usual
 from treadle.ir.types import Array, Shape
 
 #: A routine's address and its arguments.
@@ -36,6 +36,9 @@ class _Record(NamedTuple):
     grid: Shape
     stages: int
     gate: int = -1
+    #: In records.
+    back: int = 0
+    counter: int = 0
 
 
 _END = _Record((0,), 0)
@@ -77,9 +80,10 @@ class Linker:
 
     def _write(self, records: Sequence[_Record]) -> int:
         start = len(self.words)
-        for grid, stages, gate in records:
+        for grid, stages, gate, back, counter in records:
             self.words += math.prod(grid), *grid, *[1] * (GRID_RANK - len(grid))
             self.words += stages, self.arena_bytes, self.scratch_bytes, gate
+            self.words += back * driver.Record.WORDS, counter
         return start
 
     def _step(self, step: Step, entries: Entries) -> list[_Record]:
@@ -89,11 +93,11 @@ class Linker:
             return [_Record((), self._stages([]), step.failed.buffer.place)]
         assert isinstance(step, Kernel)
         calls = self._calls(step, entries)
-        if step.blocks_per_task == 1:
-            return [_Record(step.grid, self._stages(calls))]
-        (blocks,), each = step.grid, step.blocks_per_task
-        task = self.address(driver.run_blocks), [blocks, each, self._stages(calls)]
-        return [_Record((ceil_div(blocks, each),), self._stages([task]))]
+        if (first := step.stages[0]).parts and first.is_nested:
+            (axis, part), block = first.parts, first.cuts[0].block
+            arguments = [first.extents[axis], part, block, self._stages(calls)]
+            calls = [(self.address(driver.run_blocks), arguments)]
+        return [_Record(step.grid, self._stages(calls))]
 
     def _stages(self, calls: Sequence[Call]) -> int:
         pairs = [word for routine, arguments in calls for word in (routine, self._words(arguments))]
@@ -102,10 +106,12 @@ class Linker:
     def _loop(self, loop: Loop, outer: Entries) -> list[_Record]:
         parts = [Slice(loop.arena), *loop.inputs, *loop.outputs]
         first = self.entries.constant + len(self.tail)
-        inner = Entries(first, first + 1, first + 1 + len(loop.inputs), first + len(parts))
-        self.tail += [*[np.empty(0)] * len(parts), *loop.body.constants]
+        counter = first + len(parts)
+        inner = Entries(first, first + 1, first + 1 + len(loop.inputs), counter + 1)
+        self.tail += [*[np.empty(0)] * (len(parts) + 1), *loop.body.constants]
 
-        starts, moves = [len(parts)], [len(parts)]
+        starts = [len(parts) + 1, counter, 0, loop.turns]
+        moves = [len(parts) + 1, counter, counter, -1]
         for entry, (buffer, start, step) in enumerate(parts, first):
             whole, offset = outer.locate(buffer)
             starts += [entry, whole or 0, offset + start * buffer.dtype.itemsize]
@@ -115,9 +121,10 @@ class Linker:
 
         if len(loop.body.steps) != 1 or not isinstance(kernel := loop.body.steps[0], Kernel):
             turn = [record for step in loop.body.steps for record in self._step(step, inner)]
-            return [begin, *[*turn, _Record((), self._stages([advance]))] * loop.turns]
+            end = _Record((), self._stages([advance]), back=len(turn) + 1, counter=counter)
+            return [begin, *turn, end]
         # No task of one kernel reads what another writes, so each can run all of the turns.
-        moving = {i for i, part in enumerate(loop.inputs) if part.step}
+        moving = {i for i, part in enumerate(loop.inputs) if not same(part.step, 0)}
         varying = {b for b in kernel.reads if b.space == "input" and b.place in moving}
         turn_stages = self._stages([*self._calls(kernel, inner, varying), advance])
         arguments = [self.entries.constant + len(self.tail), loop.turns, turn_stages]
@@ -133,9 +140,21 @@ class Linker:
         scratch, changing = Scratch(kernel.temporary_bytes), {*(varying or ()), *kernel.writes}
         in_a_loop = varying is not None
         # With two tasks, two threads would each pack once anyway.
-        recurs = in_a_loop or math.prod(kernel.grid) > 2
+        recurs = in_a_loop or usual(math.prod(kernel.grid)) > 2
 
         def call(stage: Stage) -> Call:
+            usual_call = call_with_elements(stage)
+            if not is_counted(*stage.extents):
+                return usual_call
+            # Loops run at least once, so where there is nothing to loop over, another routine runs.
+            terms = math.prod(stage.extents[axis] for axis in stage.reduced)
+            results = math.prod(stage.extents[axis] for axis in stage.kept)
+            empty = _without_terms(stage) if is_counted(terms) else None
+            otherwise = [call_with_elements(empty)] if empty else []
+            stages = self._stages([usual_call]), self._stages(otherwise)
+            return self.address(driver.choose), [results, terms, *stages]
+
+        def call_with_elements(stage: Stage) -> Call:
             scratch.next_stage()
             if not stage.factors:
                 lifter = Lifter(stage, vector_axis_of(stage), entries.locate)
@@ -145,14 +164,24 @@ class Linker:
                 nest = schedule_nest(stage, self.isa, lifter)
                 return self.address(nest_routine, nest), lifter.arguments
             roles = roles_of(stage)
-            same = roles.right.buffer not in changing and not any(roles.right.at.steps)
-            fits = scratch.end < _MOST_RESIDENT_BYTES and stays_packed(
+            stays = all(same(step, 0) for step in roles.right.at.steps)
+            stays &= roles.right.buffer not in changing
+            fits = scratch.end - kernel.temporary_bytes < _MOST_RESIDENT_BYTES and stays_packed(
                 stage, roles, in_a_loop=in_a_loop
             )
             whole = all(axis not in (roles.column, *roles.depth) for axis, _ in stage.cuts)
-            resident = recurs and same and fits and whole
+            resident = recurs and stays and fits and whole
             lifter = Lifter(stage, roles.column, entries.locate)
-            gemm = schedule_gemm(stage, roles, self.isa, lifter, self.address, scratch, resident)
+            gemm = schedule_gemm(
+                stage,
+                roles,
+                self.isa,
+                lifter,
+                self.address,
+                scratch,
+                resident=resident,
+                in_a_loop=entries is not self.entries,
+            )
             return self.address(gemm_routine, gemm), lifter.arguments
 
         calls = list(map(call, kernel.stages))
@@ -167,3 +196,23 @@ class Linker:
         start = len(self.words)
         self.words += numbers
         return Link(8 * start)
+
+
+def _without_terms(stage: Stage) -> Stage | None:
+    """The map that stores what `stage` does when it has nothing to sum, if it stores anything."""
+    body = [Instr.const(0, i.dtype) if i.op == "product" else i for i in stage.body]
+    stores = [Store(store.access, store.value) for store in stage.stores]
+    if not stage.factors:
+        folds = [(s, s.combine) for s in stage.stores if s.combine and s.mode != "running"]
+        dtypes = [stage.body[store.value].dtype for store, _ in folds]
+        body = [Instr.const(identity(f[1], t), t) for f, t in zip(folds, dtypes, strict=True)]
+        stores = [Store(store.access, i) for i, (store, _) in enumerate(folds)]
+    if not stores:
+        return None
+    return Stage(
+        tuple(1 if axis in stage.reduced else n for axis, n in enumerate(stage.extents)),
+        tuple(body),
+        tuple(stores),
+        cuts=tuple(Cut(-1, 1) if cut.axis in stage.reduced else cut for cut in stage.cuts),
+        parts=None if stage.parts and stage.parts.axis in stage.reduced else stage.parts,
+    )

@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 
 from treadle.compiler.simplify import Lowerings
 from treadle.ir.graph import Node, Value
+from treadle.ir.lengths import is_counted, smaller
 from treadle.ir.primitives import attention
-from treadle.ir.rounding import ceil_div, round_up
-from treadle.ir.symbolic import varies
+from treadle.ir.substitution import decisive
 
-#: Causal attention takes its queries in up to this many bands, of at least this many rows.
-_MOST_BANDS, _BAND_ROWS = 4, 64
+#: Causal attention takes its queries in two bands from this many on, and in four from that many.
+_TWO_BANDS, _FOUR_BANDS = 128, 192
 
 
 def _in_bands(formula: Callable[..., Sequence[Value]], node: Node) -> Sequence[Value] | None:
@@ -22,11 +22,12 @@ def _in_bands(formula: Callable[..., Sequence[Value]], node: Node) -> Sequence[V
     rows, columns = given["query"].shape[-2], given["key"].shape[-2]
     if not node.params["causal"] or "mask" in given:
         return None
-    if rows <= 256 if varies(rows, columns) else rows < 2 * _BAND_ROWS:
+    if is_counted(rows, columns) or decisive(rows) < _TWO_BANDS:
         return None
-    height = round_up(ceil_div(rows, min(_MOST_BANDS, rows // _BAND_ROWS)), 16)
-    edges = itertools.pairwise([*range(0, rows, height), rows])
-    bands = [attention.Band(start, stop, min(stop, columns)) for start, stop in edges]
+    count = 2 if decisive(rows) < _FOUR_BANDS else 4
+    height = rows // count // 16 * 16
+    edges = itertools.pairwise([*(i * height for i in range(count)), rows])
+    bands = [attention.Band(start, stop, smaller(stop, columns)) for start, stop in edges]
     return formula(given, True, node.params["scale"], bands)
 
 

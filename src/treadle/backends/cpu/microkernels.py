@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import IntEnum
 from typing import Literal
 
 from treadle.backends.cpu.builder import Carried, Function, VectorLoop
@@ -13,16 +14,26 @@ from treadle.ir.dtypes import DType, float32, int32, int64
 Grain = Literal["across", "along", "neither"]
 
 
+class Earlier(IntEnum):
+    """What a tile does with the sums that it finds in `c`."""
+
+    IGNORE = 0
+    #: Add its own to them in the end, which loses fewer digits.
+    ADD = 1
+    #: Go on from them, so that it makes no difference where the depth was divided.
+    CONTINUE = 2
+
+
 def tile(dtype: DType, lanes: int, rows: int, vectors: int, paired: bool, ragged: bool) -> str:
     """`c[i, j] (+)= sum over s, k of a[i, s, k] * b[s, k, j]`, with the sums held in registers.
 
     Rows beyond the `valid` ones repeat the last, and if it is `ragged`, the last vector ends at
     `width`. So one tile serves edges too. If `paired`, each element of `a` and `b` is two bfloat16
-    numbers that follow each other along `k`.
+    numbers that follow each other along `k`. Its argument `earlier` is an `Earlier`.
     """
     code = Function()
     a, b, c = (code.pointer_parameter(dtype) for _ in range(3))
-    valid, width, accumulate, depth, sweeps, c_row, a_row, a_k, a_sweep, b_k, b_sweep = (
+    valid, width, earlier, depth, sweeps, c_row, a_row, a_k, a_sweep, b_k, b_sweep = (
         code.integer_parameter() for _ in range(11)
     )
     numbers = [i and smaller(i, valid - 1) for i in range(rows)]
@@ -34,6 +45,10 @@ def tile(dtype: DType, lanes: int, rows: int, vectors: int, paired: bool, ragged
     multiply_add = _add_two_products if paired else Vec.fma
     zero = code.const(0, dtype).splat(lanes)
     sums = {(i, j): Carried(zero) for i in range(rows) for j in range(vectors)}
+    with code.when(earlier.eq(Earlier.CONTINUE), list(sums.values())):
+        lines = [c + times(i, c_row) for i in numbers]
+        for (i, j), total in sums.items():
+            total.value = (lines[i] + j * lanes).load(lanes, masks[j])
 
     with code.loop(sweeps, 1, list(sums.values())) as sweep:
         offset, line = Carried(sweep * a_sweep), Carried(b + sweep * b_sweep)
@@ -47,7 +62,7 @@ def tile(dtype: DType, lanes: int, rows: int, vectors: int, paired: bool, ragged
             line.value += b_k
 
     lines = [c + times(i, c_row) for i in numbers]
-    with code.when(accumulate.ne(0), list(sums.values())):
+    with code.when(earlier.eq(Earlier.ADD), list(sums.values())):
         for (i, j), total in sums.items():
             total.value += (lines[i] + j * lanes).load(lanes, masks[j])
     for (i, j), total in sums.items():

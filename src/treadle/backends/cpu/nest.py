@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from treadle.backends.cpu.builder import Carried, VectorLoop
 from treadle.backends.cpu.isa import Isa
 from treadle.backends.cpu.operations import cast, operate
-from treadle.backends.cpu.routine import Blocks, Cursors, Extent, Lifter, Place, Routine, Walker
+from treadle.backends.cpu.routine import (
+    Argument,
+    Blocks,
+    Cursors,
+    Extent,
+    Lifter,
+    Place,
+    Routine,
+    Walker,
+    is_unit,
+)
 from treadle.backends.cpu.values import Int, Pointer, Vec
 from treadle.compiler.kernel import Instr, Stage, Store, identity
-from treadle.ir.dtypes import DType, float32, float64, int64
-from treadle.ir.symbolic import most, varies
+from treadle.ir.dtypes import DType, bool_, float32, float64, int32, int64
+from treadle.ir.lengths import divides, most, same, usual
 
-#: A float32 sum of more terms than this in one lane is carried in float64.
-_LONGEST_FLOAT32_SUM = 512
 #: Reductions use several vectors at once to hide latency, if the body stays under this size.
 _UNROLLED_INSTRUCTIONS = 48
 
@@ -35,7 +42,6 @@ class Nest(NamedTuple):
     has_whole_vectors: bool
     has_ragged_end: bool
     has_ldexp: bool
-    sums_in_float64: bool = False
 
     @property
     def places(self) -> list[Place]:
@@ -45,6 +51,8 @@ class Nest(NamedTuple):
 
 def vector_axis_of(stage: Stage) -> int:
     """The axis along which the fewest accesses have to gather, unless it is very short."""
+    if stage.order and stage.order.vectors:
+        return stage.reduced[0]
     # A store cannot be turned, as a load can.
     strides = [access.at.strides for access in (*stage.accesses, *(s.access for s in stage.stores))]
 
@@ -52,11 +60,12 @@ def vector_axis_of(stage: Stage) -> int:
 
     def cost(axis: int) -> float:
         steps = 12 * (axis in picked) + sum(
-            0 if not s[axis] else 1 if abs(s[axis]) == 1 else 12 for s in strides
+            0 if same(s[axis], 0) else 1 if is_unit(s[axis]) else 12 for s in strides
         )
-        return (1 + steps) / min(most(stage.extents[axis]), 8)
+        return (1 + steps) / min(usual(stage.extents[axis]), 8)
 
-    return min(reversed(range(len(stage.extents))), key=cost, default=-1)
+    axes = stage.kept if stage.order else range(len(stage.extents))
+    return min(reversed(axes), key=cost, default=-1)
 
 
 def _axes_of_offsets(stage: Stage) -> set[int]:
@@ -71,7 +80,7 @@ def _axes_of_offsets(stage: Stage) -> set[int]:
         offsets += set(instr.args) - seen
         if instr.op in ("load", "index"):
             index = instr.attr.at if instr.op == "load" else instr.attr
-            axes.update(axis for axis, stride in enumerate(index.strides) if stride)
+            axes.update(axis for axis, stride in enumerate(index.strides) if not same(stride, 0))
     return axes
 
 
@@ -80,15 +89,16 @@ def lanes_of(stage: Stage, last: int, isa: Isa) -> int:
     if not stage.extents:
         return 1
     for store in stage.stores:
-        collides = store.mode == "scatter" and not store.access.at.strides[last]
+        collides = store.mode == "scatter" and same(store.access.at.strides[last], 0)
         if collides or (store.mode == "running" and last in stage.reduced):
             return 1
-    doubles = any(
-        access.buffer.dtype.itemsize == 8 for access in stage.accesses if access.at.strides[last]
-    )
+    if stage.order and stage.order.vectors:
+        return stage.order.vectors * isa.lanes(stage.order.dtype)
+    inner = (*stage.loads, *(s.access for s in stage.stores if s.mode not in ("reduce", "total")))
+    doubles = any(a.buffer.dtype.itemsize == 8 and not same(a.at.strides[last], 0) for a in inner)
     lanes, count = isa.lanes(float64 if doubles else float32), stage.block[last]
     for copies in (4, 2):
-        fills = count % (copies * lanes) == 0 or count >= 8 * copies * lanes
+        fills = divides(copies * lanes, count) or usual(count) >= 8 * copies * lanes
         if stage.reduced and fills and copies * len(stage.body) <= _UNROLLED_INSTRUCTIONS:
             return copies * lanes
     return lanes
@@ -96,17 +106,12 @@ def lanes_of(stage: Stage, last: int, isa: Isa) -> int:
 
 def block_ends(stage: Stage, axis: int, lanes: int) -> tuple[bool, bool]:
     """Whether some task has whole vectors along `axis`, and whether some task has a rest."""
-    block = stage.block[axis]
-    if varies(block):
-        return True, bool(block % lanes or stage.extents[axis] % lanes)
-    return block >= lanes, bool(block % lanes or stage.extents[axis] % block % lanes)
+    ragged = not all(divides(lanes, size) for size in stage.lengths_along(axis))
+    return most(stage.block[axis]) >= lanes, ragged
 
 
 def schedule_nest(stage: Stage, isa: Isa, lifter: Lifter) -> Nest:
     axis, lanes = lifter.vector_axis, lanes_of(stage, lifter.vector_axis, isa)
-    terms = math.prod(stage.block[a] for a in stage.reduced) // (
-        lanes if axis in stage.reduced else 1
-    )
     return Nest(
         lifter.extents(),
         lifter.body(),
@@ -117,7 +122,6 @@ def schedule_nest(stage: Stage, isa: Isa, lifter: Lifter) -> Nest:
         lanes,
         *(block_ends(stage, axis, lanes) if stage.extents else (True, False)),
         has_ldexp=isa.is_avx512,
-        sums_in_float64=terms > _LONGEST_FLOAT32_SUM,
     )
 
 
@@ -189,6 +193,8 @@ class NestEmitter:
 
     def _instruction(self, instr: Instr, scope: _Scope) -> Vec:
         operands = [scope.values[arg] for arg in instr.args]
+        if instr.op == "const" and isinstance(instr.attr, Argument):
+            return _from_bits(self.code.const(self.code.number(instr.attr), int64), instr.dtype)
         if instr.op == "const":
             is_half = instr.dtype.compute is not instr.dtype
             return self.code.const(instr.attr if is_half else instr.number, instr.dtype)
@@ -243,9 +249,7 @@ class NestEmitter:
     def _store(self, place: Place, store: Store, scope: _Scope) -> None:
         value = scope.values[store.value]
         offset = None if store.offset is None else scope.values[store.offset]
-        if store.mode == "total":
-            value = self.code.is_at_first_block().select(value, self._load(place, scope) + value)
-        elif store.combine and store.mode == "scatter":
+        if store.combine and store.mode == "scatter":
             value = operate(store.combine, self._load(place, scope, offset), value)
         elif store.combine:
             total = self.totals[place]
@@ -253,7 +257,7 @@ class NestEmitter:
             if scope.mask is not None and self.nest.vector_axis in self.nest.reduced:
                 value = scope.mask.select(value, total.value)
             total.value = value
-        if store.mode != "reduce":
+        if store.mode not in ("reduce", "total"):
             self._put(place, value, scope, offset)
 
     # Reductions
@@ -262,20 +266,28 @@ class NestEmitter:
         folds = [(place, store) for place, store in self.nest.stores if store.combine]
         for place, store in folds:
             assert store.combine
-            dtype = self._total_dtype(store)
+            dtype = self.nest.body[store.value].dtype
             start = self.code.const(identity(store.combine, dtype), dtype)
             self.totals[place] = Carried(start.splat(self.nest.lanes))
         self._loop(scope)
         for place, store in folds:
             total = self.totals.pop(place).value
-            if store.combine and store.mode == "reduce":
-                across = self.nest.vector_axis in self.nest.reduced
-                self._put(place, _fold_lanes(store.combine, total) if across else total, scope)
+            if not store.combine or store.mode == "running":
+                continue
+            if self.nest.vector_axis in self.nest.reduced:
+                total = _fold_lanes(store.combine, total)
+            if store.mode == "total":
+                with_earlier = operate(store.combine, self._load(place, scope), total)
+                total = self.code.is_at_first_block().select(total, with_earlier)
+            self._put(place, total, scope)
 
-    def _total_dtype(self, store: Store) -> DType:
-        dtype = self.nest.body[store.value].dtype
-        drifts = dtype is float32 and store.combine == "add" and self.nest.sums_in_float64
-        return float64 if drifts else dtype
+
+def _from_bits(word: Vec, dtype: DType) -> Vec:
+    if dtype is float32:
+        return word.convert("trunc", int32).convert("bitcast", dtype)
+    if dtype.itemsize == 8:
+        return word.convert("bitcast", dtype)
+    return word.ne(0) if dtype is bool_ else word.convert("trunc", dtype)
 
 
 def _reversed(x: Vec) -> Vec:

@@ -9,7 +9,7 @@ import math
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,14 +17,17 @@ from treadle.backends.base import Executable, KernelTime, timelines, totals
 from treadle.backends.cpu import driver, pool
 from treadle.backends.cpu.arrays import ALIGNED_RESULT, aligned_empty, lasting_empty
 from treadle.backends.cpu.isa import Isa
-from treadle.backends.cpu.linker import Link, Linker
+from treadle.backends.cpu.linker import Linker
 from treadle.backends.cpu.target import CpuTarget
+from treadle.backends.cpu.words import Words
 from treadle.compiler import make_plan
 from treadle.compiler.kernel import Kernel, Stage
 from treadle.compiler.plan import Gate, Home, HostCall, Loop, Step
 from treadle.ir.graph import Graph
 from treadle.ir.interpreter import run_reference
-from treadle.ir.symbolic import formula, usual
+from treadle.ir.lengths import is_counted, most, usual, varies
+from treadle.ir.substitution import Substitution
+from treadle.ir.symbolic import NeedsLength
 from treadle.ir.types import Array, Shape, TensorType
 
 #: Arenas that no call is using. Programs share them, so memory follows the largest and not the sum.
@@ -73,9 +76,6 @@ class Program(Executable):
                 self._segments += run
             else:
                 self._segments.append(_Segment(run, next(linked)))
-        wasteful = plan.arena_bytes + linker.scratch_bytes > _LARGE_ARENA
-        if graph.lengths and (wasteful or any(map(_is_on_host, plan.steps))):
-            raise NotImplementedError("Host calls and large arenas need the actual lengths.")
 
         self._tail = tuple(linker.tail)
         self._parallel = any(stage.cuts for stage, _ in _stages(plan.steps))
@@ -88,27 +88,27 @@ class Program(Executable):
         if plan.arena_bytes > _LARGE_ARENA:
             weakref.finalize(linker, _spare_arenas.clear)
 
-        self._links = np.flatnonzero([type(word) is Link for word in linker.words])
-        shapes = [like.shape for like in plan.outputs]
-        if graph.lengths:
-            self._sizes = formula((linker.words, shapes), graph.lengths)
-        else:
-            self._load(linker.words, shapes)
-            linker.words.clear()
+        self._symbols = graph.symbols
+        self._formulas = Words(linker.words, [like.shape for like in plan.outputs], graph.symbols)
+        linker.words.clear()
+        if not graph.symbols:
+            self._load(())
 
-    def at(self, lengths: Sequence[int]) -> Program:
-        program = object.__new__(Program)
+    def at(self, sizes: Sequence[int]) -> Program:
+        counts = self._symbols and self._symbols.counts
+        program = object.__new__(_Counting if counts else Program)
         vars(program).update(vars(self))
-        program._load(*self._sizes(*lengths))
+        program._load(sizes)
         return program
 
-    def _load(self, words: list[int], shapes: Sequence[Shape]) -> None:
-        self._words = np.array(words, np.int64)
-        self._origin = self._words.ctypes.data
-        self._words[self._links] += self._origin
+    def _load(self, sizes: Sequence[int]) -> None:
+        self._sizes = list(sizes)
+        self._words, self._origin, shapes = self._formulas.at(sizes)
         self._allocators = list(map(_allocator, shapes, self.plan.outputs))
         only = self._segments[0] if len(self._segments) == 1 else None
         self._records = self._address(only.starts[0]) if isinstance(only, _Segment) else None
+        #: For each host call so far: the homes, parameters and types that it has at these sizes.
+        self._calls: dict[HostCall, Any] = {}
 
     def _address(self, word: int) -> ctypes.c_void_p:
         return ctypes.c_void_p(self._origin + 8 * word)
@@ -170,10 +170,22 @@ class Program(Executable):
         return False
 
     def _call_host(self, call: HostCall, arrays: tuple[Array, ...]) -> None:
-        node, operands = call.node, [self._view(home, arrays) for home in call.operands]
-        results = run_reference(np, node.op, operands, node.params, node.outputs)
-        for home, result in zip(call.results, results, strict=True):
+        if call not in self._calls:
+            self._calls[call] = self._sized((call.operands, call.node.params, call.results))
+        operands, params, homes = self._calls[call]
+        views = [self._view(home, arrays) for home in operands]
+        results = run_reference(np, call.node.op, views, params, call.node.outputs)
+        for home, result in zip(self._homes_of(results, homes), results, strict=True):
             self._view(home, arrays)[...] = result
+
+    def _homes_of(self, results: Sequence[Array], homes: Sequence[Home]) -> Sequence[Home]:
+        return homes
+
+    def _sized(self, x: Any) -> Any:
+        """`x` with the lengths that are known."""
+        if not (symbols := self._symbols):
+            return x
+        return Substitution(dict(zip(symbols.given + symbols.counts, self._sizes, strict=False)))(x)
 
     def _view(self, home: Home, arrays: tuple[Array, ...]) -> Array:
         dtype, (shape, strides, offset) = home.buffer.dtype.numpy, home.layout
@@ -194,6 +206,44 @@ class Program(Executable):
             except Exception as error:
                 return error.with_traceback(None)
         raise AssertionError("the gate closed, but no check failed")
+
+
+class _Counting(Program):
+    """A program in which host calls find lengths, which the later segments read."""
+
+    def run(self, inputs: tuple[Array, ...]) -> tuple[list[Array], Exception | None]:
+        assert self._symbols
+        own = object.__new__(_Counting)  # other threads may be running it too
+        vars(own).update(vars(self))
+        own._load(self._sizes)
+        try:
+            outputs, failure = Program.run(own, inputs)
+        except NeedsLength as error:
+            return [allocate() for allocate in own._allocators], error.with_traceback(None)
+        for i, like in enumerate(self.plan.outputs):
+            if is_counted(*like.shape):
+                shape = own._sized(like.shape)
+                outputs[i] = outputs[i][: math.prod(shape)].reshape(shape).copy()
+        return outputs, failure
+
+    def _homes_of(self, results: Sequence[Array], homes: Sequence[Home]) -> Sequence[Home]:
+        assert self._symbols
+        found: dict[Any, int] = {
+            size: actual
+            for home, result in zip(homes, results, strict=True)
+            if varies(*home.layout.shape)
+            for size, actual in zip(home.layout.shape, result.shape, strict=True)
+            if varies(size)
+        }
+        if not found:
+            return homes
+        ((symbol, count),) = found.items()
+        assert symbol is self._symbols.counts[len(self._sizes) - len(self._symbols.given)]
+        self._sizes.append(count)
+        if count > most(symbol) or not self._formulas.update(self._words, self._sizes):
+            raise NeedsLength(f"A length of {count} was counted, for which this was not recorded.")
+        sized: Sequence[Home] = Substitution(found)(homes)
+        return sized
 
 
 def _is_on_host(step: Step) -> bool:

@@ -16,6 +16,7 @@ from treadle.backends.cpu.values import Int, Pointer, Vec, smaller, times
 from treadle.compiler.kernel import Access, Buffer, Index, Instr, Stage, Store
 from treadle.compiler.memory import aligned
 from treadle.ir.dtypes import DType, int64, uint8
+from treadle.ir.lengths import same, varies
 
 GRID_RANK = 3
 
@@ -26,8 +27,7 @@ class Task(IntEnum):
     SCRATCH = 0
     #: Zero if this thread has already run this launch of the kernel, for another task or turn.
     AFRESH = 1
-    EARLIER_BLOCKS = 2
-    PLACE = 3
+    PLACE = 2
     WORDS = PLACE + GRID_RANK
 
 
@@ -73,10 +73,16 @@ class Extent(NamedTuple):
     whole: Lifted
     #: If tasks divide it: the axis of the grid, and the size of a block.
     cut: tuple[int, Lifted] | None
+    #: If a task takes several blocks: the size of its part.
+    part: Lifted | None = None
 
 
 #: For a buffer: its entry in the table (None in scratch memory), and its offset in bytes.
 type Locate = Callable[[Buffer], tuple[int | None, int]]
+
+
+def is_unit(stride: int) -> bool:
+    return same(stride, 1) or same(stride, -1)
 
 
 class Lifter:
@@ -98,8 +104,13 @@ class Lifter:
         return self._shared[role, number]
 
     def extents(self) -> tuple[Extent, ...]:
-        cuts = {axis: (g, self.lift(block)) for g, (axis, block) in enumerate(self.stage.cuts)}
-        return tuple(Extent(self.lift(n), cuts.get(a)) for a, n in enumerate(self.stage.extents))
+        stage = self.stage
+        cuts = {axis: (g, self.lift(block)) for g, (axis, block) in enumerate(stage.cuts)}
+        parts = (
+            {part.axis: self.lift(part.block)} if stage.is_nested and (part := stage.parts) else {}
+        )
+        sizes = enumerate(stage.extents)
+        return tuple(Extent(self.lift(n), cuts.get(a), parts.get(a)) for a, n in sizes)
 
     def index(self, index: Index) -> Place:
         return Place(None, None, self.lift(index.offset), *self._motion(index))
@@ -117,17 +128,21 @@ class Lifter:
 
     def _motion(self, index: Index) -> tuple[tuple[Lifted, ...], tuple[Lifted, ...]]:
         strides = tuple(
-            n if n == 0 or (abs(n) == 1 and axis == self.vector_axis) else self._once(axis, n)
+            n if same(n, 0) or (is_unit(n) and axis == self.vector_axis) else self._once(axis, n)
             for axis, n in enumerate(index.strides)
         )
-        return strides, tuple(n and self._once(("task", g), n) for g, n in enumerate(index.steps))
+        steps = enumerate(index.steps)
+        return strides, tuple(0 if same(n, 0) else self._once(("task", g), n) for g, n in steps)
 
     def body(self) -> tuple[Instr, ...]:
-        lifts: dict[str, Any] = {"load": self.access, "index": self.index}
+        lifts: dict[str, Any] = {"load": self.access, "index": self.index, "const": self._constant}
         return tuple(
             instr._replace(attr=lifts[instr.op](instr.attr)) if instr.op in lifts else instr
             for instr in self.stage.body
         )
+
+    def _constant(self, bits: int) -> Lifted:
+        return self.lift(bits) if varies(bits) else bits
 
     def stores(self) -> tuple[tuple[Place, Store], ...]:
         blank: Any = None
@@ -152,7 +167,7 @@ class Routine(Function):
         return self._task[Task.AFRESH].ne(0)
 
     def is_at_first_block(self) -> Vec:
-        return self._task[Task.EARLIER_BLOCKS].eq(0)
+        return self._task[Task.PLACE].eq(0)
 
     def function(self, argument: Argument) -> Pointer:
         return self._arguments.follow(argument.slot, uint8)
@@ -164,6 +179,9 @@ class Routine(Function):
         whole = self.number(extent.whole)
         if extent.cut is None:
             return whole
+        if extent.part is not None:
+            part = self.number(extent.part)
+            whole = smaller(part, whole - self._task[Task.PLACE + 1] * part)
         block = self.number(extent.cut[1])
         return smaller(block, whole - self._task[Task.PLACE + extent.cut[0]] * block)
 

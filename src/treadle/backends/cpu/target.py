@@ -35,7 +35,7 @@ def _tasks_for(time: float) -> int:
 
 class CpuTarget(Target):
     lowerings = LOWERINGS
-    takes_winograd = True
+    takes_winograd = fixes_sums = True
 
     def __init__(self, isa: Isa, *, in_a_loop: bool = False) -> None:
         self.isa = isa
@@ -96,25 +96,23 @@ class CpuTarget(Target):
             own_time, own_least, own_shared = self._facts[stage, axis]
             time, shared = time + own_time, shared + own_shared
             least = max(least, ceil_div(own_least * rows, stage.extents[axis]))
-        per_task = max(least, _rows_for_partials(members, rows))
         wanted, enough = _tasks_for(time), 2 if self.in_a_loop else _ENOUGH_TASKS
-        if max(1, rows // per_task) < min(wanted, enough) or len(members) > _MOST_STAGES:
+        if any(stage.parts for stage, _ in members):  # which make tasks, however short
+            wanted = max(wanted, enough)
+        if max(1, rows // least) < min(wanted, enough) or len(members) > _MOST_STAGES:
             return None
         if shared > _CACHED_BYTES:  # each block fetches all of that again, so let there be fewer
             few, longer = (2, 2) if self.in_a_loop else (2 * _ENOUGH_TASKS, 4)
             wanted = min(wanted, max(few, rows // (longer * least)))
-        return _block(rows, min(wanted, rows // (per_task if self.in_a_loop else least)))
+        return _block(rows, min(wanted, rows // least))
 
-    def blocks_per_task(self, members: Sequence[tuple[Stage, int]], rows: int, block: int) -> int:
-        if self.in_a_loop or not (per_task := _rows_for_partials(members, rows)):
-            return 1
-        blocks = ceil_div(rows, block)
-        return _block(blocks, min(blocks, max(_ENOUGH_TASKS, rows // (8 * per_task))))
+    def innermost_result(self, stage: Stage) -> int:
+        return roles_of(stage).column if stage.factors else super().innermost_result(stage)
 
     def cut_alone(self, stage: Stage) -> Sequence[Cut]:
         wanted = _tasks_for(self.time(stage))
         if wanted == 1:
-            return ()
+            return [stage.parts] if stage.parts else ()
         if stage.factors:
             return cut_contraction(stage, wanted, self.isa)
         possible = {
@@ -133,18 +131,9 @@ class CpuTarget(Target):
 
 def _shared_bytes(stage: Stage, axis: int) -> int:
     """Of the weights, or of their gradients, that every block of `axis` touches."""
-    return sum(access.buffer.nbytes for access in stage.accesses if not access.at.strides[axis])
-
-
-def _rows_for_partials(members: Sequence[tuple[Stage, int]], rows: int) -> int:
-    """The fewest rows that repay a task's partial results of the contractions that it divides."""
-    share = 0.0
-    for stage, axis in members:
-        if stage.factors and axis in stage.reduced:
-            depth = math.prod(stage.extents[a] for a in stage.reduced)
-            results = math.prod(stage.extents) / depth
-            share = max(share, max(64, results / 256) / depth)
-    return math.ceil(share * rows)
+    return sum(
+        access.buffer.usual_bytes for access in stage.accesses if not access.at.strides[axis]
+    )
 
 
 def _block(extent: int, limit: int) -> int:

@@ -13,8 +13,9 @@ from typing import NamedTuple
 from treadle.backends.cpu import microkernels
 from treadle.backends.cpu.isa import Isa
 from treadle.backends.cpu.nest import Nest, NestEmitter, schedule_nest
-from treadle.backends.cpu.routine import Argument, Blocks, Lifter, Place, Routine, Scratch
+from treadle.backends.cpu.routine import Argument, Blocks, Lifter, Place, Routine, Scratch, is_unit
 from treadle.compiler.kernel import Access, Stage
+from treadle.ir.lengths import usual
 
 _BLOCK_ROWS = 32
 _BLOCK_COLUMNS = 128
@@ -41,8 +42,8 @@ def across_the_grain(stage: Stage, columns: int) -> tuple[int, list[Access]]:
         strides, dtype = load.at.strides, load.buffer.dtype
         if dtype.is_floating_point and dtype.compute is dtype and not load.gathered:
             for axis, stride in enumerate(strides):
-                long_enough = min(stage.block[axis], stage.block[columns]) >= _FEWEST
-                if abs(stride) == 1 and abs(strides[columns]) > 1 and long_enough:
+                long_enough = min(usual(stage.block[axis]), usual(stage.block[columns])) >= _FEWEST
+                if is_unit(stride) and abs(usual(strides[columns])) > 1 and long_enough:
                     along.setdefault(axis, []).append(load)
     return max(along.items(), key=lambda item: len(item[1]), default=(-1, []))
 

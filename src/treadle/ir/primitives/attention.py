@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from treadle.ir.dtypes import BY_NUMPY, bool_, int32
 from treadle.ir.graph import Graph
 from treadle.ir.interpreter import interpret
+from treadle.ir.lengths import same, usual
 from treadle.ir.op import Operand, Primitive
 from treadle.ir.primitives.control import opaque
 from treadle.ir.primitives.creation import iota
@@ -27,6 +28,7 @@ from treadle.ir.primitives.products import batch_labels, matmul
 from treadle.ir.primitives.random import dropout_factors
 from treadle.ir.primitives.reductions import reduce_max, reduce_sum, sum_to
 from treadle.ir.primitives.views import concat, embed, reshape, subscript
+from treadle.ir.spans import span, whole
 from treadle.ir.types import Array, TensorType, Typed, type_of
 
 #: The operands of a call, by their names.
@@ -54,9 +56,9 @@ class Band(NamedTuple):
 
 
 def _part(x: Operand, axis: int, start: int, stop: int) -> Operand:
-    if (start, stop) == (0, x.shape[axis]):
+    if same((start, stop), (0, x.shape[axis])):
         return x
-    return subscript(x, key=(*map(range, x.shape[:axis]), range(start, stop)))
+    return subscript(x, key=(*map(whole, x.shape[:axis]), span(start, stop - start)))
 
 
 def _one_band(given: Named) -> list[Band]:
@@ -137,7 +139,7 @@ def backward(given: Named, causal: bool, scale: float, bands: Sequence[Band] = (
     level = _row_sums(grad * as_dtype(given["out"], grad.dtype))
     if "grad_log_sum_exp" in given:
         level = level - given["grad_log_sum_exp"] * inverse
-    if query.shape[-2] > _LONG and key.shape[-2] > _LONG:  # or a step would keep the scores
+    if min(usual(query.shape[-2]), usual(key.shape[-2])) > _LONG:  # or a step keeps the scores
         query = opaque(query)
     by_query, by_key, by_value = [], [], []
     for band in bands or _one_band(given):
@@ -164,9 +166,9 @@ def _summed(parts: Sequence[Operand], like: Operand) -> Operand:
     """The sum of gradients that each cover the first so many keys."""
 
     def padded(x: Operand) -> Operand:
-        if x.shape == like.shape:
+        if same(x.shape, like.shape):
             return x
-        return embed(x, shape=tuple(like.shape), key=tuple(map(range, x.shape)))
+        return embed(x, shape=tuple(like.shape), key=tuple(map(whole, x.shape)))
 
     return functools.reduce(operator.add, map(padded, reversed(parts)))
 

@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from treadle.ir.op import Params, Primitive
+from treadle.ir.spans import Run, span
 from treadle.ir.types import Array, DTypeError, Shape, ShapeError, TensorType, Typed
 
 type Padding = tuple[tuple[int, int], ...]
@@ -43,28 +44,28 @@ class Windows(NamedTuple):
     @property
     def positions(self) -> Shape:
         sizes = zip(self.padded, self.spans, self.stride, strict=True)
-        return tuple((padded - span) // stride + 1 for padded, span, stride in sizes)
+        return tuple((padded - reach) // stride + 1 for padded, reach, stride in sizes)
 
     @property
-    def interior(self) -> tuple[range, ...]:
+    def interior(self) -> tuple[Run, ...]:
         """The part of the padded tensor that is not padding."""
-        return tuple(range(p, p + n) for n, (p, _) in zip(self.size, self.padding, strict=True))
+        return tuple(span(p, n) for n, (p, _) in zip(self.size, self.padding, strict=True))
 
-    def taps(self) -> Iterator[tuple[Shape, tuple[range, ...]]]:
+    def taps(self) -> Iterator[tuple[Shape, tuple[Run, ...]]]:
         """Each place in the kernel, with the elements of the padded tensor that it meets."""
         for tap in itertools.product(*map(range, self.kernel)):
             runs = zip(tap, self.dilation, self.stride, self.positions, strict=True)
-            yield tap, tuple(range(k * d, k * d + (n - 1) * s + 1, s) for k, d, s, n in runs)
+            yield tap, tuple(span(k * d, n, s) for k, d, s, n in runs)
 
     def require_fit(self, operation: str) -> None:
-        if min(self.positions) < 1 or min(self.kernel) < 1:
+        if any(size < 1 for size in (*self.positions, *self.kernel)):
             raise ShapeError(
                 f"{operation}: expected a kernel that is not empty and fits into the padded input, "
                 f"of size {list(self.padded)}, but it spans {list(self.spans)}."
             )
 
 
-def trailing(ranges: tuple[range, ...]) -> tuple[Any, ...]:
+def trailing(ranges: tuple[Run, ...]) -> tuple[Any, ...]:
     """The NumPy key that takes `ranges` of the last dimensions."""
     return (..., *(slice(r.start, r.stop, r.step) for r in ranges))
 

@@ -3,34 +3,38 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from treadle.ir.dtypes import BY_NUMPY, DType, int32, uint8
+from treadle.ir.lengths import same
 from treadle.ir.op import Operand, Params, Primitive
+from treadle.ir.primitives.control import opaque
 from treadle.ir.primitives.convolution import Windows, pad_array, trailing
 from treadle.ir.primitives.creation import constant, full
 from treadle.ir.primitives.pointwise import as_dtype, cast, eq, ne, where
-from treadle.ir.primitives.reductions import largest, smallest
+from treadle.ir.primitives.reductions import largest, positions, smallest
 from treadle.ir.primitives.views import overwrite, reshape, subscript
+from treadle.ir.spans import Run, whole
 from treadle.ir.types import Array, Scalar, Shape, TensorType, Typed
 
 #: Beyond this, windows that tile are reduced in a loop, and not with one expression for each tap.
 _MOST_UNROLLED_TAPS = 16
 
 
-def part(x: Operand, ranges: tuple[range, ...]) -> Operand:
+def part(x: Operand, ranges: tuple[Run, ...]) -> Operand:
     """`ranges` of the spatial dimensions of `[N, C, ...]`."""
-    return subscript(x, key=(*map(range, x.shape[:2]), *ranges))
+    return subscript(x, key=(*map(whole, x.shape[:2]), *ranges))
 
 
-def _placed(x: Operand, size: Shape, ranges: tuple[range, ...], value: Scalar) -> Operand:
+def _placed(x: Operand, size: Shape, ranges: tuple[Run, ...], value: Scalar) -> Operand:
     """`x` as `ranges` of a tensor that has the spatial `size` and is `value` elsewhere."""
-    if tuple(x.shape[2:]) == size:
+    if same(tuple(x.shape[2:]), size):
         return x
     background = full.beside(x, shape=(*x.shape[:2], *size), dtype=x.dtype, value=value)
-    return overwrite(background, x, key=(*map(range, x.shape[:2]), *ranges))
+    return overwrite(background, x, key=(*map(whole, x.shape[:2]), *ranges))
 
 
 def padded(x: Operand, windows: Windows, value: Scalar) -> Operand:
@@ -54,14 +58,14 @@ def _covered(windows: Windows) -> Shape:
 def tiles(x: Operand, windows: Windows) -> tuple[Operand, Shape]:
     """The padded `x` as `[N, C, H / k, k, W / k, k]`, and the axes that run within a window."""
     shape = (*x.shape[:2], *_interleaved(windows.positions, windows.kernel))
-    covered = part(x, tuple(map(range, _covered(windows))))
+    covered = part(x, tuple(map(whole, _covered(windows))))
     return reshape(covered, shape=shape), tuple(range(3, len(shape), 2))
 
 
 def _by_tile(x: Operand) -> Operand:
     """One element for each window, shaped to broadcast against `tiles`."""
-    positions = tuple(x.shape[2:])
-    return reshape(x, shape=(*x.shape[:2], *_interleaved(positions, (1,) * len(positions))))
+    size = tuple(x.shape[2:])
+    return reshape(x, shape=(*x.shape[:2], *_interleaved(size, (1,) * len(size))))
 
 
 def _tap_numbers(x: Operand, kernel: Shape, dtype: DType) -> Operand:
@@ -78,21 +82,28 @@ def _lowest(dtype: DType) -> Scalar:
     return -math.inf if dtype.is_floating_point else int(np.iinfo(dtype.numpy).min)
 
 
-def _first_taps(windows: Windows) -> Array:
-    """For each window the first tap that is no padding, which a maximum of -inf comes from."""
-    first = np.zeros((), np.int64)
-    for axis, count in enumerate(windows.positions):
-        short = windows.padding[axis][0] - np.arange(count) * windows.stride[axis]
-        skipped = (-(-short // windows.dilation[axis])).clip(0, windows.kernel[axis] - 1)
-        first = first[..., None] * windows.kernel[axis] + skipped
-    return first.astype(_tap_dtype(windows.kernel).numpy)
+def _first_taps(windows: Windows, count: Callable[[int, int], Any], where: Any) -> Any:
+    """For each window the first tap that is no padding, which a maximum of -inf comes from.
+
+    `count(n, trailing)` counts to `n`, before so many dimensions of size one.
+    """
+    first = 0
+    for axis, size in enumerate(windows.positions):
+        starts = count(size, len(windows.size) - 1 - axis) * windows.stride[axis]
+        skipped = starts * 0
+        for tap in range(1, windows.kernel[axis]):
+            if (short := windows.padding[axis][0] - (tap - 1) * windows.dilation[axis]) > 0:
+                skipped = where(starts < short, tap, skipped)
+        first = first * windows.kernel[axis] + skipped
+    return first
 
 
 def _max_pool(xp: Any, x: Array, **sliding: Any) -> tuple[Array, Array]:
     windows = Windows(x.shape[2:], **sliding)
     lowest = _lowest(BY_NUMPY[x.dtype])
     x = pad_array(xp, x, windows, lowest)
-    out, tap = xp.asarray(lowest, x.dtype), xp.asarray(_first_taps(windows))
+    out = xp.asarray(lowest, x.dtype)
+    tap = _first_taps(windows, lambda n, ones: xp.arange(n).reshape(n, *[1] * ones), xp.where)
     for number, (_, met) in enumerate(windows.taps()):
         value = x[trailing(met)]
         wins = (value > out) | (value != value)
@@ -116,7 +127,8 @@ def _expand(x: Operand, **sliding: Any) -> tuple[Operand, Operand]:
     out, *others = (part(x, met) for _, met in windows.taps())
     tap = full.beside(x, shape=out.shape, dtype=_tap_dtype(windows.kernel), value=0)
     if not starts_inside:
-        tap = tap + constant.beside(x, array=_first_taps(windows))
+        first = _first_taps(windows, lambda n, ones: positions(x, (n, *[1] * ones), 0), where)
+        tap = tap + opaque(cast(first, dtype=tap.dtype))
     for number, value in enumerate(others, 1):
         wins = (value > out) | ne(value, value)
         out, tap = where(wins, value, out), where(wins, number, tap)
@@ -143,7 +155,7 @@ def _spread_over_tiles(grad: Operand, tap: Operand, windows: Windows) -> Operand
     chosen = eq(_by_tile(tap), _tap_numbers(grad, windows.kernel, tap.dtype))
     covered = _covered(windows)
     spread = reshape(where(chosen, _by_tile(grad), 0), shape=(*grad.shape[:2], *covered))
-    return _placed(spread, windows.padded, tuple(map(range, covered)), 0)
+    return _placed(spread, windows.padded, tuple(map(whole, covered)), 0)
 
 
 def _spread_tap_by_tap(grad: Operand, tap: Operand, windows: Windows) -> Operand:
@@ -151,7 +163,7 @@ def _spread_tap_by_tap(grad: Operand, tap: Operand, windows: Windows) -> Operand
     total = full.beside(grad, shape=(*leading, *windows.padded), dtype=wide.dtype, value=0)
     for number, (_, met) in enumerate(windows.taps()):
         share = where(eq(tap, number), wide, 0)
-        total = overwrite(total, part(total, met) + share, key=(*map(range, leading), *met))
+        total = overwrite(total, part(total, met) + share, key=(*map(whole, leading), *met))
     return total
 
 

@@ -14,6 +14,7 @@ from treadle.ir.primitives import pointwise
 from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.pointwise import Elementwise, cast, eq, ne, where
 from treadle.ir.primitives.views import diagonal, embed_diagonal, expand, reshape, subscript
+from treadle.ir.spans import backward, whole
 from treadle.ir.types import Array, Shape, ShapeError, TensorType, Typed
 
 #: `(xp, x, *, axes, keepdim)`
@@ -125,9 +126,9 @@ def _whole(
         result = (body or reduction)(x, axes=axes)
         return result if keepdim else reshape(result, shape=without(x.shape, axes))
 
-    whole = Primitive(name, reference=reference, infer=infer, vjp=vjp, expand=in_two_steps)
-    whole.native = NATIVE
-    return whole
+    both = Primitive(name, reference=reference, infer=infer, vjp=vjp, expand=in_two_steps)
+    both.native = NATIVE
+    return both
 
 
 def _with_axes(reduced: Operand, shape: Shape, axes: Shape) -> Operand:
@@ -170,7 +171,7 @@ smallest = _whole("amin", reduce_min, _min, _extreme_vjp)
 
 
 def _square(x: Operand) -> Operand:
-    side = range(min(x.shape))
+    side = whole(min(x.shape))
     return subscript(x, key=(side, side))
 
 
@@ -260,7 +261,7 @@ def _widest(x: Array) -> Any:
 
 
 def reverse(x: Operand, axis: int) -> Operand:
-    key = (*(range(size) for size in x.shape[:axis]), range(x.shape[axis])[::-1])
+    key = (*map(whole, x.shape[:axis]), backward(x.shape[axis]))
     return subscript(x, key=key)
 
 

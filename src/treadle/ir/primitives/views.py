@@ -11,13 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from treadle.ir.lengths import same
 from treadle.ir.op import ALWAYS, THREADED_COPY, Joint, Operand, Params, Primitive, Vjp
 from treadle.ir.primitives.creation import zeros
+from treadle.ir.spans import RUNS, Run, count_of, span, whole
 from treadle.ir.types import Array, DTypeError, Layout, Shape, ShapeError, TensorType, Typed
 
 #: One entry for each leading dimension, all in bounds and none negative: an int drops the
 #: dimension and a range keeps part of it. None adds a dimension of size one.
-type Key = tuple[int | range | None, ...]
+type Key = tuple[int | Run | None, ...]
 type Bound = Callable[[Array], Array]
 
 
@@ -163,8 +165,8 @@ def _subscripted(x: Layout, *, key: Key) -> Layout:
             kept.append((1, 0))
             continue
         _, stride = next(dimensions)
-        if isinstance(part, range):
-            kept.append((len(part), stride * part.step))
+        if isinstance(part, RUNS):
+            kept.append((count_of(part), stride * part.step))
             offset += part.start * stride if part else 0
         else:
             offset += part * stride
@@ -184,7 +186,7 @@ subscript: View = View(
 
 def _unsubscript(part: Operand, shape: Shape, key: Key) -> Operand:
     # Ranges that leave nothing out are their own inverse.
-    if part.shape == shape and all(type(k) is range for k in key):
+    if same(part.shape, shape) and all(type(k) in RUNS for k in key):
         return subscript(part, key=key)
     return embed(part, shape=shape, key=key)
 
@@ -248,8 +250,8 @@ def _flat_diagonal(shape: Shape, offset: int = 0) -> tuple[Shape, Key]:
     """The shape of matrices as vectors, and the key of their `offset`-th diagonals there."""
     *batch, height, width = shape
     start, count = max(offset, -offset * width), min(height, width) - abs(offset)
-    positions = range(start, start + count * (width + 1), width + 1) if count else range(0)
-    return (*batch, height * width), (*map(range, batch), positions)
+    positions = span(start, count, width + 1) if count else range(0)
+    return (*batch, height * width), (*map(whole, batch), positions)
 
 
 def _read_diagonal(x: Operand, offset: int = 0) -> Operand:
@@ -304,13 +306,13 @@ on_diagonal = Primitive(
 
 def pieces(shape: Shape, axis: int, sizes: Sequence[int]) -> list[Params]:
     """The parameters of the subscripts that cut `shape` into `sizes` along `axis`."""
-    before = tuple(map(range, shape[:axis]))
-    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return [{"key": (*before, range(start, stop))} for start, stop in bounds]
+    before = tuple(map(whole, shape[:axis]))
+    starts = itertools.accumulate(sizes, initial=0)
+    return [{"key": (*before, span(*part))} for part in zip(starts, sizes, strict=False)]
 
 
 def _split_types(x: Typed, *, axis: int, sizes: Shape) -> list[TensorType]:
-    if sum(sizes) != x.shape[axis] or min(sizes) < 0:
+    if sum(sizes) != x.shape[axis] or any(size < 0 for size in sizes):
         raise ShapeError(
             f"split: sizes {list(sizes)} do not add up to dimension {axis} of {list(x.shape)}."
         )

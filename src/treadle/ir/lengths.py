@@ -1,0 +1,115 @@
+"""Functions of sizes, each of which is an `int` or a `Symbolic`. None of them sets a condition."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from treadle.ir import polynomials
+from treadle.ir.symbolic import Symbolic, terms_of
+
+
+def varies(*sizes: Any) -> bool:
+    return Symbolic in map(type, sizes)
+
+
+def is_counted(*sizes: Any) -> bool:
+    """Whether any of them depends on the values of a tensor, and so may turn out to be zero."""
+    return any(type(size) is Symbolic and size.is_counted for size in sizes)
+
+
+def most(size: Any) -> int:
+    """The top of its range, which is what memory is planned for."""
+    return size.high if type(size) is Symbolic else size
+
+
+def least(size: Any) -> int:
+    return size.low if type(size) is Symbolic else size
+
+
+def usual(size: Any) -> int:
+    """What it is in the middle of its range, for a choice that bears only on speed."""
+    if type(size) is not Symbolic:
+        return size
+    if usual not in size.memo:
+        if (atom := size.atom) is None:
+            part = size.symbols.polynomial
+            terms = size.terms.items()
+            value = sum(c * math.prod([usual(part({(n,): 1})) for n in m]) for m, c in terms)
+        elif atom.function:
+            value = atom.function(*map(usual, atom.operands))
+        else:
+            value = usual(atom.operands[0]) // 4 if atom.is_counted else atom.usual
+        size.memo[usual] = min(max(value, size.low), size.high)
+    return size.memo[usual]
+
+
+def at_hand(size: Any) -> int:
+    """What it is this time. No program may depend on that."""
+    return size.at_hand if type(size) is Symbolic else size
+
+
+def text(size: Any) -> str:
+    return f"({size.text})" if type(size) is Symbolic else str(size)
+
+
+def same(x: Any, y: Any) -> bool:
+    """Whether two sizes, or tuples of them, are equal at all lengths."""
+    if x is y or type(x) is Symbolic or type(y) is Symbolic:
+        return x is y
+    if isinstance(x, tuple) and isinstance(y, tuple):
+        return len(x) == len(y) and all(map(same, x, y))
+    return bool(x == y)
+
+
+def divides(divisor: Any, size: Any) -> bool:
+    """Whether it does so at all lengths."""
+    if not varies(divisor, size):
+        return not size % divisor
+    return polynomials.exact_quotient(terms_of(size), terms_of(divisor)) is not None
+
+
+def gcd(x: Any, y: Any) -> Any:
+    """A size that divides both at all lengths, and is as large as can be told."""
+    if not varies(x, y):
+        return math.gcd(x, y)
+    if same(x, 0) or same(y, 0):
+        return x + y
+    symbols = (x if type(x) is Symbolic else y).symbols
+    factors = [polynomials.common_factor(terms_of(size)) for size in (x, y)]
+    x, y = x // symbols.polynomial(factors[0]), y // symbols.polynomial(factors[1])
+    rest = x if divides(x, y) else y if divides(y, x) else 1
+    return symbols.polynomial(polynomials.common_factor(*factors)) * rest
+
+
+def smaller(*sizes: Any) -> Any:
+    return functools.reduce(functools.partial(_extreme, min), sizes)
+
+
+def larger(*sizes: Any) -> Any:
+    return functools.reduce(functools.partial(_extreme, max), sizes)
+
+
+def _extreme(choose: Callable[..., int], x: Any, y: Any) -> Any:
+    gap = x - y
+    if type(gap) is not Symbolic or (not gap.is_counted and (gap.low >= 0 or gap.high <= 0)):
+        return x if (least(gap) >= 0) == (choose is max) else y
+    bounds = choose(least(x), least(y)), choose(most(x), most(y))
+    return gap.symbols.applied(choose, (x, y), *bounds)
+
+
+def computed(function: Callable[..., int], *sizes: Any, low: int, high: int) -> Any:
+    """`function(*sizes)`, which is called again for each new length and keeps to these bounds."""
+    for size in sizes:
+        if type(size) is Symbolic:
+            return size.symbols.applied(function, sizes, low, high)
+    return function(*sizes)
+
+
+def at_most(size: Any, bound: int) -> Any:
+    """`size`, of which the caller knows more than its formula shows."""
+    if type(size) is Symbolic:
+        (bound - size).narrow(is_condition=False)
+    return size
