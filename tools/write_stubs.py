@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import Any
 
 import treadle
+import treadle.linalg.toplevel
+import treadle.signal.toplevel
 from treadle.ops import functions
 from treadle.ops.declaration import OPERATIONS, Operation
 

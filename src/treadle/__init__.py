@@ -69,7 +69,12 @@ if TYPE_CHECKING:
     from treadle import cuda as cuda
     from treadle import distributions as distributions
     from treadle import fabric as fabric
+    from treadle import fft as fft
     from treadle import flow as flow
+    from treadle import signal as signal
+    from treadle import special as special
+    from treadle.linalg.toplevel import *
+    from treadle.signal.toplevel import *
     from treadle import func as func
     from treadle import linalg as linalg
     from treadle import nn as nn
@@ -86,6 +91,7 @@ if TYPE_CHECKING:
     __version__: str
 else:
     _LOADED_LATE = {"Fabric": "fabric", "load": "serialization", "save": "serialization"}
+    _LOADED_LATE |= importlib.import_module("treadle.ops.deferred").DEFERRED
 
     def __getattr__(name):
         """Load a submodule on its first use."""
