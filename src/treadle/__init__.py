@@ -71,22 +71,22 @@ if TYPE_CHECKING:
     from treadle import fabric as fabric
     from treadle import fft as fft
     from treadle import flow as flow
-    from treadle import signal as signal
-    from treadle import special as special
-    from treadle.linalg.toplevel import *
-    from treadle.signal.toplevel import *
     from treadle import func as func
     from treadle import linalg as linalg
     from treadle import nn as nn
     from treadle import optim as optim
     from treadle import profiler as profiler
     from treadle import serialization as serialization
+    from treadle import signal as signal
+    from treadle import special as special
     from treadle import static as static
     from treadle import testing as testing
     from treadle import utils as utils
     from treadle.fabric import Fabric as Fabric
+    from treadle.linalg.toplevel import *
     from treadle.serialization import load as load
     from treadle.serialization import save as save
+    from treadle.signal.toplevel import *
 
     __version__: str
 else:

@@ -117,11 +117,32 @@ legendre_polynomial_p = _polynomial("legendre_polynomial_p", "legendre")
 
 # Those that `treadle` has too, some under another name, and then this module's own.
 __all__ = [
-    *("digamma", "erf", "erfc", "erfinv", "exp2", "expit", "expm1", "gammainc", "gammaincc"),
-    *("gammaln", "i0", "log1p", "log_softmax", "logit", "logsumexp", "modified_bessel_i0"),
-    *("modified_bessel_i1", "multigammaln", "polygamma", "psi", "round", "sinc", "softmax", "xlogy"),
-    *functions_of(__name__),
+    "digamma",
+    "erf",
+    "erfc",
+    "erfinv",
+    "exp2",
+    "expit",
+    "expm1",
+    "gammainc",
+    "gammaincc",
+    "gammaln",
+    "i0",
+    "log1p",
+    "log_softmax",
+    "logit",
+    "logsumexp",
+    "modified_bessel_i0",
+    "modified_bessel_i1",
+    "multigammaln",
+    "polygamma",
+    "psi",
+    "round",
+    "sinc",
+    "softmax",
+    "xlogy",
 ]
+__all__ += functions_of(__name__)
 
 if not TYPE_CHECKING:
     __getattr__ = _lacking(__name__)

@@ -12,6 +12,11 @@ from treadle.autograd.handles import RemovableHandle
 from treadle.core.tensor import Size
 from treadle.core.tensor import Tensor
 from treadle.ir.types import Scalar
+from treadle.linalg.factorizations import QR
+from treadle.linalg.functions import LogDeterminant
+from treadle.linalg.toplevel import Reflections
+from treadle.linalg.toplevel import SVD
+from treadle.linalg.toplevel import TriangularSolution
 from treadle.ops.arguments import DTypeLike
 from treadle.ops.arguments import DeviceLike
 from treadle.ops.arguments import Dims
@@ -237,6 +242,12 @@ class Methods:
         """The tensor as complex64."""
     def char(self, memory_format: memory_format | None = None) -> Tensor:
         """The tensor as int8."""
+    def cholesky(self, upper: builtins.bool = False) -> Tensor:
+        """`linalg.cholesky`"""
+    def cholesky_inverse(self, upper: builtins.bool = False) -> Tensor:
+        """The inverse of `A`, where `input` is `cholesky(A, upper)`."""
+    def cholesky_solve(self, input2: Tensor, upper: builtins.bool = False) -> Tensor:
+        """`linalg.solve(A, input)`, where `input2` is `cholesky(A, upper)`."""
     def chunk(self, chunks: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
         """At most `chunks` views of equal size along `dim`, but for a shorter last one."""
     def clamp(self, min: TensorOrNumber | None = None, max: TensorOrNumber | None = None) -> Tensor:
@@ -300,6 +311,8 @@ class Methods:
     def data(self, value: Tensor) -> None: ...
     def data_ptr(self) -> builtins.int:
         """The address of the first element."""
+    def det(self) -> Tensor:
+        """`linalg.det`"""
     def detach(self) -> Tensor:
         """A tensor on the same memory, without history."""
     def detach_(self) -> Tensor:
@@ -342,12 +355,20 @@ class Methods:
         """`erf`, element by element."""
     def erf_(self) -> Tensor:
         """The in-place form of `erf`."""
+    def erfc(self) -> Tensor:
+        """`1 - erf(x)`, which stays exact where that is tiny."""
+    def erfc_(self) -> Tensor:
+        """The in-place form of `erfc`."""
     def erfinv(self) -> Tensor:
         """The inverse of `erf`: infinite at -1 and 1, and NaN beyond."""
     def erfinv_(self) -> Tensor:
         """The in-place form of `erfinv`."""
     def exp(self) -> Tensor:
         """`exp`, element by element."""
+    def exp2(self) -> Tensor:
+        """`2 ** x`"""
+    def exp2_(self) -> Tensor:
+        """The in-place form of `exp2`."""
     def exp_(self) -> Tensor:
         """The in-place form of `exp`."""
     def expand(self, *sizes: Any, size: Sequence[builtins.int] | None = None) -> Tensor:
@@ -390,6 +411,8 @@ class Methods:
         """`ge`, element by element."""
     def ge_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `ge`."""
+    def geqrf(self) -> Reflections:
+        """LAPACK's form of `qr`: `R` with Householder vectors below it, and their scales."""
     def greater(self, other: TensorOrNumber) -> Tensor:
         """`gt`, element by element."""
     def greater_(self, other: TensorOrNumber) -> Tensor:
@@ -404,6 +427,18 @@ class Methods:
         """The in-place form of `gt`."""
     def half(self, memory_format: memory_format | None = None) -> Tensor:
         """The tensor as float16."""
+    def i0(self) -> Tensor:
+        """The modified Bessel function of the first kind and order zero."""
+    def i0_(self) -> Tensor:
+        """The in-place form of `i0`."""
+    def igamma(self, other: Tensor) -> Tensor:
+        """The regularised lower incomplete gamma function of the shape `input`, up to `other`."""
+    def igamma_(self, other: Tensor) -> Tensor:
+        """The in-place form of `igamma`."""
+    def igammac(self, other: Tensor) -> Tensor:
+        """`1 - igamma(input, other)`, which stays exact where that is tiny."""
+    def igammac_(self, other: Tensor) -> Tensor:
+        """The in-place form of `igammac`."""
     @property
     def imag(self) -> Tensor:
         """A view of the imaginary parts."""
@@ -421,6 +456,8 @@ class Methods:
         """For `dim=0`, `out[i] = input[index[i]]`."""
     def int(self, memory_format: memory_format | None = None) -> Tensor:
         """The tensor as int32."""
+    def inverse(self) -> Tensor:
+        """`linalg.inv`"""
     def is_complex(self) -> builtins.bool:
         """Whether the dtype is complex."""
     def is_conj(self) -> builtins.bool:
@@ -454,6 +491,8 @@ class Methods:
         """The in-place form of `isnan`."""
     def isreal(self) -> Tensor:
         """Whether the imaginary part of each element is zero."""
+    def istft(self, n_fft: builtins.int, hop_length: builtins.int | None = None, win_length: builtins.int | None = None, window: Tensor | None = None, center: builtins.bool = True, normalized: builtins.bool = False, onesided: builtins.bool | None = None, length: builtins.int | None = None, return_complex: builtins.bool = False) -> Tensor:
+        """The inverse of `stft` with the same arguments, cut or padded to `length` if that is given."""
     def item(self) -> Scalar:
         """The only element, as a Python number."""
     def le(self, other: TensorOrNumber) -> Tensor:
@@ -498,6 +537,8 @@ class Methods:
         """`logaddexp`, element by element."""
     def logaddexp_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `logaddexp`."""
+    def logdet(self) -> Tensor:
+        """The logarithm of the determinant: NaN if that is real and negative."""
     def logical_and(self, other: TensorOrNumber) -> Tensor:
         """`logical_and`, element by element."""
     def logical_and_(self, other: TensorOrNumber) -> Tensor:
@@ -514,6 +555,10 @@ class Methods:
         """`logical_xor`, element by element."""
     def logical_xor_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `logical_xor`."""
+    def logit(self, eps: builtins.float | None = None) -> Tensor:
+        """`log(x / (1 - x))`, the inverse of `sigmoid`, of `x` clamped to `[eps, 1 - eps]`."""
+    def logit_(self, eps: builtins.float | None = None) -> Tensor:
+        """The in-place form of `logit`."""
     def logsumexp(self, dim: Dims, keepdim: builtins.bool = False) -> Tensor:
         """`log(sum(exp(x)))`."""
     def long(self, memory_format: memory_format | None = None) -> Tensor:
@@ -522,6 +567,10 @@ class Methods:
         """`lt`, element by element."""
     def lt_(self, other: TensorOrNumber) -> Tensor:
         """The in-place form of `lt`."""
+    def lu(self, pivot: builtins.bool = True, get_infos: builtins.bool = False) -> tuple[Tensor, ...]:
+        """`linalg.lu_factor_ex`, without its last result unless `get_infos`."""
+    def lu_solve(self, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
+        """`linalg.lu_solve(LU_data, LU_pivots, input)`"""
     @property
     def mH(self) -> Tensor:
         """The conjugate, with the last two dimensions swapped."""
@@ -536,6 +585,10 @@ class Methods:
         """The elements of `input` where `mask`, which broadcasts against it, is true."""
     def matmul(self, other: Tensor) -> Tensor:
         """`[..., m, k] @ [..., k, n] -> [..., m, n]`. Batches broadcast; a vector has no `m` or `n`."""
+    def matrix_exp(self) -> Tensor:
+        """`linalg.matrix_exp`"""
+    def matrix_power(self, n: builtins.int) -> Tensor:
+        """`linalg.matrix_power`"""
     @overload
     def max(self, dim: builtins.int, keepdim: builtins.bool = False) -> Ranked:
         """The largest value; with `dim`, `(values, indices)`; with another tensor, `maximum`.
@@ -598,6 +651,10 @@ class Methods:
         """The in-place form of `mul`."""
     def mv(self, vec: Tensor) -> Tensor:
         """The product of a matrix (n, k) and a vector (k,)."""
+    def mvlgamma(self, p: builtins.int) -> Tensor:
+        """The logarithm of the gamma function of `p` dimensions."""
+    def mvlgamma_(self, p: builtins.int) -> Tensor:
+        """The in-place form of `mvlgamma`."""
     @property
     def name(self) -> str | None:
         """Its name in a static program."""
@@ -661,18 +718,30 @@ class Methods:
         """The number of elements."""
     def numpy(self, *, force: builtins.bool = False) -> ndarray[Any, Any]:
         """An array on the same memory. `force` detaches the tensor and moves it to the CPU first."""
+    def orgqr(self, input2: Tensor) -> Tensor:
+        """`linalg.householder_product`"""
+    def ormqr(self, input2: Tensor, input3: Tensor, left: builtins.bool = True, transpose: builtins.bool = False) -> Tensor:
+        """`Q @ input3`, or `input3 @ Q`, where `geqrf` gave the others. `transpose` takes `Q.mH`."""
     def outer(self, vec2: Tensor) -> Tensor:
         """`out[i, j] = input[i] * vec2[j]`"""
     def permute(self, *order: Any, dims: Sequence[builtins.int] | None = None) -> Tensor:
         """A view with the dimensions in this order."""
     def pin_memory(self) -> Tensor:
         """A speed hint, without effect."""
+    def pinverse(self, rcond: builtins.float = 1e-15) -> Tensor:
+        """`linalg.pinv`"""
+    def polygamma(self, n: builtins.int) -> Tensor:
+        """The derivative of `digamma` of order `n`."""
+    def polygamma_(self, n: builtins.int) -> Tensor:
+        """The in-place form of `polygamma`."""
     def pow(self, exponent: TensorOrNumber) -> Tensor:
         """`input ** exponent`"""
     def pow_(self, exponent: TensorOrNumber) -> Tensor:
         """The in-place form of `pow`."""
     def prod(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: DTypeLike = None) -> Tensor:
         """The product along `dim`, or of all elements."""
+    def qr(self, some: builtins.bool = True) -> QR:
+        """`linalg.qr`, reduced if `some`."""
     def ravel(self) -> Tensor:
         """All elements in one dimension."""
     @property
@@ -754,6 +823,10 @@ class Methods:
         """`sin`, element by element."""
     def sin_(self) -> Tensor:
         """The in-place form of `sin`."""
+    def sinc(self) -> Tensor:
+        """`sin(pi * x) / (pi * x)`, and one at zero."""
+    def sinc_(self) -> Tensor:
+        """The in-place form of `sinc`."""
     def sinh(self) -> Tensor:
         """`sinh`, element by element."""
     def sinh_(self) -> Tensor:
@@ -764,6 +837,8 @@ class Methods:
     @overload
     def size(self, dim: builtins.int) -> builtins.int:
         """The shape, or the size of `dim`."""
+    def slogdet(self) -> LogDeterminant:
+        """`linalg.slogdet`"""
     def softmax(self, dim: builtins.int, dtype: DTypeLike = None) -> Tensor:
         """`exp(x) / sum(exp(x))` along `dim`."""
     def sort(self, dim: builtins.int = -1, descending: builtins.bool = False, *, stable: builtins.bool = True) -> Ranked:
@@ -784,6 +859,12 @@ class Methods:
         """The in-place form of `squeeze`."""
     def std(self, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None) -> Tensor:
         """The square root of `var`."""
+    def stft(self, n_fft: builtins.int, hop_length: builtins.int | None = None, win_length: builtins.int | None = None, window: Tensor | None = None, center: builtins.bool = True, pad_mode: str = 'reflect', normalized: builtins.bool = False, onesided: builtins.bool | None = None, return_complex: builtins.bool | None = None, align_to_window: builtins.bool | None = None) -> Tensor:
+        """The spectra `[B, frequencies, frames]` of windowed frames of a signal `[B, L]` or `[L]`.
+
+        With `center`, the signal is padded so that frame `t` is centred on `t * hop_length`. A real
+        signal has only the frequencies of `rfft`, unless `onesided` is false. If `return_complex` is
+        false, the result is its `view_as_real`."""
     @property
     def stop_gradient(self) -> builtins.bool:
         """`not requires_grad`."""
@@ -801,6 +882,8 @@ class Methods:
         """The in-place form of `sub`."""
     def sum(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: DTypeLike = None) -> Tensor:
         """The sum along `dim`, or of all elements."""
+    def svd(self, some: builtins.bool = True, compute_uv: builtins.bool = True) -> SVD:
+        """`linalg.svd`, but with `V` for `Vh`, and reduced if `some`."""
     def swapaxes(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
         """`transpose`, under NumPy's name."""
     def swapaxes_(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
@@ -837,6 +920,8 @@ class Methods:
         """A view with two dimensions swapped."""
     def transpose_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """The in-place form of `transpose`."""
+    def triangular_solve(self, A: Tensor, upper: builtins.bool = True, transpose: builtins.bool = False, unitriangular: builtins.bool = False) -> TriangularSolution:
+        """`linalg.solve_triangular(A, input)`, or by `A.mT` if `transpose`, and a copy of `A`."""
     def tril(self, diagonal: builtins.int = 0) -> Tensor:
         """Zero the elements above the `diagonal`-th diagonal."""
     def tril_(self, diagonal: builtins.int = 0) -> Tensor:
@@ -881,5 +966,9 @@ class Methods:
         """`view(other.shape)`"""
     def where(self, condition: Tensor, other: TensorOrNumber) -> Tensor:
         """This tensor where `condition` holds, and `other` elsewhere."""
+    def xlogy(self, other: TensorOrNumber) -> Tensor:
+        """`input * log(other)`, and zero where `input` is zero."""
+    def xlogy_(self, other: TensorOrNumber) -> Tensor:
+        """The in-place form of `xlogy`."""
     def zero_(self) -> Tensor:
         """Set all elements to zero."""

@@ -198,7 +198,7 @@ def qr(A: Tensor, mode: str = "reduced") -> QR:
 
 
 def reflections(name: str, packed: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
-    """`v` and `t` such that the product of all `I - scale * column @ column.mH` is `I - v @ t @ v.mH`."""
+    """The Householder vectors `v`, and `t` such that all of them give `I - v @ t @ v.mH`."""
     check_matrices(name, packed)
     check_tensors(name, scales)
     stack, k = scales._shape[:-1], scales.size(-1)

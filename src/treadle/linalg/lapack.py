@@ -45,6 +45,11 @@ def cholesky_of_stacks(a: Array) -> list[Array]:
     return [lower]
 
 
+def cholesky_inverse(lower: Array) -> tuple[Array, int]:
+    half, info = _routine("potri", lower.dtype)(lower.T)
+    return np.where(np.tri(len(lower), dtype=bool), half.T, half.conj()), info
+
+
 def solve(a: Array, b: Array) -> tuple[Array, int]:
     *_, x, info = _routine("gesv", a.dtype)(a, b)
     return np.full_like(x, np.nan) if info else x, info

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import complex64, complex128, float32, float64
@@ -12,8 +13,10 @@ from treadle.ops.declaration import function
 
 _DTYPES = frozenset({float32, float64, complex64, complex128})
 
-#: Declares a function that LAPACK computes, which has no 16-bit floats.
-by_lapack = function(autocast="widen on cpu")
+
+def by_lapack[F: Callable[..., Any]](body: F) -> F:
+    """Declare a function that LAPACK computes, which has no 16-bit floats."""
+    return function(body, autocast="widen on cpu")
 
 
 def check_shape(name: str, a: Tensor, *, square: bool) -> None:

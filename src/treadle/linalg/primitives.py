@@ -299,6 +299,15 @@ cholesky = _primitive(
     "cholesky", "lower", _matrix, _cholesky_vjp, one=lapack.cholesky, many=lapack.cholesky_of_stacks
 )
 
+#: The inverse of `a @ a.mH`, for a lower triangle `a`.
+cholesky_inverse = _primitive(
+    "cholesky_inverse",
+    "out",
+    _matrix,
+    lambda grad, a, out: -(out @ (grad + grad.mH) @ out @ a.tril()),
+    one=lapack.cholesky_inverse,
+)
+
 #: `a[row_order(pivots, size=m)]` is the product of the factors of `lu(a)`.
 row_order = Primitive(
     "row_order",

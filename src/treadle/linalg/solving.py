@@ -203,7 +203,8 @@ def lstsq(
     """
     if driver not in (None, "gels", "gelsy", "gelsd", "gelss"):
         raise RuntimeError(
-            f"linalg.lstsq: expected driver 'gels', 'gelsy', 'gelsd' or 'gelss', but got {driver!r}."
+            f"linalg.lstsq: expected driver 'gels', 'gelsy', 'gelsd' or 'gelss', but got "
+            f"{driver!r}."
         )
     if vectors := holds_vectors(A, B):
         B = B.unsqueeze(-1)

@@ -10,7 +10,7 @@ from treadle.ir.types import ShapeError
 from treadle.linalg import factorizations, functions, primitives, solving
 from treadle.linalg.factorizations import LU, QR
 from treadle.linalg.functions import LogDeterminant
-from treadle.linalg.operands import check_matrices, check_system, identity_like, stacked_alike
+from treadle.linalg.operands import check_matrices, check_system, stacked_alike
 from treadle.linalg.solving import solve_triangular
 from treadle.ops.declaration import function, operation
 from treadle.ops.random import randn
@@ -95,8 +95,9 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """The inverse of `A`, where `input` is `cholesky(A, upper)`."""
     check_matrices("cholesky_inverse", input, square=True)
-    root = solve_triangular(input.mH if upper else input, identity_like(input), upper=False)
-    return root.mH @ root
+    inverse, info = primitives.cholesky_inverse(input.mH if upper else input)
+    primitives.require_success("cholesky_inverse", info, "element {1} of the diagonal is zero.")
+    return inverse
 
 
 @_by_lapack
@@ -179,7 +180,9 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> SVD:
 
 
 @function
-def svd_lowrank(A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None) -> SVD:
+def svd_lowrank(
+    A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None
+) -> SVD:
     """About the `q` largest parts of `svd(A - M)`, from `niter` rounds on random directions."""
     check_matrices("svd_lowrank", A)
     a = A if M is None else A - M

@@ -200,10 +200,14 @@ def equal(input: Tensor, other: Tensor) -> bool:
     """Whether both have the same shape and the same values."""
 def erf(input: Tensor, *, out: Any = None) -> Tensor:
     """`erf`, element by element."""
+def erfc(input: Tensor, *, out: Any = None) -> Tensor:
+    """`1 - erf(x)`, which stays exact where that is tiny."""
 def erfinv(input: Tensor, *, out: Any = None) -> Tensor:
     """The inverse of `erf`: infinite at -1 and 1, and NaN beyond."""
 def exp(input: Tensor, *, out: Any = None) -> Tensor:
     """`exp`, element by element."""
+def exp2(input: Tensor, *, out: Any = None) -> Tensor:
+    """`2 ** x`"""
 def expm1(input: Tensor, *, out: Any = None) -> Tensor:
     """`expm1`, element by element."""
 def eye(n: int, m: int | None = None, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False, out: Any = None) -> Tensor:
@@ -240,6 +244,12 @@ def gt(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tens
     """`gt`, element by element."""
 def hstack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
     """Join along dimension 1, or vectors end to end."""
+def i0(input: Tensor, *, out: Any = None) -> Tensor:
+    """The modified Bessel function of the first kind and order zero."""
+def igamma(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
+    """The regularised lower incomplete gamma function of the shape `input`, up to `other`."""
+def igammac(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
+    """`1 - igamma(input, other)`, which stays exact where that is tiny."""
 def imag(input: Tensor) -> Tensor:
     """A view of the imaginary parts."""
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1, out: Any = None) -> Tensor:
@@ -300,6 +310,8 @@ def logical_or(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None)
     """`logical_or`, element by element."""
 def logical_xor(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
     """`logical_xor`, element by element."""
+def logit(input: Tensor, eps: float | None = None, *, out: Any = None) -> Tensor:
+    """`log(x / (1 - x))`, the inverse of `sigmoid`, of `x` clamped to `[eps, 1 - eps]`."""
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False, *, out: Any = None) -> Tensor:
     """`log(sum(exp(x)))`."""
 def lt(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
@@ -366,6 +378,8 @@ def multiply(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -
     """`mul`, element by element."""
 def mv(input: Tensor, vec: Tensor, *, out: Any = None) -> Tensor:
     """The product of a matrix (n, k) and a vector (k,)."""
+def mvlgamma(input: Tensor, p: int, *, out: Any = None) -> Tensor:
+    """The logarithm of the gamma function of `p` dimensions."""
 def nan_to_num(input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None, *, out: Any = None) -> Tensor:
     """Replace NaN and the infinities, the latter by default with the dtype's finite limits."""
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
@@ -404,6 +418,8 @@ def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Te
     """A view with the dimensions in this order."""
 def polar(abs: Tensor, angle: Tensor, *, out: Any = None) -> Tensor:
     """`abs * exp(1j * angle)`"""
+def polygamma(n: int, input: Tensor, *, out: Any = None) -> Tensor:
+    """The derivative of `digamma` of order `n`."""
 def pow(input: TensorOrNumber, exponent: TensorOrNumber, *, out: Any = None) -> Tensor:
     """`input ** exponent`"""
 def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike = None, out: Any = None) -> Tensor:
@@ -469,6 +485,8 @@ def sign(input: Tensor, *, out: Any = None) -> Tensor:
     """-1, 0 or 1 for each element."""
 def sin(input: Tensor, *, out: Any = None) -> Tensor:
     """`sin`, element by element."""
+def sinc(input: Tensor, *, out: Any = None) -> Tensor:
+    """`sin(pi * x) / (pi * x)`, and one at zero."""
 def sinh(input: Tensor, *, out: Any = None) -> Tensor:
     """`sinh`, element by element."""
 def softmax(input: Tensor, dim: int, dtype: DTypeLike = None, *, out: Any = None) -> Tensor:
@@ -553,6 +571,8 @@ def where(condition: Tensor, *, out: Any = None) -> tuple[Tensor, ...]:
 @overload
 def where(condition: Tensor, input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
     """`input` where `condition` holds and `other` elsewhere; alone, the positions where it does."""
+def xlogy(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
+    """`input * log(other)`, and zero where `input` is zero."""
 def zeros(*sizes: Any, size: Sequence[int] | None = None, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False, pin_memory: bool = False, out: Any = None, memory_format: memory_format | None = None) -> Tensor:
     """A tensor of zeros."""
 def zeros_like(input: Tensor, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False, pin_memory: bool = False, out: Any = None, memory_format: memory_format | None = None) -> Tensor:

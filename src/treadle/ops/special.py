@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 
 from treadle.core.composite import composite
+from treadle.core.fused import number
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import float64
 from treadle.ir.op import LEADING, Joint
-from treadle.core.fused import number
 from treadle.ir.primitives import scipy_special, special
+from treadle.ir.primitives.special import polynomial
 from treadle.ops.arguments import as_int, check_tensors
 from treadle.ops.creation import arange
-from treadle.ir.primitives.special import polynomial
 from treadle.ops.declaration import function, method, operation
 from treadle.ops.elementwise import where
 from treadle.ops.promotion import TensorOrNumber, promote, to_floating, widened

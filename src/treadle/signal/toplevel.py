@@ -119,7 +119,9 @@ def stft(
         signal = pad(signal, (before, n_fft - (win_length or n_fft) - before))
     if signal.size(-1) < n_fft:
         raise ShapeError(f"stft: {signal.size(-1)} points do not fill a frame of n_fft={n_fft}.")
-    frames = signal.unfold(-1, n_fft, hop) * window
+    count = 1 + (signal.size(-1) - n_fft) // hop
+    points = signal.index_select(-1, _places(signal, count, hop, n_fft))
+    frames = points.unflatten(-1, (count, n_fft)) * window
     is_onesided = not frames.dtype.is_complex if onesided is None else onesided
     spectra = (fft.rfft if is_onesided else fft.fft)(frames, norm="ortho" if normalized else None)
     return view_as_real(spectra.mT) if return_complex is False else spectra.mT
@@ -149,7 +151,7 @@ def istft(
             f"istft: expected a shape [B, {frequencies}, frames], with or without B, but got "
             f"{list(input._shape)}."
         )
-    if not return_complex and window.dtype.is_complex or return_complex and is_onesided:
+    if (not return_complex and window.dtype.is_complex) or (return_complex and is_onesided):
         raise DTypeError("istft: a complex signal needs return_complex=True and onesided=False.")
     inverse = fft.ifft if return_complex else fft.irfft
     frames = inverse(input.mT, n_fft, norm="ortho" if normalized else None) * window

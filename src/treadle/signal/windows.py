@@ -123,7 +123,11 @@ def kaiser(M: int, *, beta: float = 12.0, sym: bool = True, **options: Any) -> T
 
     def formula(x: Tensor, end: float) -> Tensor:
         y = beta * (1 - (x / (end or 1)).square()).sqrt()
-        return scaled_bessel_i(y, order=0) / scaled_bessel_i(x.new_full((), beta), order=0) * (y - beta).exp()
+        return (
+            scaled_bessel_i(y, order=0)
+            / scaled_bessel_i(x.new_full((), beta), order=0)
+            * (y - beta).exp()
+        )
 
     return _window("kaiser", M, sym, formula, **options)
 
