@@ -10,14 +10,14 @@ import treadle as td
 
 
 def test_a_missing_name_says_that_treadle_lacks_it():
-    with pytest.raises(AttributeError, match="Treadle lacks 'fft'"):
-        _ = td.fft
+    with pytest.raises(AttributeError, match="Treadle lacks 'sparse'"):
+        _ = td.sparse
 
 
 def test_each_member_of_a_pytorch_tensor_is_there_or_says_that_treadle_lacks_it():
     x = td.ones(2, 2)
     for name in dir(torch.Tensor):
-        if not (name.startswith("_") or hasattr(x, name)):
+        if not (name.startswith("_") or hasattr(td.Tensor, name)):
             with pytest.raises(AttributeError, match=f"Treadle lacks '{name}'.*Tensor.{name}"):
                 getattr(x, name)
             assert name not in dir(x)

@@ -51,7 +51,8 @@ def cholesky_inverse(lower: Array) -> tuple[Array, int]:
 
 
 def solve(a: Array, b: Array) -> tuple[Array, int]:
-    *_, x, info = _routine("gesv", a.dtype)(a, b)
+    """In double precision, as NumPy solves a stack."""
+    *_, x, info = _routine("gesv", (a := _wide(a)).dtype)(a, b)
     return np.full_like(x, np.nan) if info else x, info
 
 

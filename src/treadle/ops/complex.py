@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Callable
 
@@ -17,6 +18,9 @@ from treadle.ir.types import DTypeError, ShapeError
 from treadle.ops.arguments import check_tensors
 from treadle.ops.declaration import attach, function, operation
 from treadle.ops.promotion import to_floating
+
+# It says which primitives take complex numbers, so it does not wait for a lazy import.
+importlib.import_module("treadle.ir.primitives.complex")
 
 
 def _require_complex(name: str, z: Tensor) -> None:

@@ -23,6 +23,10 @@ def positive(*shape):
     return matrices(*shape, symmetric=True)
 
 
+def triangles(*shape):
+    return X(values=np.linalg.cholesky(positive(*shape).values))
+
+
 def weighted(vectors):
     """Something that depends on every column, but not on their signs."""
     return vectors * vectors[..., :1, :]
@@ -117,7 +121,7 @@ CASES = [
         sized=lambda n: Sample(matrices(n, n), X(n, n)),
         bad=[
             Bad(Sample(SINGULAR, X(2)), LinAlgError, "linalg.solve: the input matrix is singular"),
-            Bad(Sample(X(3, 3), X(4)), RuntimeError, r"\[3, 3\] and \[4\]"),
+            Bad(Sample(X(3, 3), X(4)), RuntimeError, r"\[3, 3\] and \[4, 1\]"),
             Bad(Sample(X(3, 3), X(3, dtype="float64")), RuntimeError, "float32 and float64"),
         ],
     ),
@@ -142,6 +146,35 @@ CASES = [
             Bad(Sample(X(values=np.diag([1, 1, -1, 1]))), LinAlgError, "minor of order 3"),
             Bad(Sample(X(values=[[nan]])), LinAlgError, "not positive-definite"),
         ],
+    ),
+    OpCase(
+        "cholesky_solve",
+        [Sample(X(2, 4, 3), triangles(2, 4, 4)), Sample(X(2, 3, 1), triangles(3, 3))],
+        call=lambda library, b, a: library.cholesky_solve(b, a.tril()),
+        dtypes=LAPACK,
+        sized=lambda n: Sample(X(n, n), triangles(n, n)),
+    ),
+    OpCase(
+        "linalg.solve_triangular",
+        [
+            Sample(triangles(2, 4, 4), X(2, 4, 3), upper=False),
+            Sample(matrices(3, 3), X(2, 3), upper=True, left=False, unitriangular=True),
+        ],
+        dtypes=LAPACK,
+        sized=lambda n: Sample(triangles(n, n), X(n, n), upper=False),
+    ),
+    OpCase(
+        "linalg.lu_factor",
+        [Sample(matrices(2, 4, 4)), Sample(matrices(5, 3)), Sample(matrices(3, 5))],
+        dtypes=LAPACK,
+        sized=lambda n: Sample(positive(n, n)),
+        bad=[Bad(Sample(SINGULAR), LinAlgError, "pivot 2 is zero")],
+    ),
+    OpCase(
+        "linalg.slogdet",
+        [Sample(matrices(2, 3, 3))],
+        dtypes=LAPACK,
+        sized=lambda n: Sample(matrices(n, n)),
     ),
     OpCase(
         "linalg.qr",
