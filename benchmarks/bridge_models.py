@@ -12,7 +12,7 @@ class Job(NamedTuple):
     model: nn.Module
     #: Takes the model, compiled or not, and a batch.
     loss: Callable
-    #: Draws a batch.
+    #: Draws a batch, of the usual size unless it is given another.
     batch: Callable
 
 
@@ -20,7 +20,7 @@ def _images(model, batch, side):
     return Job(
         model,
         lambda model, x, y: F.cross_entropy(model(x), y),
-        lambda: (torch.randn(batch, 3, side, side), torch.randint(10, (batch,))),
+        lambda batch=batch: (torch.randn(batch, 3, side, side), torch.randint(10, (batch,))),
     )
 
 
@@ -46,7 +46,7 @@ def bert(tiny=False):
     )
     model = BertForSequenceClassification(config)
 
-    def draw(length=length):
+    def draw(batch=batch, length=length):
         mask = torch.arange(length) < torch.randint(length // 2, length + 1, (batch, 1))
         return torch.randint(1, words, (batch, length)), mask.long(), torch.randint(2, (batch,))
 
@@ -77,7 +77,7 @@ def llama_lora(tiny=False):
     return Job(
         get_peft_model(LlamaForCausalLM(config), lora),
         lambda model, ids: model(input_ids=ids, labels=ids).loss,
-        lambda: (torch.randint(words, (batch, length)),),
+        lambda batch=batch: (torch.randint(words, (batch, length)),),
     )
 
 
@@ -180,7 +180,7 @@ def ode(tiny=False):
     return Job(
         Flow(),
         lambda model, start, end: F.mse_loss(model(start), end),
-        lambda: (torch.randn(batch, 2), torch.randn(batch, 2)),
+        lambda batch=batch: (torch.randn(batch, 2), torch.randn(batch, 2)),
     )
 
 

@@ -4,6 +4,7 @@ import copy
 import functools
 
 import torch
+from torch import nn
 
 import treadle as td
 
@@ -52,3 +53,15 @@ class Twins:
         torch.testing.assert_close(
             *(x.state_dict()["state"] for x in self.optimizers), **tolerances
         )
+
+
+def small_model():
+    return nn.Sequential(nn.Linear(4, 6, bias=False), nn.BatchNorm1d(6), nn.ReLU(True), nn.Linear(6, 2))
+
+
+def batch(rows=5):
+    return torch.randn(rows, 4), torch.randn(rows, 2)
+
+
+def squared_error(model, x, y):
+    return (model(x) - y).square().mean()

@@ -8,8 +8,9 @@ from typing import Any, final
 from treadle.autograd.function import Function
 from treadle.bridge.calls import Slot
 from treadle.bridge.segment import Segment
-from treadle.core.mode import using
+from treadle.core.mode import mode, using
 from treadle.core.tensor import Tensor
+from treadle.ir.graph import Source
 
 
 @final
@@ -22,7 +23,10 @@ class WholeForward:
     #: For capture: it never changes.
     _read_when_called = ()
 
-    def __init__(self, segment: Segment, weights: Sequence[Tensor | None], loss: Slot) -> None:
+    def __init__(
+        self, segment: Segment, weights: Sequence[Tensor | None], loss: Slot, source: Source | None
+    ) -> None:
+        self._source = source
         self._segment = segment
         self._weights = weights
         self._loss = segment.results.index(loss)
@@ -31,6 +35,8 @@ class WholeForward:
         segment, rest = self._segment, iter(arguments)
         inputs = [next(rest) if weight is None else weight for weight in self._weights]
         results = segment.compute(*inputs, *rest)
+        if mode.trace is not None:  # or profiles would credit the rest of the step to Dynamo
+            mode.trace.source = self._source
         with using(grad=False):
             for slot in reversed(segment.replaced):
                 inputs[segment.inputs.index(slot)].copy_(results.pop())

@@ -292,7 +292,7 @@ class TorchStep:
                 arguments.append(graph.shared(slot, x, False))
         key = (segment, *map(id, weights))
         if key not in self._plans:
-            self._plans[key] = WholeForward(segment, weights, loss)
+            self._plans[key] = WholeForward(segment, weights, loss, self._source)
         arguments += graph.other_arguments(segment, values)
         result = self._call_step(self._plans[key], arguments, request.updates)
         if written := [values[slot] for slot in (*segment.stored, *segment.replaced)]:
