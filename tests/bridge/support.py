@@ -56,7 +56,9 @@ class Twins:
 
 
 def small_model():
-    return nn.Sequential(nn.Linear(4, 6, bias=False), nn.BatchNorm1d(6), nn.ReLU(True), nn.Linear(6, 2))
+    return nn.Sequential(
+        nn.Linear(4, 6, bias=False), nn.BatchNorm1d(6), nn.ReLU(True), nn.Linear(6, 2)
+    )
 
 
 def batch(rows=5):

@@ -1,8 +1,10 @@
 """Models from the libraries that people use follow PyTorch's losses and weights."""
 
+import copy
 import warnings
 
 import pytest
+import torch
 
 import treadle as td
 from benchmarks.bridge_models import JOBS

@@ -30,7 +30,9 @@ SETTINGS = {
 @pytest.mark.parametrize("name", optimizers.KNOWN)
 def test_an_optimizer_and_its_scheduler_work_as_in_pytorch_and_can_alternate_with_it(name):
     def make(parameters):
-        return getattr(optim, name)(parameters, **copy.deepcopy({"lr": 0.05} | SETTINGS.get(name, {})))
+        return getattr(optim, name)(
+            parameters, **copy.deepcopy({"lr": 0.05} | SETTINGS.get(name, {}))
+        )
 
     model = nn.Linear(4, 2)
     model.unused = nn.Parameter(torch.ones(3))
