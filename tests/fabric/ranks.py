@@ -83,6 +83,20 @@ def two_ranks_equal_one_on_the_doubled_batch(folder):
 
 
 @scenario
+def sharding_takes_the_optimizers_that_update_each_element_on_its_own(folder):
+    for kind in td.optim.NAdam, td.optim.ASGD:
+        ends = []
+        for strategy in STRATEGIES:
+            (fabric, _), model = on_cpu(strategy), network()
+            model, optimizer = fabric.setup(model, kind(model.parameters()))
+            eager_epoch(fabric, model, optimizer, loader(8))
+            ends.append([weights(model), optimizer.state_dict()["state"]])
+        assert_close(*ends)
+    with pytest.raises(TypeError, match="but got Adafactor"):
+        fabric.setup_optimizers(td.optim.Adafactor(model.parameters()))
+
+
+@scenario
 def sharding_halves_the_state_of_each_parameter(folder):
     fabric, _ = on_cpu("sharded")
     run = Run(fabric, 0).until(1)

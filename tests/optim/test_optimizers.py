@@ -233,7 +233,7 @@ def test_a_decaying_moment_ends_at_zero_and_not_at_a_denormal():
         (lambda p: td.optim.Adam([p * 2]), ValueError, "non-leaf"),
         (lambda p: td.optim.Adam([{"params": p}, {"params": p}]), ValueError, "twice"),
         (lambda p: td.optim.Adam([p], lr=-1), ValueError, "Adam: expected lr .* but got -1"),
-        (lambda p: td.optim.Adam([p], lr=td.ones(())), TypeError, "lr: expected a number"),
+        (lambda p: td.optim.Adam([p], lr=td.ones(2)), TypeError, "lr: expected a number"),
         (lambda p: td.optim.Adam([p], differentiable=True), NotImplementedError, "differentiable"),
         (lambda p: td.optim.SGD([p], nesterov=True), ValueError, "nesterov needs a momentum"),
     ],

@@ -30,6 +30,15 @@ SCHEDULES = {
     "sequential": lambda s, o: s.SequentialLR(
         o, [s.LinearLR(o, 0.1, 1, 4), s.ConstantLR(o, 0.5), s.CosineAnnealingLR(o, 9)], [4, 11]
     ),
+    "multiplicative": lambda s, o: s.MultiplicativeLR(o, lambda t: 1 - t / 50),
+    "polynomial": lambda s, o: s.PolynomialLR(o, 12, 2.0),
+    "cyclic": lambda s, o: s.CyclicLR(o, [0.01, 0.2], 0.5, 3, 2, "triangular2"),
+    "fading cycles": lambda s, o: s.CyclicLR(o, 0.01, 0.5, 4, mode="exp_range", gamma=0.9),
+    "scaled cycles": lambda s, o: s.CyclicLR(o, 0.01, 0.5, 2, scale_fn=lambda cycle: 1 / cycle),
+    "chained": lambda s, o: s.ChainedScheduler([s.ConstantLR(o, 0.5, 9), s.ExponentialLR(o, 0.9)]),
+    "swa": lambda s, o: (td if s is td.optim.lr_scheduler else torch).optim.swa_utils.SWALR(
+        o, 0.05
+    ),
     "plateau": lambda s, o: s.ReduceLROnPlateau(o, "min", 0.5, 1, 0.01, cooldown=1, min_lr=0.02),
     "plateau of a score": lambda s, o: s.ReduceLROnPlateau(o, "max", 0.5, 2, 1.5, "abs"),
 }
@@ -151,3 +160,16 @@ def test_a_schedule_that_is_told_its_last_epoch_goes_on_from_there(make, steps):
     new.load_state_dict(old.state_dict())
     second = make(td.optim.lr_scheduler, new, last_epoch=steps - 1)
     assert history(second, range(5)).expected == history(first, range(5))
+
+
+def test_a_chain_can_be_one_part_of_a_sequence():
+    s, optimizer = td.optim.lr_scheduler, td.optim.SGD([td.zeros(1)], lr=1.0)
+    chains = [
+        s.ChainedScheduler([s.ConstantLR(optimizer, f, 2), s.ExponentialLR(optimizer, 0.5)])
+        for f in (0.5, 0.25)
+    ]
+    schedule, rates = s.SequentialLR(optimizer, chains, [3]), []
+    for _ in range(6):
+        rates += schedule.get_last_lr()
+        schedule.step()
+    assert rates == [0.5, 0.25, 0.25, 0.25, 0.125, 0.25]

@@ -20,14 +20,15 @@ from treadle.nn.parameter import settled
 from treadle.ops.joining import cat
 from treadle.optim import Optimizer
 from treadle.optim.groups import ParamGroup
-from treadle.optim.rule import RuleOptimizer, _new_state
+from treadle.optim.rule import RuleOptimizer
 
 
 class ShardedStrategy(DDPStrategy):
     """As `DDPStrategy`, but each rank updates a piece of each weight, and they swap the pieces."""
 
     def setup_optimizer(self, optimizer: Optimizer) -> Optimizer:
-        if type(optimizer).step is not RuleOptimizer.step:
+        is_elementwise = isinstance(optimizer, RuleOptimizer) and optimizer.is_elementwise
+        if not is_elementwise or type(optimizer).step is not RuleOptimizer.step:
             raise TypeError(
                 "Fabric: strategy='sharded' expected an optimizer that updates each element on its "
                 f"own, such as AdamW or SGD, but got {type(optimizer).__name__}. Use 'ddp'."
@@ -37,7 +38,7 @@ class ShardedStrategy(DDPStrategy):
 
     def _keep_own_pieces(self, optimizer: Optimizer) -> None:
         for state in optimizer.state.values() if self.world.size > 1 else ():
-            for name in _elementwise(state):
+            for name in _elementwise(optimizer, state):
                 state[name] = settled(_piece(state[name], world=self.world))
 
     def optimizer_step(self, optimizer: Any, **kwargs: Any) -> Any:
@@ -53,6 +54,8 @@ class ShardedStrategy(DDPStrategy):
     ) -> Any:
         with using(grad=True):
             loss = None if closure is None else closure()
+        for group in optimizer.param_groups:
+            group.read_tensors()
         with using(grad=False):
             pieces = {
                 p: self._updated_piece(optimizer, group, p, grad)
@@ -72,7 +75,7 @@ class ShardedStrategy(DDPStrategy):
         for name, fill in optimizer._first_state(group, optimizer.state.get(p, {})).items():
             if name not in optimizer.state.get(p, {}):
                 with using(trace=None):
-                    optimizer.state[p][name] = _new_state(piece, name).fill_(fill)
+                    optimizer.state[p][name] = optimizer._new_state(piece, name).fill_(fill)
         optimizer._update(group, piece, grad, optimizer._state_for(group, p))
         return piece
 
@@ -80,7 +83,7 @@ class ShardedStrategy(DDPStrategy):
         """All ranks must call it, since it gathers their pieces."""
         whole, parameters = optimizer.state_dict(), parameters_of(optimizer)
         for number, state in whole["state"].items() if self.world.size > 1 else ():
-            for name in _elementwise(state):
+            for name in _elementwise(optimizer, state):
                 purpose = "the state_dict() of a sharded optimizer"
                 pieces = all_gather(state[name], world=self.world, purpose=purpose)
                 state[name] = _joined(pieces, parameters[number]).clone()
@@ -91,9 +94,13 @@ class ShardedStrategy(DDPStrategy):
         self._keep_own_pieces(optimizer)
 
 
-def _elementwise(state: Mapping[str, Any]) -> list[str]:
+def _elementwise(optimizer: Any, state: Mapping[str, Any]) -> list[str]:
     """The names of the state that has a number for each element of its parameter."""
-    return [name for name, x in state.items() if isinstance(x, Tensor) and name != "step"]
+    return [
+        name
+        for name, x in state.items()
+        if isinstance(x, Tensor) and name not in optimizer._scalars
+    ]
 
 
 @Fused

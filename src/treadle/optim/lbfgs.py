@@ -89,17 +89,21 @@ class _Memory(WatchedDict[str, Any]):
 class _Objective:
     """The closure as a function of all parameters in one vector."""
 
-    def __init__(self, closure: Callable[[], Any], parameters: Sequence[Tensor]) -> None:
+    def __init__(self, closure: Callable[[], Any], parameters: Sequence[Tensor], sign: int) -> None:
         self.closure = closure
+        #: -1 to maximize.
+        self.sign = sign
         self.parameters = parameters
         self.calls = 0
 
-    def evaluate(self) -> tuple[Any, Tensor]:
+    def evaluate(self) -> tuple[Any, float, Tensor]:
+        """What the closure returns, and the value and the gradient of what is minimized."""
         with using(grad=True):
             loss = self.closure()
         self.calls += 1
         grads = [zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
-        return loss, parameters_to_vector(grads)
+        grad = parameters_to_vector(grads)
+        return loss, self.sign * float(loss), grad if self.sign > 0 else -grad
 
     def move(self, origin: Tensor, direction: Tensor, length: float) -> None:
         vector_to_parameters(origin + direction * length, self.parameters)
@@ -110,8 +114,8 @@ class _Objective:
 
         def probe(length: float) -> Point:
             self.move(origin, direction, length)
-            loss, grad = self.evaluate()
-            return Point(length, float(loss), float((grad * direction).sum()), grad)
+            _, loss, grad = self.evaluate()
+            return Point(length, loss, float((grad * direction).sum()), grad)
 
         try:
             point = strong_wolfe(probe, start, length, _largest(direction), budget)
@@ -139,6 +143,8 @@ class LBFGS(Optimizer):
         tolerance_change: float = 1e-9,
         history_size: int = 100,
         line_search_fn: str | None = None,
+        *,
+        maximize: bool = False,
     ) -> None:
         require_choice("LBFGS", "line_search_fn", line_search_fn, (None, "strong_wolfe"))
         if not (lr >= 0 and history_size > 0):
@@ -153,6 +159,7 @@ class LBFGS(Optimizer):
             "tolerance_change": tolerance_change,
             "history_size": history_size,
             "line_search_fn": line_search_fn,
+            "maximize": maximize,
         }
         super().__init__(params, defaults)
 
@@ -164,7 +171,7 @@ class LBFGS(Optimizer):
     def step(self, closure: Callable[[], Any]) -> Any:  # type: ignore[override]
         """Returns what the first call of `closure` did."""
         (group,) = self.param_groups
-        objective = _Objective(closure, group["params"])
+        objective = _Objective(closure, group["params"], -1 if group["maximize"] else 1)
         first = group["params"][0]
         if not isinstance(self.state[first], _Memory):
             self.state[first] = _Memory(self.state[first])
@@ -172,9 +179,9 @@ class LBFGS(Optimizer):
         # A plain copy, or each iteration would make a captured closure check its guards again.
         state = {"func_evals": 0, "n_iter": 0, **kept}
         with using(grad=False):
-            loss, grad = objective.evaluate()
+            loss, value, grad = objective.evaluate()
             try:
-                _iterate(objective, float(loss), grad, state, group)
+                _iterate(objective, value, grad, state, group)
             finally:
                 kept.update(state, func_evals=state["func_evals"] + objective.calls)
         return loss
@@ -184,7 +191,7 @@ def _propose(
     loss: float, grad: Tensor, state: dict[str, Any], group: dict[str, Any]
 ) -> dict[str, Any]:
     """The state after one more iteration, with its direction "d" and the length "t" to try."""
-    state, length = dict(state), group["lr"]
+    state, length = dict(state), float(group["lr"])
     if state["n_iter"]:
         _remember(grad, state, group["history_size"])
     else:
@@ -218,8 +225,7 @@ def _iterate(
             objective.move(parameters_to_vector(objective.parameters), direction, length)
             state.update(proposal)
             if remaining:
-                result, grad = objective.evaluate()
-                loss = float(result)
+                _, loss, grad = objective.evaluate()
         if (
             objective.calls >= group["max_eval"]
             or _largest(direction) * abs(length) <= tolerance

@@ -17,7 +17,7 @@ from treadle.core.watched import Watched, WatchedDict, WatchedList
 from treadle.ir.types import Shape, ShapeError
 from treadle.nn.module import zero_grads
 from treadle.nn.parameter import allocate
-from treadle.optim.groups import Number, ParamGroup
+from treadle.optim.groups import Number, ParamGroup, as_numbers
 
 #: Tensors, pairs of a name and a tensor, or groups: dicts with "params" and settings of their own.
 type Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
@@ -189,7 +189,7 @@ class Optimizer(Watched):
                 "group. This state was saved by another kind of optimizer."
             )
         loaded = [
-            self._checked_group({**group, **copy.deepcopy(settings), "params": group["params"]})
+            self._checked_group({**group, **self._settings(settings), "params": group["params"]})
             for group, settings in zip(self.param_groups, saved, strict=True)
         ]
         keys = (key for group in saved for key in group["params"])
@@ -214,6 +214,11 @@ class Optimizer(Watched):
         for group, settings in zip(self.param_groups, loaded, strict=True):
             group.update(settings, params=group["params"])
 
+    def _settings(self, saved: Mapping[str, Any]) -> dict[str, Any]:
+        """A copy of a saved group, with numbers in place of tensors."""
+        keys = [number.key for number in self._live]
+        return copy.deepcopy({k: as_numbers(x) if k in keys else x for k, x in saved.items()})
+
     def _fitting(self, p: Tensor, name: str, value: Any) -> Tensor:
         shape = self._state_shape(p, name)
         if not isinstance(value, Tensor) or value._shape != shape:
@@ -225,7 +230,7 @@ class Optimizer(Watched):
         return value
 
     def _state_shape(self, p: Tensor, name: str) -> Shape:
-        return () if name == "step" else p._shape
+        return p._shape
 
     def _restored(self, p: Tensor, name: str, value: Any) -> Any:
         """A copy of the saved `value`, fit to be the state `name` of `p`."""

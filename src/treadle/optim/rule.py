@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from treadle.core.mode import using
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import DType, float64
+from treadle.ir.types import Shape
 from treadle.nn.parameter import allocate
 from treadle.ops.elementwise import where
 from treadle.ops.limits import finfo
@@ -17,7 +18,12 @@ from treadle.optim.optimizer import Optimizer
 
 
 class RuleOptimizer(Optimizer, ABC):
-    """Its state is a float64 "step" and tensors shaped like the parameter, float32 at least."""
+    """Its state is float64 numbers, and tensors shaped like the parameter, float32 at least."""
+
+    #: The state that is one number. A float32 count would stop at 2^24, which takes only minutes.
+    _scalars: ClassVar[tuple[str, ...]] = ("step",)
+    #: Whether each element is updated on its own, so that ranks can each take a piece.
+    is_elementwise: ClassVar[bool] = True
 
     @abstractmethod
     def _first_state(self, group: ParamGroup, state: Mapping[str, Tensor]) -> dict[str, float]:
@@ -45,18 +51,20 @@ class RuleOptimizer(Optimizer, ABC):
             for p in group["params"]
             if (grad := p.grad if grads is None else grads.get(p)) is not None
         ]
+        for group in self.param_groups:
+            group.read_tensors()
         for group, p, grad in updates:
             self._update(group, p, grad, self._state_for(group, p))
         return loss
 
     def _state_for(self, group: ParamGroup, p: Tensor) -> dict[str, Tensor]:
         state = self.state.get(p, {})
-        needed = self._first_state(group, state)
+        needed = self._needed(group, p, state)
         for name, fill in needed.items():
             if state.get(name) is None:
                 with using(trace=None):
                     state = self.state[p]
-                    state[name] = _new_state(p, name).fill_(fill)
+                    state[name] = self._new_state(p, name).fill_(fill)
             elif state[name]._storage.backend is not p._storage.backend:
                 raise RuntimeError(
                     f"{type(self).__name__}: the {name} of a parameter is on {state[name].device}, "
@@ -65,11 +73,24 @@ class RuleOptimizer(Optimizer, ABC):
                 )
         return {name: state[name] for name in needed}
 
+    def _needed(
+        self, group: ParamGroup, p: Tensor, state: Mapping[str, Tensor]
+    ) -> dict[str, float]:
+        """The part of `_first_state` that a parameter of this shape has."""
+        return self._first_state(group, state)
+
+    def _state_shape(self, p: Tensor, name: str) -> Shape:
+        return () if name in self._scalars else p._shape
+
+    def _new_state(self, p: Tensor, name: str) -> Tensor:
+        dtype = float64 if name in self._scalars else p.dtype.compute
+        return allocate(p, self._state_shape(p, name), dtype)
+
     def _restored(self, p: Tensor, name: str, value: Any) -> Any:
-        if name == "step":
-            return _new_state(p, name).fill_(float(value))
+        if name in self._scalars:
+            return self._new_state(p, name).fill_(float(value))
         if isinstance(value, Tensor):
-            return _new_state(p, name).copy_(self._fitting(p, name, value))
+            return self._new_state(p, name).copy_(self._fitting(p, name, value))
         return super()._restored(p, name, value)
 
     def _checked_group(self, items: Mapping[str, Any]) -> ParamGroup:
@@ -77,11 +98,6 @@ class RuleOptimizer(Optimizer, ABC):
         if items.get("differentiable"):
             raise NotImplementedError(f"{name}: Treadle does not support differentiable=True.")
         return super()._checked_group(items)
-
-
-def _new_state(p: Tensor, name: str) -> Tensor:
-    # A float32 count would stop at 2^24, which a small model reaches in minutes.
-    return allocate(p, (), float64) if name == "step" else allocate(p, dtype=p.dtype.compute)
 
 
 def narrowed(dtype: DType, *numbers: Tensor) -> list[Tensor]:

@@ -11,12 +11,15 @@ from treadle.core.missing import lacking as _lacking
 from treadle.core.mode import using
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import int64
+from treadle.nn.functional.common import require_choice
 from treadle.nn.module import Module
 from treadle.nn.normalization import _BatchNorm
 from treadle.nn.parameter import settled
 from treadle.ops.creation import zeros
 from treadle.ops.elementwise import where
 from treadle.ops.promotion import widened
+from treadle.optim.lr_scheduler.base import LRScheduler, PerGroup, cosine, line
+from treadle.optim.optimizer import Optimizer
 
 #: From the average, the new value and how many values the average holds, to the new average.
 type Average = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -109,6 +112,37 @@ class AveragedModel(Module):
             for buffer, value in zip(own[count:], given[count:], strict=True):
                 buffer.copy_(value)
             self.n_averaged.add_(1)
+
+
+class SWALR(LRScheduler):
+    """Takes the rate from where it is to `swa_lr` in `anneal_epochs` steps, and keeps it there."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        swa_lr: PerGroup,
+        anneal_epochs: int = 10,
+        anneal_strategy: str = "cos",
+        last_epoch: int = -1,
+    ) -> None:
+        self._attach(optimizer)
+        require_choice("SWALR", "anneal_strategy", anneal_strategy, ("cos", "linear"))
+        self._require(anneal_epochs >= 0, "anneal_epochs of 0 or more", anneal_epochs)
+        for group, rate in zip(optimizer.param_groups, self._each("swa_lr", swa_lr), strict=True):
+            group["swa_lr"] = rate
+        self.anneal_epochs, self._anneal_strategy = anneal_epochs, anneal_strategy
+        super().__init__(optimizer, last_epoch)
+
+    def _remaining(self, step: int) -> float:
+        """The share of the way that is left after `step` steps."""
+        curve = cosine if self._anneal_strategy == "cos" else line
+        return curve(1, 0, max(step, 0) / self.anneal_epochs) if step < self.anneal_epochs else 0
+
+    def get_lr(self) -> list[float]:
+        step = max(self.last_epoch, 0)
+        now = self._remaining(step)
+        share = now and (1 if self._is_initial else now / self._remaining(step - 1))
+        return [line(group["swa_lr"], group["lr"], share) for group in self.optimizer.param_groups]
 
 
 def update_bn(loader: Iterable[Any], model: Module, device: Any = None) -> None:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import types
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from treadle.core.errors import CaptureError
 from treadle.core.mode import mode
+from treadle.optim.groups import as_numbers
 from treadle.optim.optimizer import Optimizer
 
 #: One value for all groups, or one for each.
@@ -44,6 +46,8 @@ class LRScheduler:
             raise TypeError(f"{type(self).__name__}: expected an Optimizer, but got {got}.")
         self.optimizer = optimizer
         optimizer._has_loaded_rates = False
+        for group in optimizer.param_groups:  # From here on it sets them, and not a tensor.
+            group["lr"] = as_numbers(group["lr"])
         self._last_lr = self._rates()
 
     def _initial_step(self) -> None:
@@ -114,8 +118,19 @@ class LRScheduler:
             # PyTorch saves only what this schedule set last, which another may have changed since.
             rates = state.get("_last_lr")
         for group, rate in zip(self.optimizer.param_groups, rates or (), strict=False):
-            group["lr"] = rate
+            group["lr"] = as_numbers(rate)
         vars(self).update(state)
+
+
+def saved_function(function: Any) -> dict[str, Any] | None:
+    """Functions are not saved, but the attributes of callable objects are."""
+    is_plain = function is None or isinstance(function, types.FunctionType)
+    return None if is_plain else dict(getattr(function, "__dict__", {}))
+
+
+def restore_function(function: Any, saved: Mapping[str, Any] | None) -> None:
+    if saved:
+        vars(function).update(saved)
 
 
 def line(start: float, end: float, progress: float) -> float:

@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from treadle.nn.functional.common import require_choice
-from treadle.optim.lr_scheduler.base import LRScheduler, PerGroup, cosine, line
+from treadle.optim.groups import as_numbers
+from treadle.optim.lr_scheduler.base import (
+    LRScheduler,
+    PerGroup,
+    cosine,
+    line,
+    restore_function,
+    saved_function,
+)
 from treadle.optim.optimizer import Optimizer
 
 
@@ -77,7 +85,105 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         self._set_rates(self.get_lr())
 
 
-class OneCycleLR(LRScheduler):
+class _WithMomentum(LRScheduler):
+    """If `cycle_momentum`, the momentum, or Adam's first beta, moves against the rate."""
+
+    def _take_momentum(self, optimizer: Optimizer, cycle_momentum: bool) -> None:
+        self._attach(optimizer)
+        self.cycle_momentum, self.use_beta1 = cycle_momentum, "betas" in optimizer.defaults
+        if cycle_momentum and not self.use_beta1 and "momentum" not in optimizer.defaults:
+            raise ValueError(
+                f"{type(self).__name__}: the optimizer has no momentum. Pass cycle_momentum=False."
+            )
+
+    def _momenta(self) -> Sequence[float]:
+        raise NotImplementedError
+
+    def _set_momenta(self) -> None:
+        momenta = self._momenta() if self.cycle_momentum else ()
+        for group, momentum in zip(self.optimizer.param_groups, momenta, strict=False):
+            if self.use_beta1:
+                group["betas"] = (momentum, *as_numbers(group["betas"])[1:])
+            else:
+                group["momentum"] = momentum
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self._set_momenta()
+
+
+class CyclicLR(_WithMomentum):
+    """Straight up from `base_lr` to `max_lr` and down again, over and over.
+
+    The height is halved after each cycle ("triangular2"), or scaled by `gamma` at each step
+    ("exp_range"), or by `scale_fn` of the cycle or of the step, as `scale_mode` says.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        base_lr: PerGroup,
+        max_lr: PerGroup,
+        step_size_up: int = 2000,
+        step_size_down: int | None = None,
+        mode: str = "triangular",
+        gamma: float = 1.0,
+        scale_fn: Callable[[float], float] | None = None,
+        scale_mode: str = "cycle",
+        cycle_momentum: bool = True,
+        base_momentum: PerGroup = 0.8,
+        max_momentum: PerGroup = 0.9,
+        last_epoch: int = -1,
+    ) -> None:
+        self._take_momentum(optimizer, cycle_momentum)
+        if scale_fn is None:
+            require_choice("CyclicLR", "mode", mode, ("triangular", "triangular2", "exp_range"))
+            scale_mode = "iterations" if mode == "exp_range" else "cycle"
+        self._require(step_size_up > 0, "a positive step_size_up", step_size_up)
+        self.total_size = step_size_up + (
+            step_size_up if step_size_down is None else step_size_down
+        )
+        self.step_ratio = step_size_up / self.total_size
+        self.mode, self.gamma, self.scale_mode = mode, gamma, scale_mode
+        self._scale_fn_custom = scale_fn
+        lows, self.max_lrs = self._each("base_lr", base_lr), self._each("max_lr", max_lr)
+        self.base_momentums = self._each("base_momentum", base_momentum)
+        self.max_momentums = self._each("max_momentum", max_momentum)
+        for group, low in zip(optimizer.param_groups, lows, strict=True):
+            group["initial_lr"] = low
+        super().__init__(optimizer, last_epoch)
+
+    def scale_fn(self, x: float) -> float:
+        """The height in the cycle, or at the step, `x`."""
+        if self._scale_fn_custom is not None:
+            return self._scale_fn_custom(x)
+        if self.mode == "exp_range":
+            return self.gamma**x
+        return 0.5 ** (x - 1) if self.mode == "triangular2" else 1.0
+
+    def _between(self, starts: Sequence[float], peaks: Sequence[float]) -> list[float]:
+        done, part = divmod(self.last_epoch, self.total_size)
+        phase, top = part / self.total_size, self.step_ratio
+        height = phase / top if phase <= top else (1 - phase) / (1 - top)
+        height *= self.scale_fn(int(done) + 1 if self.scale_mode == "cycle" else self.last_epoch)
+        return [line(start, peak, height) for start, peak in zip(starts, peaks, strict=True)]
+
+    def _momenta(self) -> Sequence[float]:
+        return self._between(self.max_momentums, self.base_momentums)
+
+    def get_lr(self) -> list[float]:
+        self._set_momenta()
+        return self._between(self.base_lrs, self.max_lrs)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "_scale_fn_custom": saved_function(self._scale_fn_custom)}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        restore_function(self._scale_fn_custom, state_dict["_scale_fn_custom"])
+        super().load_state_dict({**state_dict, "_scale_fn_custom": self._scale_fn_custom})
+
+
+class OneCycleLR(_WithMomentum):
     """Up from `max_lr / div_factor` to `max_lr`, then down to `final_div_factor` below the start.
 
     The momentum, or Adam's first beta, moves the other way. `three_phase` first goes back down to
@@ -101,18 +207,12 @@ class OneCycleLR(LRScheduler):
         three_phase: bool = False,
         last_epoch: int = -1,
     ) -> None:
-        self._attach(optimizer)
+        self._take_momentum(optimizer, cycle_momentum)
         total = (epochs or 0) * (steps_per_epoch or 0) if total_steps is None else total_steps
         self._require(total > 0, "positive total_steps, or epochs and steps_per_epoch", total)
         self._require(0 <= pct_start <= 1, "a pct_start in [0, 1]", pct_start)
         require_choice("OneCycleLR", "anneal_strategy", anneal_strategy, ("cos", "linear"))
-        self.use_beta1 = "betas" in optimizer.defaults
-        if cycle_momentum and not self.use_beta1 and "momentum" not in optimizer.defaults:
-            raise ValueError(
-                "OneCycleLR: the optimizer has no momentum. Pass cycle_momentum=False."
-            )
         self.total_steps = total
-        self.cycle_momentum = cycle_momentum
         self._anneal_func_type = anneal_strategy
 
         rise = pct_start * total
@@ -148,16 +248,8 @@ class OneCycleLR(LRScheduler):
         self._set_momenta()
         return [self._annealed(group, "lr") for group in self.optimizer.param_groups]
 
-    def _set_momenta(self) -> None:
-        for group in self.optimizer.param_groups if self.cycle_momentum else ():
-            if self.use_beta1:
-                group["betas"] = (self._annealed(group, "momentum"), *group["betas"][1:])
-            else:
-                group["momentum"] = self._annealed(group, "momentum")
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        super().load_state_dict(state_dict)
-        self._set_momenta()
+    def _momenta(self) -> Sequence[float]:
+        return [self._annealed(group, "momentum") for group in self.optimizer.param_groups]
 
 
 def _phase(end_step: float, start_lr: str, end_lr: str) -> dict[str, Any]:

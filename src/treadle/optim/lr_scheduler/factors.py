@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
-import types
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from treadle.optim.lr_scheduler.base import LRScheduler, line
+from treadle.optim.lr_scheduler.base import LRScheduler, line, restore_function, saved_function
 from treadle.optim.optimizer import Optimizer
 
 
-class LambdaLR(LRScheduler):
-    """`initial_lr * lr_lambda(step)`, with one function for all groups or one for each."""
+class _OfFunctions(LRScheduler):
+    """Has one function of the step for all groups, or one for each."""
 
     def __init__(
         self,
@@ -25,23 +24,32 @@ class LambdaLR(LRScheduler):
         self.lr_lambdas = self._each("lr_lambda", lr_lambda)
         super().__init__(optimizer, last_epoch)
 
-    def get_lr(self) -> list[float]:
-        pairs = zip(self.base_lrs, self.lr_lambdas, strict=True)
-        return [base * float(factor(self.last_epoch)) for base, factor in pairs]
+    def _times_factors(self, rates: Sequence[float]) -> list[float]:
+        pairs = zip(rates, self.lr_lambdas, strict=True)
+        return [rate * float(factor(self.last_epoch)) for rate, factor in pairs]
 
     def state_dict(self) -> dict[str, Any]:
-        """Functions are not saved, but the attributes of callable objects are."""
-        attributes = [
-            None if isinstance(f, types.FunctionType) else dict(getattr(f, "__dict__", {}))
-            for f in self.lr_lambdas
-        ]
-        return {**super().state_dict(), "lr_lambdas": attributes}
+        return {**super().state_dict(), "lr_lambdas": list(map(saved_function, self.lr_lambdas))}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         for function, saved in list(zip(self.lr_lambdas, state_dict["lr_lambdas"], strict=True)):
-            if saved:
-                vars(function).update(saved)
+            restore_function(function, saved)
         super().load_state_dict({**state_dict, "lr_lambdas": self.lr_lambdas})
+
+
+class LambdaLR(_OfFunctions):
+    """`initial_lr * lr_lambda(step)`, with one function for all groups or one for each."""
+
+    def get_lr(self) -> list[float]:
+        return self._times_factors(self.base_lrs)
+
+
+class MultiplicativeLR(_OfFunctions):
+    """Multiplies the rate by `lr_lambda(step)` at every step."""
+
+    def get_lr(self) -> list[float]:
+        is_first = self._is_initial or self.last_epoch == 0
+        return self._rates() if is_first else self._times_factors(self._rates())
 
 
 class _Staircase(LRScheduler):
@@ -172,3 +180,18 @@ class LinearLR(_Scaling):
     def _factor(self, step: int) -> float:
         progress = min(step, self.total_iters) / (self.total_iters or 1)
         return line(self.start_factor, self.end_factor, progress)
+
+
+class PolynomialLR(_Scaling):
+    """Scales the rate by `(1 - step / total_iters) ** power`, down to zero."""
+
+    def __init__(
+        self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1
+    ) -> None:
+        self._require(total_iters > 0, "a positive total_iters", total_iters)
+        self.total_iters = total_iters
+        self.power = power
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, step: int) -> float:
+        return (1 - min(step, self.total_iters) / self.total_iters) ** self.power
