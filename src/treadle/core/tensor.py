@@ -15,6 +15,7 @@ from treadle.core.mode import mode, using
 from treadle.core.storage import Storage
 from treadle.ir.dtypes import BY_NUMPY, DType
 from treadle.ir.op import Op, Params
+from treadle.ir.primitives.strides import restride
 from treadle.ir.primitives.views import View, expand
 from treadle.ir.types import Array, DTypeError, Layout, Shape, ShapeError
 
@@ -210,7 +211,7 @@ class Tensor(Methods):
     __hash__ = object.__hash__
 
     if not TYPE_CHECKING:  # type checkers would accept any name
-        __getattr__ = staticmethod(lacking("Tensor"))
+        __getattr__ = staticmethod(lacking("Tensor", lambda: Tensor))
 
 
 _allocate = object.__new__
@@ -250,12 +251,14 @@ def require_writable(target: Tensor) -> None:
     storage = target._storage
     if not (target._chain or storage.lent):
         return
-    if not storage.lent and all(view is not expand for view, _ in target._chain):
+    if not storage.lent and all(v is not expand and v is not restride for v, _ in target._chain):
         return
-    if any(target._layout(steps).repeats for steps in range(len(target._chain) + 1)):
+    overlaps = any(params["walk"].may_overlap for view, params in target._chain if view is restride)
+    if overlaps or any(target._layout(steps).repeats for steps in range(len(target._chain) + 1)):
         raise RuntimeError(
             "An in-place operation cannot write to a tensor in which several elements share one "
-            "place in memory, as after expand(), nor to a view of one. Write to a .clone() of it."
+            "place in memory, as after expand() or unfold(), nor to a view of one. Write to a "
+            ".clone() of it."
         )
     if storage.lent and not storage.array.flags.writeable:
         raise RuntimeError("An in-place operation cannot write to a read-only NumPy array.")

@@ -111,6 +111,9 @@ class Trace:
     def setting(self, owner: object, key: object) -> None:
         """Note that an attribute or item of a watched object is about to be changed."""
 
+    def depends_on_offset(self, tensor: Tensor, operation: str) -> None:
+        """Note that `operation` counts positions from the start of the memory of `tensor`."""
+
     def from_host(self, operation: str) -> None:
         """Note that `operation` is about to make a tensor from the user's NumPy array."""
 

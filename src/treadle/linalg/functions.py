@@ -222,13 +222,7 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
 @function
 def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """The cross product of the vectors of three elements along `dim`."""
-    check_tensors("linalg.cross", other)
-    if input.ndim != other.ndim or not input.size(dim) == other.size(dim) == 3:
-        raise ShapeError(
-            f"linalg.cross: expected equal ranks and 3 elements along dimension {dim}, but got "
-            f"shapes {list(input._shape)} and {list(other._shape)}."
-        )
-    return (input * other.roll(-1, dim) - input.roll(-1, dim) * other).roll(-1, dim)
+    return input.cross(other, dim)
 
 
 @function(out=False)

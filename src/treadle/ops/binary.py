@@ -58,7 +58,7 @@ def _promoted(
     return promote(name, x, y, floating=floating, wide=wide)
 
 
-def _binary(
+def declare_binary(
     name: str,
     op: Elementwise,
     *aliases: str,
@@ -78,7 +78,7 @@ def _binary(
 
 
 def _comparison(name: str, op: Elementwise, *aliases: str, swap: bool = False) -> _Binary:
-    """As `_binary`, but exact for integers that the dtype of the other operand cannot hold."""
+    """Declare a comparison, which is exact for integers that the other dtype cannot hold."""
     holds = getattr(operator, name)
 
     def compare(input: Any, other: Any) -> Tensor:
@@ -118,25 +118,25 @@ def _nearest(value: int, dtype: DType) -> int | float:
     return max(values.start, min(value, values.stop - 1))
 
 
-mul = _binary("mul", pointwise.mul, "multiply", wide=True)
+mul = declare_binary("mul", pointwise.mul, "multiply", wide=True)
 eq = _comparison("eq", pointwise.eq)
 ne = _comparison("ne", pointwise.ne, "not_equal")
 lt = _comparison("lt", pointwise.lt, "less")
 le = _comparison("le", pointwise.le, "less_equal")
 gt = _comparison("gt", pointwise.lt, "greater", swap=True)
 ge = _comparison("ge", pointwise.le, "greater_equal", swap=True)
-bitwise_and = _binary("bitwise_and", pointwise.bit_and)
-bitwise_or = _binary("bitwise_or", pointwise.bit_or)
-bitwise_xor = _binary("bitwise_xor", pointwise.bit_xor)
-bitwise_left_shift = _binary("bitwise_left_shift", pointwise.shift_left)
-bitwise_right_shift = _binary("bitwise_right_shift", pointwise.shift_right)
-maximum = _binary("maximum", pointwise.maximum, numbers=False)
-minimum = _binary("minimum", pointwise.minimum, numbers=False)
-atan2 = _binary("atan2", pointwise.atan2, "arctan2", numbers=False, floating=True)
-logical_and = _binary("logical_and", derived.logical_and, numbers=False)
-logical_or = _binary("logical_or", derived.logical_or, numbers=False)
-logical_xor = _binary("logical_xor", derived.logical_xor, numbers=False)
-logaddexp = _binary("logaddexp", derived.logaddexp, numbers=False, floating=True)
+bitwise_and = declare_binary("bitwise_and", pointwise.bit_and)
+bitwise_or = declare_binary("bitwise_or", pointwise.bit_or)
+bitwise_xor = declare_binary("bitwise_xor", pointwise.bit_xor)
+bitwise_left_shift = declare_binary("bitwise_left_shift", pointwise.shift_left)
+bitwise_right_shift = declare_binary("bitwise_right_shift", pointwise.shift_right)
+maximum = declare_binary("maximum", pointwise.maximum, numbers=False)
+minimum = declare_binary("minimum", pointwise.minimum, numbers=False)
+atan2 = declare_binary("atan2", pointwise.atan2, "arctan2", numbers=False, floating=True)
+logical_and = declare_binary("logical_and", derived.logical_and, numbers=False)
+logical_or = declare_binary("logical_or", derived.logical_or, numbers=False)
+logical_xor = declare_binary("logical_xor", derived.logical_xor, numbers=False)
+logaddexp = declare_binary("logaddexp", derived.logaddexp, numbers=False, floating=True)
 
 
 def _scaled(name: str, input: Any, other: Any, alpha: Any) -> list[Any]:

@@ -216,14 +216,14 @@ def _overwritten(target: Tensor, source: Tensor) -> Tensor:
 def _copy_(self: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
     """Take the values of `src`, broadcast and converted."""
     if not isinstance(src, Tensor) or (not src._shape and src._storage.backend is CPU):
-        return _fill_(self, src)
+        return self.fill_(src)
     shape = self._shape
     if src._shape != shape and broadcast_shapes("copy_", shape, src._shape) != shape:
         raise ShapeError(f"copy_: shape {list(src._shape)} does not stretch to {list(shape)}.")
     return _overwritten(self, converted(src, src.dtype, self._storage.backend))
 
 
-@method
+@operation(out=False)
 def _fill_(self: Tensor, value: Any) -> Tensor:
     """Set all elements to `value`."""
     if not isinstance(value, Tensor):
@@ -233,7 +233,7 @@ def _fill_(self: Tensor, value: Any) -> Tensor:
     return _overwritten(self, value)
 
 
-@method
+@operation(out=False)
 def _zero_(self: Tensor) -> Tensor:
     """Set all elements to zero."""
-    return _fill_(self, 0)
+    return self.fill_(0)

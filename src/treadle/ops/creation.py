@@ -14,7 +14,7 @@ from treadle.backends.cpu import CPU
 from treadle.core.dispatch import apply
 from treadle.core.fused import Fused
 from treadle.core.mode import mode
-from treadle.core.tensor import Size, Tensor, wrap
+from treadle.core.tensor import Tensor, wrap
 from treadle.ir import dtypes
 from treadle.ir.dtypes import DType
 from treadle.ir.interpreter import QUIET
@@ -32,7 +32,7 @@ from treadle.ops.arguments import (
     one_shape,
 )
 from treadle.ops.conversion import checked_number, converted
-from treadle.ops.declaration import attach, function, method, named
+from treadle.ops.declaration import function, method, named
 from treadle.ops.exchange import (
     dtype_of_array,
     from_numpy,
@@ -47,19 +47,6 @@ from treadle.ops.promotion import (
     promote_types,
     to_dtype,
 )
-
-__all__ = [
-    "BFloat16Tensor",
-    "BoolTensor",
-    "ByteTensor",
-    "CharTensor",
-    "DoubleTensor",
-    "FloatTensor",
-    "HalfTensor",
-    "IntTensor",
-    "LongTensor",
-    "ShortTensor",
-]
 
 
 def _leaf(x: Tensor, requires_grad: bool) -> Tensor:
@@ -162,6 +149,32 @@ def as_tensor(data: Any, dtype: DTypeLike = None, device: DeviceLike = None) -> 
         return tensor(data, dtype=dtype, device=device)
     wanted = as_dtype("as_tensor", dtype, data.dtype)
     return converted(data, wanted, as_backend(device, data._storage.backend))
+
+
+@function(out=False)
+def asarray(
+    obj: Any,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    copy: bool | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`as_tensor`. With `copy` it never shares memory, and with `copy=False` it must."""
+    given = as_tensor(obj) if isinstance(obj, np.ndarray) and is_shareable(obj) else obj
+    result = as_tensor(given, dtype, device)
+    if copy is False and result is not given:
+        raise ValueError("asarray: copy is False, but this conversion needs a copy.")
+    return _leaf(result.clone() if copy and result is given else result, requires_grad)
+
+
+@function
+def scalar_tensor(
+    s: Any, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """A number as a tensor without dimensions, by default of the default dtype."""
+    dtype = dtype or get_default_dtype()
+    return full((), s, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
 @method
@@ -371,6 +384,22 @@ def linspace(
     return _leaf(_linspace(_place(device), start, end, size=count, dtype=wanted), requires_grad)
 
 
+@function
+def logspace(
+    start: Any,
+    end: Any,
+    steps: int,
+    base: float = 10.0,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`base ** linspace(start, end, steps)`"""
+    powers = float(base) ** linspace(start, end, steps, dtype=dtypes.float64, device=device)
+    return _leaf(to_dtype(powers, as_dtype("logspace", dtype, get_default_dtype())), requires_grad)
+
+
 def _end_point(x: Any) -> Tensor | float:
     if not isinstance(x, Tensor):
         return 1.0 * as_number("linspace", x)
@@ -419,87 +448,3 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
         column = x.view(size, *after) if after or not x._shape else x
         grids.append(column.expand(shape))
     return tuple(grids)
-
-
-# The constructors of older programs: integers are sizes, and anything else is data.
-
-
-def _constructed(args: Sequence[Any], dtype: DType, device: DeviceLike) -> Tensor:
-    if all(isinstance(x, int | np.integer) for x in args):
-        return zeros(args or (0,), dtype=dtype, device=device)
-    if len(args) > 1 or isinstance(args[0], float):
-        raise TypeError(f"Tensor: expected sizes or one sequence, but got {args}.")
-    if isinstance(args[0], Size):
-        return zeros(args[0], dtype=dtype, device=device)
-    return tensor(args[0], dtype=dtype, device=device)
-
-
-def _init(self: Tensor, *args: Any, device: DeviceLike = None) -> None:
-    self._become(_constructed(args, get_default_dtype(), device))
-
-
-attach(_init, "__init__")
-
-
-@method
-def _new(self: Tensor, *args: Any) -> Tensor:
-    """A new tensor with this dtype and device, from sizes or from data."""
-    return _constructed(args, self.dtype, self.device)
-
-
-class _TensorType(type):
-    """`FloatTensor` and its kin make plain tensors, and recognise them in `isinstance`."""
-
-    dtype: DType
-
-    def __call__(cls, *args: Any, device: DeviceLike = None) -> Tensor:
-        return _constructed(args, cls.dtype, device)
-
-    def __instancecheck__(cls, x: object) -> bool:
-        return isinstance(x, Tensor) and x.dtype is cls.dtype and x._storage.backend is CPU
-
-
-_TYPE_NAMES = {
-    dtypes.bool_: "BoolTensor",
-    dtypes.uint8: "ByteTensor",
-    dtypes.int8: "CharTensor",
-    dtypes.int16: "ShortTensor",
-    dtypes.int32: "IntTensor",
-    dtypes.int64: "LongTensor",
-    dtypes.float16: "HalfTensor",
-    dtypes.bfloat16: "BFloat16Tensor",
-    dtypes.float32: "FloatTensor",
-    dtypes.float64: "DoubleTensor",
-    dtypes.complex64: "ComplexFloatTensor",
-    dtypes.complex128: "ComplexDoubleTensor",
-}
-
-
-def _tensor_type(dtype: DType) -> _TensorType:
-    doc = f"Makes a tensor of {dtype.name} from sizes or from data."
-    members = {"dtype": dtype, "__module__": __name__, "__doc__": doc}
-    return _TensorType(_TYPE_NAMES[dtype], (), members)
-
-
-BoolTensor = _tensor_type(dtypes.bool_)
-ByteTensor = _tensor_type(dtypes.uint8)
-CharTensor = _tensor_type(dtypes.int8)
-ShortTensor = _tensor_type(dtypes.int16)
-IntTensor = _tensor_type(dtypes.int32)
-LongTensor = _tensor_type(dtypes.int64)
-HalfTensor = _tensor_type(dtypes.float16)
-BFloat16Tensor = _tensor_type(dtypes.bfloat16)
-FloatTensor = _tensor_type(dtypes.float32)
-DoubleTensor = _tensor_type(dtypes.float64)
-
-
-@method
-def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
-    """The name of the tensor's type, or the tensor as a dtype, a tensor type or a type's name."""
-    if dtype is None:
-        return f"treadle.{_TYPE_NAMES[self.dtype]}"
-    if isinstance(dtype, _TensorType):
-        dtype = dtype.dtype
-    elif isinstance(dtype, str):
-        dtype = next((d for d, name in _TYPE_NAMES.items() if dtype.endswith(f".{name}")), dtype)
-    return to_dtype(self, as_dtype("type", dtype, self.dtype))

@@ -21,7 +21,7 @@ from treadle.core.tensor import Tensor, not_a_tensor
 from treadle.core.views import memoised
 from treadle.ops import storing
 from treadle.ops.autocast import AutocastClass, cast_for
-from treadle.ops.memory_formats import in_format
+from treadle.ops.memory_formats import in_format, strided
 
 type Body = Callable[..., Any]
 
@@ -146,6 +146,8 @@ def _form(name: str, body: Body, options: Options, *, is_method: bool) -> Body:
     keywords = set(_NUMPY_KEYWORDS) if "dim" in parameters else set()
     if options.get("memory_format"):
         keywords.add("memory_format")
+    if "device" in parameters and not is_method:
+        keywords.add("layout")
     if options["out"] and not is_method:
         keywords.add("out")
     takes_tensor = body.__code__.co_argcount and body.__annotations__.get(parameters[0]) == "Tensor"
@@ -179,6 +181,8 @@ def _call(
             if ours in kwargs:
                 raise TypeError(f"{name}: got one argument under two names: {[ours, theirs]}.")
             kwargs[ours] = added[theirs]
+    if added.get("layout") not in (None, strided):
+        raise TypeError(f"{name}: the only layout is treadle.strided, not {added['layout']!r}.")
     out = added.get("out")
     if isinstance(out, Tensor) and "dtype" in _parameters(body) and kwargs.get("dtype") is None:
         kwargs["dtype"] = out.dtype

@@ -37,7 +37,7 @@ _Unary = Callable[[Tensor], Tensor]
 
 #: The functions whose primitives take only real numbers.
 _OF_COMPLEX: dict[str, _Unary] = {
-    "abs": magnitude,
+    "abs": magnitude,  # type: ignore[has-type]
     "isinf": lambda z: z.real.isinf() | z.imag.isinf(),
     "isfinite": lambda z: z.real.isfinite() & z.imag.isfinite(),
     "log2": lambda z: z.log() / math.log(2),
@@ -45,7 +45,7 @@ _OF_COMPLEX: dict[str, _Unary] = {
 }
 
 
-def _unary(
+def declare_unary(
     name: str, op: Elementwise, convert: _Unary = lambda x: x, **options: Unpack[Options]
 ) -> _Unary:
     """Declare `op`. An operand of a dtype that it lacks goes through `convert`."""
@@ -60,8 +60,8 @@ def _unary(
     return operation(body, **options)
 
 
-def _floating(op: Elementwise, **options: Unpack[Options]) -> _Unary:
-    return _unary(op.name, op, to_floating, **options)
+def declare_floating(op: Elementwise, **options: Unpack[Options]) -> _Unary:
+    return declare_unary(op.name, op, to_floating, **options)
 
 
 def _rounding(op: Elementwise, *aliases: str) -> _Unary:
@@ -72,41 +72,43 @@ def _rounding(op: Elementwise, *aliases: str) -> _Unary:
     return operation(body, aliases=aliases, in_place="fused", shortcut=of_one(op))
 
 
-abs = _unary("abs", pointwise.absolute, aliases=("absolute",))
-neg = _unary("neg", pointwise.neg, aliases=("negative",))
-relu = _unary("relu", pointwise.relu)
-square = _unary("square", derived.square, lambda x: x.long() if x.dtype is dtypes.bool_ else x)
-bitwise_not = _unary("bitwise_not", pointwise.bit_not)
-isnan = _unary("isnan", derived.isnan)
-isinf = _unary("isinf", derived.isinf, to_floating)
-isfinite = _unary("isfinite", derived.isfinite, to_floating)
+abs = declare_unary("abs", pointwise.absolute, aliases=("absolute",))
+neg = declare_unary("neg", pointwise.neg, aliases=("negative",))
+relu = declare_unary("relu", pointwise.relu)
+square = declare_unary(
+    "square", derived.square, lambda x: x.long() if x.dtype is dtypes.bool_ else x
+)
+bitwise_not = declare_unary("bitwise_not", pointwise.bit_not)
+isnan = declare_unary("isnan", derived.isnan)
+isinf = declare_unary("isinf", derived.isinf, to_floating)
+isfinite = declare_unary("isfinite", derived.isfinite, to_floating)
 
 floor = _rounding(pointwise.floor)
 ceil = _rounding(pointwise.ceil)
 trunc = _rounding(pointwise.trunc, "fix")
 
-sqrt = _floating(pointwise.sqrt)
-rsqrt = _floating(derived.rsqrt, autocast="widen on cuda")
-reciprocal = _floating(derived.reciprocal, autocast="widen on cuda")
-exp = _floating(pointwise.exp, autocast="widen on cuda")
-expm1 = _floating(pointwise.expm1, autocast="widen on cuda")
-log = _floating(pointwise.log, autocast="widen on cuda")
-log1p = _floating(pointwise.log1p, autocast="widen on cuda")
-log2 = _floating(derived.log2, autocast="widen on cuda")
-log10 = _floating(derived.log10, autocast="widen on cuda")
-sin = _floating(pointwise.sin)
-cos = _floating(pointwise.cos)
-tan = _floating(pointwise.tan, autocast="widen on cuda")
-asin = _floating(pointwise.asin, aliases=("arcsin",), autocast="widen on cuda")
-acos = _floating(pointwise.acos, aliases=("arccos",), autocast="widen on cuda")
-atan = _floating(pointwise.atan, aliases=("arctan",))
-sinh = _floating(pointwise.sinh, autocast="widen on cuda")
-cosh = _floating(pointwise.cosh, autocast="widen on cuda")
-tanh = _floating(pointwise.tanh)
-atanh = _floating(pointwise.atanh, aliases=("arctanh",))
-sigmoid = _floating(derived.sigmoid)
-erf = _floating(pointwise.erf)
-lgamma = _floating(special.lgamma)
+sqrt = declare_floating(pointwise.sqrt)
+rsqrt = declare_floating(derived.rsqrt, autocast="widen on cuda")
+reciprocal = declare_floating(derived.reciprocal, autocast="widen on cuda")
+exp = declare_floating(pointwise.exp, autocast="widen on cuda")
+expm1 = declare_floating(pointwise.expm1, autocast="widen on cuda")
+log = declare_floating(pointwise.log, autocast="widen on cuda")
+log1p = declare_floating(pointwise.log1p, autocast="widen on cuda")
+log2 = declare_floating(derived.log2, autocast="widen on cuda")
+log10 = declare_floating(derived.log10, autocast="widen on cuda")
+sin = declare_floating(pointwise.sin)
+cos = declare_floating(pointwise.cos)
+tan = declare_floating(pointwise.tan, autocast="widen on cuda")
+asin = declare_floating(pointwise.asin, aliases=("arcsin",), autocast="widen on cuda")
+acos = declare_floating(pointwise.acos, aliases=("arccos",), autocast="widen on cuda")
+atan = declare_floating(pointwise.atan, aliases=("arctan",))
+sinh = declare_floating(pointwise.sinh, autocast="widen on cuda")
+cosh = declare_floating(pointwise.cosh, autocast="widen on cuda")
+tanh = declare_floating(pointwise.tanh)
+atanh = declare_floating(pointwise.atanh, aliases=("arctanh",))
+sigmoid = declare_floating(derived.sigmoid)
+erf = declare_floating(pointwise.erf)
+lgamma = declare_floating(special.lgamma)
 
 
 @operation(in_place="fused")

@@ -195,7 +195,8 @@ def _get_by_any_key(self: Tensor, key: Any) -> Tensor:
     return result
 
 
-def _set(self: Tensor, key: Any, value: Any) -> None:
+def assign(self: Tensor, key: Any, value: Any, *, accumulate: bool = False) -> None:
+    """`self[key] = value`; or `+=`, where repeated positions add up."""
     if type(key) is int and self._shape:
         view, tensors = _get(self, key), {}
     else:
@@ -204,7 +205,7 @@ def _set(self: Tensor, key: Any, value: Any) -> None:
         tensors = selection.tensors
     source = _as_source(view, value)
     if not tensors:
-        view.copy_(_without_leading_ones(source, len(view._shape)))
+        (view.add_ if accumulate else view.copy_)(_without_leading_ones(source, len(view._shape)))
         return
     if source._shape and source.dtype is not view.dtype and any(x._shape for x in tensors.values()):
         raise DTypeError(
@@ -213,9 +214,9 @@ def _set(self: Tensor, key: Any, value: Any) -> None:
         )
     backend = view._storage.backend if source._shape else source._storage.backend
     source = _without_leading_ones(converted(source, view.dtype, backend), 0)
-    if not _chose_by_mask(view, tensors, source):
+    if accumulate or not _chose_by_mask(view, tensors, source):
         view, indices, sites = _integer_indices(view, tensors, _WRITE_ADVICE)
-        update(put, view, source, indices, sites)
+        update(put_add if accumulate else put, view, source, indices, sites)
 
 
 def _as_source(target: Tensor, value: Any) -> Tensor:
@@ -280,7 +281,7 @@ def update(op: Put, x: Tensor, source: Tensor, indices: Sequence[Tensor], sites:
 
 
 attach(_get, "__getitem__")
-attach(_set, "__setitem__")
+attach(assign, "__setitem__")
 
 
 # Selecting along one dimension.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +14,8 @@ from treadle.core.views import view_of
 from treadle.ir.primitives import pointwise, views
 from treadle.ir.types import Shape, ShapeError
 from treadle.ops.arguments import as_axes, as_axis, as_ints, as_shape, check_tensors
-from treadle.ops.declaration import function, method, operation
+from treadle.ops.creation import empty, meshgrid
+from treadle.ops.declaration import function, method, named, operation
 from treadle.ops.promotion import promote_types, to_dtype
 
 
@@ -61,26 +63,92 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return apply(views.stack, tuple(parts), {"axis": as_axis("stack", dim, len(shape) + 1)})
 
 
-def _with_rank(tensors: Sequence[Tensor], rank: int) -> list[Tensor]:
-    parts = []
-    for x in tensors:
-        while len(x._shape) < rank:
-            x = x.unsqueeze(0)
-        parts.append(x)
-    return parts
+def _at_least(x: Tensor, rank: int) -> Tensor:
+    """A vector becomes a row, and a matrix gets a third dimension at its end."""
+    shape = x._shape
+    if len(shape) >= rank:
+        return x
+    return x.view(((1, 1, *shape)[-2:] + (1,) * (rank - 2))[-rank:])
+
+
+def _declare_at_least(rank: int) -> None:
+    def body(*tensors: Any) -> Any:
+        is_listed = len(tensors) == 1 and isinstance(tensors[0], tuple | list)
+        given = tensors[0] if is_listed else tensors
+        check_tensors(body.__name__, *given)
+        found = tuple([_at_least(x, rank) for x in given])
+        return found[0] if len(tensors) == 1 and not is_listed else found
+
+    doc = f"A view of the tensor, or of each, that has at least {rank} dimensions."
+    function(named(body, f"atleast_{rank}d", doc), out=False)
+
+
+for _rank in (1, 2, 3):
+    _declare_at_least(_rank)
 
 
 @function
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     """Join along dimension 1, or vectors end to end."""
-    parts = _with_rank(_in_one_dtype("hstack", tensors), 1)
+    parts = [_at_least(x, 1) for x in _in_one_dtype("hstack", tensors)]
     return _joined(parts, 0 if len(parts[0]._shape) == 1 else 1)
 
 
-@function
+@function(aliases=("row_stack",))
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
     """Join along dimension 0, with vectors as rows."""
-    return _joined(_with_rank(_in_one_dtype("vstack", tensors), 2), 0)
+    return _joined([_at_least(x, 2) for x in _in_one_dtype("vstack", tensors)], 0)
+
+
+@function
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along dimension 2, with matrices as layers."""
+    return _joined([_at_least(x, 3) for x in _in_one_dtype("dstack", tensors)], 2)
+
+
+@function
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along dimension 1, with vectors as columns."""
+    parts = _in_one_dtype("column_stack", tensors)
+    return _joined([x if len(x._shape) > 1 else x.view(x.numel(), 1) for x in parts], 1)
+
+
+@function
+def block_diag(*tensors: Tensor) -> Tensor:
+    """The matrix that has these matrices along its diagonal, and zeros elsewhere."""
+    if not tensors:
+        return empty(1, 0)
+    blocks = [_at_least(x, 2) for x in _in_one_dtype("block_diag", tensors)]
+    if any(len(x._shape) > 2 for x in blocks):
+        raise ShapeError("block_diag: expected tensors of at most 2 dimensions.")
+    rows, left, width = [], 0, sum(x._shape[1] for x in blocks)
+    for x in blocks:
+        height, own = x._shape
+        margins = x.new_zeros(height, left), x.new_zeros(height, width - left - own)
+        rows.append(_joined([margins[0], x, margins[1]], 1))
+        left += own
+    return _joined(rows, 0)
+
+
+@function
+def cartesian_prod(*tensors: Tensor) -> Tensor:
+    """A row for each way to choose one element from every vector."""
+    grids = meshgrid(*tensors)
+    return grids[0] if len(grids) == 1 else stack([grid.flatten() for grid in grids], 1)
+
+
+@function
+def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    """A row for each way to choose `r` elements of a vector, in the order of `itertools`."""
+    if len(input._shape) != 1 or r < 0:
+        raise ShapeError(
+            f"combinations: expected a vector and r >= 0, but got {list(input._shape)} and {r}."
+        )
+    if not r:
+        return input[:0].clone()
+    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
+    chosen = list(itertools.chain.from_iterable(choose(range(len(input)), r)))
+    return input[input.new_tensor(chosen, dtype=int)].view(len(chosen) // r, r)
 
 
 @method
@@ -108,6 +176,28 @@ def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor
     wanted = as_ints("flip", axes if dims is None else (*axes, dims))
     key = _flipping_key(input._shape, wanted)
     return unary(pointwise.copy, view_of(views.subscript, input, {"key": key}))
+
+
+@operation
+def fliplr(input: Tensor) -> Tensor:
+    """A copy with the columns in reverse order."""
+    return flip(input, 1)
+
+
+@operation
+def flipud(input: Tensor) -> Tensor:
+    """A copy with the rows in reverse order."""
+    return flip(input, 0)
+
+
+@operation
+def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
+    """A copy after `k` quarter turns from the first of `dims` towards the second."""
+    if len(as_axes("rot90", dims, len(input._shape))) != 2 or len(dims) != 2:
+        raise ShapeError(f"rot90: expected two dimensions of the tensor, but got {list(dims)}.")
+    first, second = dims
+    turned = input.transpose(first, second) if k % 2 else input
+    return flip(turned, [(), (first,), dims, (second,)][k % 4])
 
 
 @functools.lru_cache(1024)

@@ -13,12 +13,27 @@ __all__ = [
     "channels_last",
     "channels_last_3d",
     "contiguous_format",
+    "layout",
     "memory_format",
     "preserve_format",
+    "strided",
 ]
 
 
-class memory_format(enum.Enum):
+class _Constant(enum.Enum):
+    def __repr__(self) -> str:
+        return f"treadle.{self.name}"
+
+    __str__ = __repr__
+
+
+class layout(_Constant):
+    """How a tensor is stored. All are dense."""
+
+    strided = enum.auto()
+
+
+class memory_format(_Constant):
     """What `memory_format=` takes. It changes strides, and never values."""
 
     contiguous_format = enum.auto()
@@ -26,12 +41,8 @@ class memory_format(enum.Enum):
     channels_last_3d = enum.auto()
     preserve_format = enum.auto()
 
-    def __repr__(self) -> str:
-        return f"treadle.{self.name}"
 
-    __str__ = __repr__
-
-
+strided = layout.strided
 contiguous_format = memory_format.contiguous_format
 channels_last = memory_format.channels_last
 channels_last_3d = memory_format.channels_last_3d

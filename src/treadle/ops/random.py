@@ -211,6 +211,52 @@ def _exponential_(self: Tensor, lambd: float = 1, *, generator: Generator | None
     return _exponential.fill(generator, self, (float(as_number("exponential_", lambd)),))
 
 
+@Draw
+def _log_normal(state: Tensor, mean: Tensor, std: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+    _require(std > 0, std, "log_normal_: expected std > 0, but got {}.")
+    noise = random.normal(state, shape, dtype)
+    return to_dtype((to_dtype(mean, noise.dtype) + to_dtype(std, noise.dtype) * noise).exp(), dtype)
+
+
+@method
+def _log_normal_(
+    self: Tensor, mean: float = 1, std: float = 2, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with values whose logarithms are drawn from N(mean, std^2)."""
+    check_floating("log_normal_", self)
+    mean, std = float(as_number("log_normal_", mean)), float(as_number("log_normal_", std))
+    return _log_normal.fill(generator, self, (mean, std))
+
+
+@Draw
+def _cauchy(state: Tensor, median: Tensor, sigma: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+    _require(sigma > 0, sigma, "cauchy_: expected sigma > 0, but got {}.")
+    angle = (random.uniform(state, shape, float64) - 0.5) * math.pi
+    return to_dtype(median + sigma * angle.tan(), dtype)
+
+
+@method
+def _cauchy_(
+    self: Tensor, median: float = 0, sigma: float = 1, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with draws from the Cauchy distribution, whose quartiles are `median ± sigma`."""
+    check_floating("cauchy_", self)
+    median, sigma = float(as_number("cauchy_", median)), float(as_number("cauchy_", sigma))
+    return _cauchy.fill(generator, self, (median, sigma))
+
+
+@Draw
+def _geometric(state: Tensor, p: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+    _require((p > 0) & (p < 1), p, "geometric_: expected p in (0, 1), but got {}.")
+    return to_dtype((random.exponential(state, shape, float64) / -(-p).log1p()).ceil(), dtype)
+
+
+@method
+def _geometric_(self: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
+    """Fill with the number of trials, each of probability `p`, up to the first success."""
+    return _geometric.fill(generator, self, (float(as_number("geometric_", p)),))
+
+
 # Integers.
 
 
@@ -279,6 +325,23 @@ def randint_like(
     """`randint`, with the shape, dtype and device of `input`."""
     dtype, device = dtype or input.dtype, input.device if device is None else device
     return randint(low, high, input._shape, dtype=dtype, device=device, **options)
+
+
+@method
+def _random_(
+    self: Tensor,
+    low: int | None = None,
+    to: int | None = None,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Fill with integers: `random_(to)`, `random_(low, to)`, or from zero to the limit."""
+    if to is None:
+        low, to = 0, low
+    high = _whole_numbers(self.dtype).stop if to is None else as_int("random_", to)
+    if (low := as_int("random_", low or 0)) >= high:
+        raise RuntimeError(f"random_: expected low < to, but got {low} and {high}.")
+    return _randint.fill(generator, self, (low, _span("random_", low, high, self.dtype)))
 
 
 @Draw

@@ -12,7 +12,6 @@ from treadle.backends.cpu import CPU
 from treadle.core.composite import composite
 from treadle.core.dispatch import apply, unary
 from treadle.core.tensor import Tensor
-from treadle.core.views import view_of
 from treadle.ir import dtypes
 from treadle.ir.op import LEADING, SMALL, Op, Primitive
 from treadle.ir.primitives import pointwise, reductions, views
@@ -25,7 +24,6 @@ from treadle.ops.arguments import (
     as_axes,
     as_axis,
     as_dtype,
-    as_int,
     as_number,
     check_floating,
     check_tensors,
@@ -262,7 +260,7 @@ def _variance(x: Tensor, *, axes: Shape, keepdim: bool, correction: float, root:
     return _finish(_root(variance, 2) if root else variance, x, axes, keepdim)
 
 
-def _spread(
+def spread(
     name: str, x: Tensor, dim: Dims, unbiased: bool | None, keepdim: bool, correction: float | None
 ) -> Tensor:
     x = _floats(name, x, None)
@@ -286,7 +284,7 @@ def var(
     correction: float | None = None,
 ) -> Tensor:
     """`sum((x - mean(x)) ** 2) / (n - correction)`, where `correction` is one by default."""
-    return _spread("var", input, dim, unbiased, keepdim, correction)
+    return spread("var", input, dim, unbiased, keepdim, correction)
 
 
 @operation
@@ -299,7 +297,7 @@ def std(
     correction: float | None = None,
 ) -> Tensor:
     """The square root of `var`."""
-    return _spread("std", input, dim, unbiased, keepdim, correction)
+    return spread("std", input, dim, unbiased, keepdim, correction)
 
 
 @composite()
@@ -325,10 +323,16 @@ def norm(
     keepdim: bool = False,
     dtype: DTypeLike = None,
 ) -> Tensor:
-    """`sum(|x| ** p) ** (1 / p)`. Its gradient at zero is zero."""
-    if isinstance(p, str) and p != "fro":
-        raise RuntimeError(f"norm: expected a number or 'fro' for p, but got {p!r}.")
+    """`sum(|x| ** p) ** (1 / p)`. Its gradient at zero is zero. "nuc" sums singular values."""
+    if isinstance(p, str) and p not in ("fro", "nuc"):
+        raise RuntimeError(f"norm: expected a number, 'fro' or 'nuc' for p, but got {p!r}.")
     x = _floats("norm", input, dtype)
+    if p == "nuc":
+        axes = as_axes("norm", dim, len(x._shape))
+        if len(axes) != 2:
+            raise ShapeError(f"norm: 'nuc' needs two dimensions, but got {list(axes)}.")
+        total = x.movedim(axes, (-2, -1)).svd()[1].sum(-1)
+        return total.view(kept(x._shape, axes)) if keepdim else total
     order = 2 if p is None or isinstance(p, str) else as_number("norm", p)
     return _norm(x, p=order, axes=as_axes("norm", dim, len(x._shape)), keepdim=keepdim)
 
@@ -431,21 +435,6 @@ def cumsum(input: Tensor, dim: int, *, dtype: DTypeLike = None) -> Tensor:
 def cumprod(input: Tensor, dim: int, *, dtype: DTypeLike = None) -> Tensor:
     """The running product along `dim`."""
     return _running(_cumprod, input, dim, dtype)
-
-
-@operation
-def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
-    """Each element minus the one before it along `dim`, `n` times over."""
-    if as_int("diff", n) < 0:
-        raise RuntimeError(f"diff: expected an order of at least zero, but got {n}.")
-    result = input if n else input.clone()
-    size, axis = input.size(dim), as_axis("diff", dim, len(input._shape))
-    before = tuple(map(range, input._shape[:axis]))
-    for length in range(size, 0, -1)[:n]:
-        later = view_of(views.subscript, result, {"key": (*before, range(1, length))})
-        earlier = view_of(views.subscript, result, {"key": (*before, range(length - 1))})
-        result = later ^ earlier if input.dtype is dtypes.bool_ else later - earlier
-    return result
 
 
 @operation(autocast="widen on cpu")

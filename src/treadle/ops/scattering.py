@@ -28,12 +28,12 @@ def _with_dimensions(x: Tensor) -> Tensor:
     return x if x._shape else x.reshape(1)
 
 
-def _reach(shape: Shape, index: Tensor, axis: int) -> tuple[range, ...]:
+def reach(shape: Shape, index: Tensor, axis: int) -> tuple[range, ...]:
     """The key of the corner of a tensor of `shape` that `index` can point into."""
     return tuple(range(shape[i] if i == axis else size) for i, size in enumerate(index._shape))
 
 
-def _check_shape(name: str, x: Tensor, index: Tensor, axis: int) -> None:
+def check_index_shape(name: str, x: Tensor, index: Tensor, axis: int) -> None:
     sizes = enumerate(zip(index._shape, x._shape, strict=False))
     if len(index._shape) != len(x._shape) or any(n > m and i != axis for i, (n, m) in sizes):
         raise ShapeError(
@@ -44,18 +44,18 @@ def _check_shape(name: str, x: Tensor, index: Tensor, axis: int) -> None:
 
 def _check_index(name: str, x: Tensor, index: Tensor, axis: int) -> None:
     """Refuse an `index` that does not lie within `x`, by its shape or by its values."""
-    _check_shape(name, x, index, axis)
+    check_index_shape(name, x, index, axis)
     if x._shape[axis] == 0:
         raise IndexError(f"{name}: dimension {axis} has size 0, so no index fits it.")
     check_range(x._shape, (index,), along(axis, name))
 
 
 def _read(x: Tensor, index: Tensor, axis: int) -> Tensor:
-    return indexing.gather(subscript(x, key=_reach(x._shape, index, axis)), index, axis=axis)
+    return indexing.gather(subscript(x, key=reach(x._shape, index, axis)), index, axis=axis)
 
 
 def _written(x: Tensor, index: Tensor, source: Tensor, axis: int, add: bool) -> Tensor:
-    key, op = _reach(x._shape, index, axis), indexing.accumulate if add else indexing.scatter
+    key, op = reach(x._shape, index, axis), indexing.accumulate if add else indexing.scatter
     if tuple(map(len, key)) == x._shape:
         return op(x, index, source, axis=axis)
     return overwrite(x, op(subscript(x, key=key), index, source, axis=axis), key=key)
@@ -72,8 +72,8 @@ def _gather(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
 
 
 @operation
-def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """For `dim=0`, `out[i, j] = input[index[i, j], j]`."""
+def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    """For `dim=0`, `out[i, j] = input[index[i, j], j]`. The gradient is always dense."""
     axis, index = as_axis("gather", dim, len(input._shape)), as_index("gather", index)
     if 0 in index._shape:
         return copy(input.flatten()[:0].reshape(index._shape))
@@ -118,7 +118,7 @@ def _scatter(x: Tensor, index: Tensor, source: Tensor, *, axis: int, add: bool) 
     return _written(x, index, source.expand(index._shape), axis, add)
 
 
-def _source(name: str, x: Tensor, index: Tensor, src: Any) -> Tensor:
+def source_for(name: str, x: Tensor, index: Tensor, src: Any) -> Tensor:
     """One number, or the corner of the tensor `src` that has the shape of `index`."""
     if not isinstance(src, Tensor):
         return number(checked_number(name, src, x.dtype), x.dtype)
@@ -149,9 +149,9 @@ def _scattered(
     axis, index = as_axis(name, dim, len(x._shape)), _with_dimensions(as_index(name, index))
     if 0 in index._shape:
         return x if in_place else copy(x)
-    target, source = _with_dimensions(x), _source(name, x, index, src)
+    target, source = _with_dimensions(x), source_for(name, x, index, src)
     if in_place and mode.trace is None and math.prod(index._shape) * 16 < math.prod(x._shape):
-        _check_shape(name, x, index, axis)
+        check_index_shape(name, x, index, axis)
         sites = Sites(tuple(range(len(x._shape))), name, wraps=False)
         update(put_add if add else put, x, source, _coordinates(index, axis), sites)
         return x
@@ -177,17 +177,41 @@ def _one_source(src: Any, value: Any) -> Any:
     return value if src is None else src
 
 
+def _combined(x: Tensor, dim: int, index: Tensor, src: Any, reduce: str) -> Tensor:
+    if reduce not in ("add", "multiply"):
+        raise RuntimeError(f"scatter: expected reduce 'add' or 'multiply', but got {reduce!r}.")
+    check_tensors("scatter", index)
+    src = src if isinstance(src, Tensor) else x.new_full(index._shape, src)
+    return x.scatter_reduce(dim, index, src, "sum" if reduce == "add" else "prod")
+
+
 def _scatter_(
-    self: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None
+    self: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Any = None,
+    *,
+    value: Any = None,
+    reduce: str | None = None,
 ) -> Tensor:
+    if reduce is not None:
+        return self.copy_(_combined(self.clone(), dim, index, _one_source(src, value), reduce))
     return _scattered(self, dim, index, _one_source(src, value), add=False, in_place=True)
 
 
 @operation(in_place=_scatter_)
 def scatter(
-    input: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Any = None,
+    *,
+    value: Any = None,
+    reduce: str | None = None,
 ) -> Tensor:
-    """A copy of `input` in which, for `dim=0`, `out[index[i, j], j] = src[i, j]`."""
+    """A copy in which, for `dim=0`, `out[index[i, j], j] = src[i, j]`; or "add", or "multiply"."""
+    if reduce is not None:
+        return _combined(input, dim, index, _one_source(src, value), reduce)
     return _scattered(input, dim, index, _one_source(src, value), add=False, in_place=False)
 
 
@@ -206,17 +230,22 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 # Whole slices.
 
 
+def check_slices(name: str, x: Tensor, index: Tensor, source: Tensor, axis: int) -> None:
+    """Refuse a `source` that does not hold one slice of `x` for each of `index`."""
+    _check_dtypes(name, x, source)
+    expected = (*x._shape[:axis], *index._shape, *x._shape[axis + 1 :])
+    if (source._shape or (1,)) != expected:
+        raise ShapeError(
+            f"{name}: expected a source of shape {list(expected)}, but got {list(source._shape)}."
+        )
+
+
 def _put_slices(
     name: str, op: Put, x: Tensor, dim: int, index: Tensor, source: Tensor, in_place: bool
 ) -> Tensor:
     axis, index = as_axis(name, dim, len(x._shape)), as_index_vector(name, index)
     target, sites = _with_dimensions(x), along(axis, name)
-    _check_dtypes(name, x, source)
-    expected = (*target._shape[:axis], *index._shape, *target._shape[axis + 1 :])
-    if (source._shape or (1,)) != expected:
-        raise ShapeError(
-            f"{name}: expected a source of shape {list(expected)}, but got {list(source._shape)}."
-        )
+    check_slices(name, target, index, source, axis)
     if in_place:
         update(op, target, source, (index,), sites)
         return x

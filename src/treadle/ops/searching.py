@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import math
+
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor, wrap
 from treadle.ir.dtypes import float32, float64, int32, int64
 from treadle.ir.op import SMALL
+from treadle.ir.primitives.creation import iota
+from treadle.ir.primitives.indexing import gather
 from treadle.ir.primitives.ordering import count_before
 from treadle.ir.primitives.pointwise import INTEGERS
 from treadle.ir.primitives.selection import least
+from treadle.ir.primitives.views import stack
 from treadle.ir.types import DTypeError, ShapeError
 from treadle.ops.arguments import as_number, as_shape, check_tensors
 from treadle.ops.declaration import function, operation
@@ -19,6 +24,7 @@ from treadle.ops.promotion import (
     result_type,
     to_dtype,
 )
+from treadle.ops.putting import unravel_index
 
 
 @composite()
@@ -54,16 +60,20 @@ def searchsorted(
     out_int32: bool = False,
     right: bool = False,
     side: str | None = None,
+    sorter: Tensor | None = None,
 ) -> Tensor:
     """Where each of `input` would go in its row of `sorted_sequence`, to keep that ascending.
 
     It goes before elements that equal it, or after them if `right`, or if `side` is "right".
+    `sorter` holds the positions that sort rows which are not ascending themselves.
     """
     if side not in (None, "right") and (side != "left" or right):
         raise RuntimeError(
             f"searchsorted: expected side 'left' or 'right', in agreement with right={right}, but "
             f"got {side!r}."
         )
+    if sorter is not None:
+        sorted_sequence = sorted_sequence.gather(-1, sorter)
     return _searched("searchsorted", sorted_sequence, input, right or side == "right", out_int32)
 
 
@@ -78,6 +88,58 @@ def bucketize(
             f"bucketize: expected a vector of boundaries, but got shape {list(boundaries._shape)}."
         )
     return _searched("bucketize", boundaries, input, right, out_int32)
+
+
+#: Up to this many candidates, comparing with each is quicker than a search.
+_FEW = 16
+
+
+@composite()
+def _is_among(elements: Tensor, candidates: Tensor, *, invert: bool) -> Tensor:
+    x, among = in_one_dtype("isin", (elements.reshape(-1), candidates.reshape(-1)))
+    if among._shape[0] <= _FEW:
+        found = (among.unsqueeze(1) == x).any(0)
+    else:
+        among = among.sort().values
+        # NaN sorts last, and must count as beyond any value.
+        limits = among.nan_to_num(math.inf, math.inf, -math.inf)
+        found = gather(among, count_before(limits, x, with_ties=False), axis=0) == x
+    return (~found if invert else found).view(elements._shape)
+
+
+@function
+def isin(
+    elements: TensorOrNumber,
+    test_elements: TensorOrNumber,
+    *,
+    assume_unique: bool = False,
+    invert: bool = False,
+) -> Tensor:
+    """Whether each of `elements` is among `test_elements`; with `invert`, whether it is not."""
+    if not isinstance(test_elements, Tensor):
+        return (Tensor.ne if invert else Tensor.eq)(elements, test_elements)  # type: ignore[arg-type]
+    if not isinstance(elements, Tensor):
+        found = (test_elements == as_number("isin", elements)).any()
+        return ~found if invert else found
+    return _is_among(elements, test_elements, invert=bool(invert))
+
+
+@operation
+def argwhere(input: Tensor) -> Tensor:
+    """`nonzero`, under NumPy's name."""
+    return input.nonzero()
+
+
+@operation
+def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
+    """The first `size` rows of `nonzero`, and rows of `fill_value` if there are fewer."""
+    (size,), shape = as_shape("nonzero_static", (size,)), input._shape
+    if not shape or 0 in shape:
+        return input.new_full((size, len(shape)), fill_value, dtype=int64)
+    counts = (input != 0).reshape(-1).cumsum(0)
+    flat = searchsorted(counts, iota.beside(counts, size=size), right=True)
+    rows = stack(*unravel_index(flat, shape), axis=1)
+    return rows.masked_fill((flat == len(counts)).unsqueeze(1), fill_value)
 
 
 @operation

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, overload
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from treadle.core.dispatch import apply, unary
 from treadle.core.tensor import Size, Tensor, not_a_tensor
@@ -25,87 +25,6 @@ from treadle.ops.arguments import (
     check_tensors,
 )
 from treadle.ops.declaration import attach, function, method, operation
-
-# Questions.
-
-
-@function
-def is_tensor(obj: object) -> bool:
-    """Whether it is a `Tensor`."""
-    return isinstance(obj, Tensor)
-
-
-@operation
-def is_floating_point(input: Tensor) -> bool:
-    """Whether the dtype is a float."""
-    return input.dtype.is_floating_point
-
-
-@operation(aliases=("nelement",))
-def numel(input: Tensor) -> int:
-    """The number of elements."""
-    return math.prod(input._shape)
-
-
-@method(aliases=("ndimension",))
-def _dim(self: Tensor) -> int:
-    """The number of dimensions."""
-    return len(self._shape)
-
-
-@overload
-def _size(self: Tensor, dim: None = None) -> Size: ...
-@overload
-def _size(self: Tensor, dim: int) -> int: ...
-@method
-def _size(self: Tensor, dim: int | None = None) -> Any:
-    """The shape, or the size of `dim`."""
-    if dim is None:
-        return Size(self._shape)
-    if not self._shape:
-        raise IndexError(f"size: asked for dimension {dim} of a tensor without dimensions.")
-    return self._shape[as_axis("size", dim, len(self._shape))]
-
-
-@method
-def _stride(self: Tensor, dim: int | None = None) -> Any:
-    """How many elements apart the neighbours along each dimension are."""
-    strides = self._layout().strides
-    return strides if dim is None else strides[as_axis("stride", dim, len(strides))]
-
-
-@method
-def _element_size(self: Tensor) -> int:
-    """The bytes of one element."""
-    return self.dtype.itemsize
-
-
-@method
-def _is_contiguous(self: Tensor, memory_format: formats.memory_format | None = None) -> bool:
-    """Whether the elements lie in memory row by row, or in `memory_format`, without gaps."""
-    if memory_format is not None:
-        return formats.has_format("is_contiguous", self, memory_format)
-    array = self._array
-    return self._layout().is_contiguous if array is None else array.flags.c_contiguous
-
-
-@method
-def __len__(self: Tensor) -> int:
-    if not self._shape:
-        raise TypeError("len() of a tensor without dimensions")
-    return self._shape[0]
-
-
-def _attribute(name: str, getter: Callable[[Tensor], Any], doc: str) -> None:
-    attach(property(getter, doc=doc), name)
-
-
-_attribute("ndim", lambda self: len(self._shape), "The number of dimensions.")
-_attribute("is_cuda", lambda self: self.device.type == "cuda", "Whether it lies on a GPU.")
-_attribute("is_cpu", lambda self: self.device.type == "cpu", "Whether it lies on the CPU.")
-_attribute("nbytes", lambda self: self.numel() * self.dtype.itemsize, "The size of its elements.")
-attach(False, "is_sparse")
-
 
 # Reshaping.
 
@@ -293,8 +212,8 @@ def _transposed_matrices(x: Tensor) -> Tensor:
     return _permuted(x, _swapped(rank - 2, rank - 1, rank))
 
 
-_attribute("T", _reversed, "A view with the dimensions in reverse order.")
-_attribute("mT", _transposed_matrices, "A view with the last two dimensions swapped.")
+attach(property(_reversed, doc="A view with the dimensions in reverse order."), "T")
+attach(property(_transposed_matrices, doc="A view with the last two dimensions swapped."), "mT")
 
 
 # Stretching.
@@ -376,7 +295,7 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     return _part(input, axis, index % size)
 
 
-@function(view=True)
+@function(view=True, aliases=("unsafe_split",))
 def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of the given sizes along `dim`; or all of one size, but for a shorter last one."""
     axis = _existing_axis("split", tensor, dim)
@@ -392,13 +311,13 @@ def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Te
     return apply(views.split, (tensor,), {"axis": axis, "sizes": sizes})
 
 
-@method(view=True)
+@method(view=True, aliases=("unsafe_split",))
 def _split(self: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of consecutive parts along `dim`, of one size or of the given sizes."""
     return split(self, split_size, dim)
 
 
-@operation(view=True)
+@operation(view=True, aliases=("unsafe_chunk",))
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` views of equal size along `dim`, but for a shorter last one."""
     if as_int("chunk", chunks) < 1:

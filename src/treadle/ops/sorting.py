@@ -17,6 +17,7 @@ from treadle.ir.types import ShapeError, TensorType
 from treadle.ops.arguments import as_axis, as_int, check_floating
 from treadle.ops.declaration import operation
 from treadle.ops.indexing import values_for_shape
+from treadle.ops.joining import cat
 from treadle.ops.promotion import to_dtype, widened
 
 
@@ -79,6 +80,12 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool
     if not input._shape:
         return _alone(input)
     return _ranked(input, axis, descending, input._shape[axis])
+
+
+@operation
+def msort(input: Tensor) -> Tensor:
+    """The values sorted along the first dimension."""
+    return sort(input, 0).values
 
 
 @operation
@@ -156,3 +163,22 @@ def unique(
     values, *others = (wrap(backend.xp.asarray(x, order="C"), backend) for x in (distinct, *extras))
     values = to_dtype(values, input.dtype)
     return (values, *others) if others else values
+
+
+@operation
+def unique_consecutive(
+    input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Any:
+    """As `unique`, but only neighbours that are equal are merged, and the order stays."""
+    x = input.detach().flatten() if dim is None or not input._shape else input.detach()
+    axis = as_axis("unique_consecutive", dim or 0, len(x._shape))
+    size, slices = x._shape[axis], x.movedim(axis, 0)
+    differs = (slices[1:] != slices[:-1]).any(tuple(range(1, len(x._shape))))
+    is_first = cat([differs.new_ones(min(size, 1)), differs])
+    (starts,) = is_first.nonzero(as_tuple=True)
+    found = [x.index_select(axis, starts)]
+    if return_inverse:
+        found.append((is_first.cumsum(0) - 1).view(input._shape if dim is None else size))
+    if return_counts:
+        found.append(starts.diff(append=starts.new_full((1,), size)))
+    return tuple(found) if len(found) > 1 else found[0]

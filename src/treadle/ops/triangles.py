@@ -56,12 +56,21 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
 
 
 @operation
-def diag_embed(input: Tensor, offset: int = 0) -> Tensor:
-    """Square matrices that hold the last dimension on their `offset`-th diagonal."""
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Square matrices, in `dim1` and `dim2`, with the last dimension on a diagonal."""
     if not input._shape:
         raise ShapeError("diag_embed: expected a tensor with at least one dimension.")
     offset = as_int("diag_embed", offset)
-    return apply(views.on_diagonal, (input,), {"offset": offset})
+    result: Tensor = apply(views.on_diagonal, (input,), {"offset": offset})
+    if (dim1, dim2) == (-2, -1):
+        return result
+    return result.movedim((-2, -1), (dim1, dim2)).contiguous()
+
+
+@operation
+def diagflat(input: Tensor, offset: int = 0) -> Tensor:
+    """The square matrix with all elements on its `offset`-th diagonal."""
+    return diag_embed(input.flatten(), offset)
 
 
 @operation

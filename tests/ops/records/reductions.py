@@ -72,7 +72,7 @@ CASES = [
             Sample(X(3, 4), 0),
             Sample(X(2, 3, 4), "fro", (1, 2), True),
         ],
-        bad=[Bad(Sample(X(3, 3), "nuc"), RuntimeError, "'nuc'")],
+        bad=[Bad(Sample(X(3), "nuc"), RuntimeError, "'nuc' needs two")],
     ),
     OpCase("logsumexp", [*MANY_DIMS, WITH_NAN, Sample(X(2, 0), 1)], bad=[BAD_DIM]),
     *(

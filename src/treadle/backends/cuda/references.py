@@ -26,7 +26,8 @@ from treadle.ir.types import Array, Typed
 #: Here CuPy adds in no fixed order, lets any of several writes win, lacks something or differs.
 _NEVER_IN_CUPY = {
     *(indexing.gather, pointwise.erf, derived.floored_quotient),
-    *(indexing.scatter, indexing.scatter_add, selection.put, selection.put_add, products.matmul),
+    *indexing.COMBINING,
+    *(indexing.scatter, selection.put, selection.put_add, products.matmul),
     *(pointwise.floor_divide, pointwise.remainder, pointwise.shift_left, pointwise.shift_right),
 }
 _IN_CUPY = {

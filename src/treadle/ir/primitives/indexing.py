@@ -10,9 +10,9 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from treadle.ir.op import Operand, Primitive
+from treadle.ir.op import Joint, Operand, Primitive, Vjp
 from treadle.ir.primitives.creation import zeros
-from treadle.ir.primitives.pointwise import cast
+from treadle.ir.primitives.pointwise import Elementwise, add, cast, eq, maximum, minimum, mul, where
 from treadle.ir.types import Array, Shape, ShapeError, TensorType, Typed
 
 
@@ -60,12 +60,6 @@ def _scatter(xp: Any, x: Array, index: Array, source: Array, *, axis: int) -> Ar
     return result
 
 
-def _scatter_add(xp: Any, x: Array, index: Array, source: Array, *, axis: int) -> Array:
-    result = x.copy()
-    xp.add.at(result, _positions(xp, x, index, axis), source)
-    return result
-
-
 def _source_vjp(grad: Operand, index: Operand, axis: int) -> Operand:
     return gather(grad, index, axis=axis)
 
@@ -83,13 +77,54 @@ scatter: Primitive = Primitive(
     moves_only=True,
 )
 
-#: A copy of `x` with `out[index[i, j], j] += source[i, j]`.
-scatter_add: Primitive = Primitive(
-    "scatter_add",
-    reference=_scatter_add,
-    infer=_scattered_type,
-    vjp=(lambda grad: grad, None, _source_vjp),
+
+class Combining(Primitive):
+    """A copy of `x` in which `combine` folds `source[i, j]` into `out[index[i, j], j]`."""
+
+    def __init__(self, name: str, combine: Elementwise, ufunc: str, vjp: Vjp) -> None:
+        def reference(xp: Any, x: Array, index: Array, source: Array, *, axis: int) -> Array:
+            result = x.copy()
+            getattr(xp, ufunc).at(result, _positions(xp, x, index, axis), source)
+            return result
+
+        super().__init__(name, reference=reference, infer=_scattered_type, vjp=vjp)
+        self.combine = combine
+
+
+def _extreme_vjp(
+    grad: Operand, x: Operand, index: Operand, source: Operand, out: Operand, axis: int
+) -> tuple[Operand | None, ...]:
+    """Ties share the gradient evenly."""
+    kept = cast(eq(x, out), dtype=grad.dtype)
+    chosen = cast(eq(source, gather(out, index, axis=axis)), dtype=grad.dtype)
+    share = grad / scatter_add(kept, index, chosen, axis=axis)
+    return kept * share, None, chosen * gather(share, index, axis=axis)
+
+
+def _product_vjp(
+    grad: Operand, x: Operand, index: Operand, source: Operand, axis: int
+) -> tuple[Operand | None, ...]:
+    """Dividing the product by a factor fails at zeros, so they are set apart, to second order."""
+
+    def of_the_others(terms: Operand) -> Operand:
+        totals = scatter_add(zeros(x, x), index, terms, axis=axis)
+        return gather(totals, index, axis=axis) - terms
+
+    is_zero = eq(source, 0)
+    nonzero, other_zeros = where(is_zero, 1, source), of_the_others(cast(is_zero, dtype=x.dtype))
+    the_other_zero = where(eq(other_zeros, 1), of_the_others(where(is_zero, source, 0)), 0)
+    rest = gather(scatter_mul(grad * x, index, nonzero, axis=axis), index, axis=axis) / nonzero
+    kept = scatter_mul(grad, index, source, axis=axis)
+    return kept, None, rest * where(eq(other_zeros, 0), 1, the_other_zero)
+
+
+scatter_add: Combining = Combining(
+    "scatter_add", add, "add", (lambda grad: grad, None, _source_vjp)
 )
+scatter_mul: Combining = Combining("scatter_mul", mul, "multiply", Joint(_product_vjp))
+scatter_max = Combining("scatter_max", maximum, "maximum", Joint(_extreme_vjp))
+scatter_min = Combining("scatter_min", minimum, "minimum", Joint(_extreme_vjp))
+COMBINING = (scatter_add, scatter_mul, scatter_max, scatter_min)
 
 
 def accumulate(x: Operand, index: Operand, source: Operand, *, axis: int) -> Operand:
