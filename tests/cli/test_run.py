@@ -119,14 +119,15 @@ def test_what_treadle_lacks_is_said(run):
     main = """
         import torch
 
-        for line in ["import torch.fx", "torch.nn.Fold", "torch.distributed.init_process_group()"]:
+        lines = "import torch.export", "torch.nn.Other", "torch.distributed.init_process_group()"
+        for line in lines:
             try:
                 exec(line)
             except Exception as error:
                 print(type(error).__name__, error)
     """
     assert run("--as-torch", "project/main.py", main=main).stdout.splitlines() == [
-        "ModuleNotFoundError Treadle lacks the module torch.fx.",
-        "AttributeError Treadle lacks 'Fold': there is no torch.nn.Fold.",
+        "ModuleNotFoundError Treadle lacks the module torch.export.",
+        "AttributeError Treadle lacks 'Other': there is no torch.nn.Other.",
         "NotImplementedError Treadle lacks torch.distributed.init_process_group.",
     ]

@@ -34,6 +34,9 @@ BUILDERS = {
     "stacked": stacked,
     "weight_norm": ready_made("weight_norm", 4),
     "spectral_norm": ready_made("spectral_norm", 4, n_power_iterations=2),
+    "cayley": ready_made("orthogonal", 2, orthogonal_map="cayley"),
+    "matrix_exp": ready_made("orthogonal", 3),
+    "householder": ready_made("orthogonal", 4),
 }
 
 
@@ -71,3 +74,11 @@ def test_the_keys_of_the_older_weight_norm_load():
     old, new = nn.utils.weight_norm(nn.Linear(3, 2)), parametrizations.weight_norm(nn.Linear(3, 2))
     new.load_state_dict(old.state_dict())
     td.testing.assert_close(new.weight, old.weight)
+
+
+@pytest.mark.parametrize("use_trivialization", [False, True])
+def test_an_orthogonal_weight_takes_the_matrix_that_it_is_given(use_trivialization):
+    layer = parametrizations.orthogonal(nn.Linear(3, 5), use_trivialization=use_trivialization)
+    td.testing.assert_close(layer.weight.T @ layer.weight, td.eye(3))
+    layer.weight = value = nn.init.orthogonal_(td.empty(5, 3))
+    td.testing.assert_close(layer.weight, value)

@@ -22,7 +22,10 @@ import torch
 import treadle as td
 
 #: The operators that do not pass, each with the reason.
-LEFT_OUT = {}
+LEFT_OUT = {
+    "max_pool2d_with_indices_backward": "a kernel behind torch.ops, not a public function",
+    "native_dropout_backward": "a kernel behind torch.ops, not a public function",
+}
 #: Their results have a sign or a basis that is free. Each sample says what is unique in them.
 UP_TO_SIGN = ("svd", "linalg.svd", "linalg.eig", "linalg.eigh")
 #: Their results hold whatever was in the memory.
@@ -72,9 +75,9 @@ def function_of(op, library):
     return functools.reduce(getattr, path, td if hasattr(torch, path[0]) else td.Tensor)
 
 
-def _to_treadle(x):
+def to_treadle(x):
     if isinstance(x, torch.Tensor):
-        dtype = _to_treadle(x.dtype)
+        dtype = to_treadle(x.dtype)
         values = x.detach().float() if x.dtype is torch.bfloat16 else x.detach()
         return td.tensor(values.numpy(force=True), dtype=dtype).requires_grad_(x.requires_grad)
     if isinstance(x, torch.dtype | torch.memory_format | torch.layout):
@@ -84,7 +87,7 @@ def _to_treadle(x):
     return str(x) if isinstance(x, torch.device) else x
 
 
-def _fresh(x, dtype=torch.float32):
+def fresh(x, dtype=torch.float32):
     """A leaf with the same values and strides, since some operators write to their operands."""
     if not isinstance(x, torch.Tensor):
         return x
@@ -98,17 +101,17 @@ def _is_tensor(x):
     return hasattr(x, "requires_grad") and not isinstance(x, type)
 
 
-def _flat(tree):
+def flat(tree):
     if isinstance(tree, dict):
         tree = list(tree.values())
-    return [x for part in tree for x in _flat(part)] if isinstance(tree, tuple | list) else [tree]
+    return [x for part in tree for x in flat(part)] if isinstance(tree, tuple | list) else [tree]
 
 
-def _map(function, tree):
+def mapped(function, tree):
     if isinstance(tree, dict):
-        return {key: _map(function, x) for key, x in tree.items()}
+        return {key: mapped(function, x) for key, x in tree.items()}
     if isinstance(tree, tuple | list):
-        return (list if isinstance(tree, list) else tuple)([_map(function, x) for x in tree])
+        return (list if isinstance(tree, list) else tuple)([mapped(function, x) for x in tree])
     return function(tree)
 
 
@@ -119,42 +122,53 @@ def _direction(library, y, position):
     return (weights + 1j * steps.sin() if "complex" in str(y.dtype) else weights).to(y.dtype)
 
 
+def through_log_softmax(loss, scores, *args, **kwargs):
+    """PyTorch's gradient of the CTC loss is the true one only behind a `log_softmax`."""
+    return loss(scores.log_softmax(-1), *args, **kwargs)
+
+
 def _caller(library, op, sample):
     """`results` for this sample. Treadle's refers to nothing of PyTorch's, so it captures."""
     function, process = function_of(op, library), _in(library, sample.output_process_fn_grad)
+    if op.name == "nn.functional.ctc_loss":
+        function = functools.partial(through_log_softmax, function)
     return functools.partial(results, library, function, process, op.name in UP_TO_SIGN)
+
+
+def gradients(library, outputs, leaves):
+    """Those of a fixed weighted sum of the outputs, with zeros for the leaves that none reaches."""
+    pairs = [(y, _direction(library, y, i)) for i, y in enumerate(outputs) if y.requires_grad]
+    grads = [None] * len(leaves)
+    if pairs and leaves:
+        outputs, seeds = zip(*pairs, strict=True)
+        grads = library.autograd.grad(outputs, leaves, seeds, allow_unused=True)
+    return [library.zeros_like(x) if g is None else g for x, g in zip(leaves, grads, strict=True)]
 
 
 def results(library, function, process, up_to_sign, arguments, differentiated=None):
     """The results of a call, then the gradients of its operands; and which results have any."""
     args, kwargs = arguments
     result = function(*args, **kwargs)
-    unique = _flat(process(result))
-    found = unique if up_to_sign else _flat(result)
+    unique = flat(process(result))
+    found = unique if up_to_sign else flat(result)
     if differentiated is None:
         differentiated = [i for i, y in enumerate(unique) if _is_tensor(y) and y.requires_grad]
-    leaves = [x for x in _flat(arguments) if _is_tensor(x) and x.requires_grad]
+    leaves = [x for x in flat(arguments) if _is_tensor(x) and x.requires_grad]
     if not (differentiated and leaves):
         return found, differentiated
-    pairs = [(unique[i], _direction(library, unique[i], i)) for i in differentiated]
-    grads = [None] * len(leaves)
-    if pairs := [pair for pair in pairs if pair[0].requires_grad]:
-        outputs, seeds = zip(*pairs, strict=True)
-        grads = library.autograd.grad(outputs, leaves, seeds, allow_unused=True)
-    pairs = zip(leaves, grads, strict=True)
-    return found + [library.zeros_like(x) if g is None else g for x, g in pairs], differentiated
+    return found + gradients(library, [unique[i] for i in differentiated], leaves), differentiated
 
 
 def _captured(call, arguments, differentiated):
-    blank = _map(lambda x: td.Tensor if _is_tensor(x) else x, arguments)
+    blank = mapped(lambda x: td.Tensor if _is_tensor(x) else x, arguments)
 
     def program(*tensors):
         given = iter(tensors)
-        filled = _map(lambda x: next(given) if x is td.Tensor else x, blank)
+        filled = mapped(lambda x: next(given) if x is td.Tensor else x, blank)
         found, _ = call(filled, differentiated)
         return [y.detach() if _is_tensor(y) else y for y in found]
 
-    return td.capture(program)(*filter(_is_tensor, _flat(arguments)))
+    return td.capture(program)(*filter(_is_tensor, flat(arguments)))
 
 
 # Comparing.
@@ -203,7 +217,7 @@ def check_sample(op, sample, captured):
 
     def from_pytorch(dtype):
         try:
-            return _caller(torch, op, sample)(_map(lambda x: _fresh(x, dtype), given))
+            return _caller(torch, op, sample)(mapped(lambda x: fresh(x, dtype), given))
         except (RuntimeError, TypeError, ValueError, IndexError):
             return None, None
 
@@ -214,9 +228,9 @@ def check_sample(op, sample, captured):
     is_fixed = torch.equal(state, torch.get_rng_state()) and not is_among(op.name, UNSET)
     exact = (lambda: from_pytorch(torch.float64)[0]) if is_fixed else None
     call = _caller(td, op, sample)
-    compare(call(_map(_to_treadle, given), differentiated)[0], expected, exact)
+    compare(call(mapped(to_treadle, given), differentiated)[0], expected, exact)
     if captured and any(map(_is_tensor, expected)):
-        compare(_captured(call, _map(_to_treadle, given), differentiated), expected, exact)
+        compare(_captured(call, mapped(to_treadle, given), differentiated), expected, exact)
 
 
 def _spread(items, count):
@@ -225,7 +239,7 @@ def _spread(items, count):
     return [items[(2 * i + 1) * len(items) // (2 * count)] for i in range(count)]
 
 
-def check(op, samples, captured, verbose=False):
+def check(op, samples, captured, verbose=False, run=check_sample):
     """The verdict, and an example of a failure."""
     failures = {}
     with warnings.catch_warnings(action="ignore"):
@@ -235,7 +249,7 @@ def check(op, samples, captured, verbose=False):
         also_captured = set(map(id, _spread(chosen, captured)))
         for sample in chosen:
             try:
-                check_sample(op, sample, id(sample) in also_captured)
+                run(op, sample, id(sample) in also_captured)
             except Exception as error:
                 if (verdict := _verdict(error)) not in failures:
                     problem = f"{type(error).__name__}: {error}".splitlines()[0]
@@ -256,8 +270,8 @@ def _verdict(error):
     return "eager only" if isinstance(error, td.CaptureError) else "refuses"
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(table=operators, run=check_sample, left_out=LEFT_OUT, usage=__doc__):
+    parser = argparse.ArgumentParser(description=usage)
     parser.add_argument("names", nargs="*", help="operators or patterns; all by default")
     parser.add_argument("--samples", type=int, default=sys.maxsize, help="the most for each")
     parser.add_argument("--captured", type=int, default=3, help="how many of those to capture too")
@@ -266,16 +280,16 @@ def main():
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     tally = collections.defaultdict(list)
-    for name, op in operators().items():
+    for name, op in table().items():
         names = (name, op.name)
         if not any(is_among(x, arguments.names or ["*"]) for x in names):
             continue
         if any(is_among(x, arguments.skip) for x in names):
             continue
-        verdict, example = check(op, arguments.samples, arguments.captured, arguments.verbose)
+        verdict, example = check(op, arguments.samples, arguments.captured, arguments.verbose, run)
         tally[verdict].append(name)
         if verdict not in ("pass", "missing"):
-            print(f"{name}: {verdict}: {LEFT_OUT.get(name, example)}", flush=True)
+            print(f"{name}: {verdict}: {left_out.get(name, example)}", flush=True)
     passed = tally.pop("pass", [])
     for verdict, names in tally.items():
         print(f"{verdict} ({len(names)}): {' '.join(names)}")
@@ -284,7 +298,7 @@ def main():
     if not total:
         parser.error(f"no operator is named {arguments.names}")
     print(f"{len(passed)} of {total} pass ({len(passed) / total:.1%})")
-    sys.exit(any(name not in LEFT_OUT for name in failed))
+    sys.exit(any(name not in left_out for name in failed))
 
 
 if __name__ == "__main__":

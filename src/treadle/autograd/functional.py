@@ -1,10 +1,11 @@
-"""Whole Jacobians and Hessians, at one backward pass for each row."""
+"""Jacobians and Hessians, at one backward pass for each row, and products with them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from treadle.autograd.differentiate import grad
 from treadle.autograd.grad_mode import enable_grad, set_grad_enabled
 from treadle.core.engine import backpropagate
 from treadle.core.missing import lacking as _lacking
@@ -12,7 +13,7 @@ from treadle.core.tensor import Tensor
 from treadle.ops.creation import arange
 from treadle.ops.joining import stack
 
-__all__ = ["hessian", "jacobian"]
+__all__ = ["hessian", "jacobian", "vjp"]
 
 
 def jacobian(
@@ -71,6 +72,30 @@ def hessian(
         return jacobian(scalar, xs[0] if isinstance(inputs, Tensor) else xs, True, strict)
 
     return jacobian(gradient, inputs, create_graph, strict, vectorize, outer_jacobian_strategy)
+
+
+def vjp(
+    func: Callable[..., Any], inputs: Any, v: Any = None, create_graph: bool = False
+) -> tuple[Any, Any]:
+    """`func(*inputs)`, and the product of `v` with its Jacobian for each input."""
+    with enable_grad():
+        xs = [_variable(x, create_graph) for x in _as_tensors("vjp", "input", inputs)]
+        output = func(*xs)
+        ys = _as_tensors("vjp", "output", output)
+        seeds = [y.new_ones(y.shape) for y in ys] if v is None else _as_tensors("vjp", "v", v)
+        pairs = [(y, seed) for y, seed in zip(ys, seeds, strict=True) if y.requires_grad]
+        grads = grad(
+            [y for y, _ in pairs],
+            xs,
+            [seed for _, seed in pairs],
+            create_graph=create_graph,
+            materialize_grads=True,
+        )
+    values = tuple(y if create_graph else y.detach() for y in ys)
+    return (
+        values[0] if isinstance(output, Tensor) else values,
+        grads[0] if isinstance(inputs, Tensor) else grads,
+    )
 
 
 def _as_tensors(name: str, role: str, value: Any) -> Sequence[Tensor]:

@@ -12,17 +12,19 @@ import importlib
 import importlib.util
 import multiprocessing
 import sys
-from collections.abc import Iterator, Sequence
-from importlib.machinery import ModuleSpec
+from collections.abc import Callable, Iterator, Sequence
+from importlib.abc import Loader
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
-from typing import Any, final
+from typing import Any, NoReturn, final
 
 import treadle
 from treadle import amp, cuda, nn, optim, utils
-from treadle.cli import compiling, stand_ins
-from treadle.cli.stand_ins import absent, answering
+from treadle.cli import compiling, hub, internals, stand_ins, subclasses
+from treadle.cli.stand_ins import absent, answering, unchanged
 from treadle.core.missing import lacking
+from treadle.ops.deferred import DEFERRED
 
 #: The release whose behaviour Treadle follows. Scripts compare it to choose between code paths.
 VERSION = "2.16.0+treadle"
@@ -39,26 +41,35 @@ _TWINS = {
     "transformed_distribution uniform",
     "distributions.constraints": "",
     "distributions.transforms": "",
+    "fft": "",
     "func": "",
     "linalg": "",
     "nn": "modules parallel parameter",
     "nn.functional": "",
     "nn.init": "",
-    "nn.utils": "clip_grad convert_parameters",
+    "nn.utils": "clip_grad convert_parameters fusion",
+    "nn.utils.parametrizations": "",
+    "nn.utils.parametrize": "",
+    "nn.utils.prune": "",
     "nn.utils.rnn": "",
     "optim": "adadelta adagrad adam adamw lbfgs optimizer radam rmsprop sgd",
     "optim.lr_scheduler": "",
     "optim.swa_utils": "",
     "serialization": "",
+    "signal": "",
+    "signal.windows": "",
+    "special": "",
     "testing": "",
     "utils": "",
     "utils.checkpoint": "",
     "utils.data": "dataloader dataset distributed sampler",
 }
 _LAYER_MODULES = (
-    "activation batchnorm container conv dropout flatten instancenorm linear loss module "
-    "normalization padding pixelshuffle pooling rnn sparse transformer upsampling"
+    "activation adaptive batchnorm container conv distance dropout flatten fold instancenorm lazy "
+    "linear loss module normalization padding pixelshuffle pooling rnn sparse transformer "
+    "upsampling"
 )
+_FOR_THE_BRIDGE = ("lightning", "lightning_fabric", "pytorch_lightning", "transformers")
 _SEEDING = ("get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state")
 
 
@@ -69,8 +80,7 @@ def _additions() -> dict[str, dict[str, Any]]:
         "": {
             "__version__": VERSION,
             "compile": compiling.compile,
-            "load": treadle.load,
-            "save": treadle.save,
+            "are_deterministic_algorithms_enabled": answering(True),
             "set_num_interop_threads": answering(None),
             "use_deterministic_algorithms": answering(None),
         },
@@ -83,6 +93,7 @@ def _additions() -> dict[str, dict[str, Any]]:
         },
         "autograd": {"Variable": stand_ins.Variable},
         "backends": {},
+        "backends.cpu": {"get_cpu_capability": answering("DEFAULT")},
         "backends.cuda": {},
         "backends.cuda.matmul": tensor_core_flags,
         "backends.cudnn": {
@@ -93,6 +104,7 @@ def _additions() -> dict[str, dict[str, Any]]:
             **tensor_core_flags,
         },
         "backends.mps": {"is_available": answering(False), "is_built": answering(False)},
+        "compiler": {"disable": unchanged, "is_compiling": answering(False)},
         "cuda": {"is_bf16_supported": stand_ins.is_bf16_supported},
         "cuda.amp": {
             "GradScaler": functools.partial(amp.GradScaler, "cuda"),
@@ -103,16 +115,32 @@ def _additions() -> dict[str, dict[str, Any]]:
             "is_initialized": answering(False),
             **absent("torch.distributed", "destroy_process_group", "init_process_group"),
         },
-        "jit": {"is_scripting": answering(False), "script": stand_ins.script},
+        "hub": {
+            "download_url_to_file": hub.download_url_to_file,
+            "get_dir": hub.get_dir,
+            "load_state_dict_from_url": hub.load_state_dict_from_url,
+        },
+        "jit": {
+            **dict.fromkeys(("is_scripting", "is_tracing"), answering(False)),
+            **dict.fromkeys(("export", "ignore", "script", "unused"), unchanged),
+            **absent("torch.jit", "ScriptModule", "trace"),
+            "annotate": lambda the_type, the_value: the_value,
+        },
         "mps": {"is_available": answering(False)},
         "multiprocessing": {n: getattr(multiprocessing, n) for n in multiprocessing.__all__},
         "nn": {
             "DataParallel": stand_ins.DataParallel,
+            **absent("torch.nn", "SyncBatchNorm"),
             "_BatchNorm": nn.normalization._BatchNorm,
             "_ConvNd": nn.convolution._ConvNd,
+            "_InstanceNorm": nn.normalization._InstanceNorm,
             "_Loss": nn.losses._Loss,
         },
-        "nn.parallel": absent("torch.nn.parallel", "DistributedDataParallel"),
+        "nn.init": {"_calculate_fan_in_and_fan_out": nn.init._calculate_fan_in_and_fan_out},
+        "nn.parallel": absent(
+            "torch.nn.parallel", "DistributedDataParallel", advice="Use treadle.Fabric."
+        ),
+        "nn.parameter": {"is_lazy": nn.buffers.is_lazy},
         "onnx": absent("torch.onnx", "export"),
         "optim.lr_scheduler": {"_LRScheduler": optim.lr_scheduler.LRScheduler},
         "random": {name: getattr(treadle, name) for name in _SEEDING},
@@ -132,12 +160,17 @@ def _full(package: str, path: str) -> str:
 
 def _public_names(path: str) -> dict[str, Any]:
     names = vars(importlib.import_module(_full("treadle", path)))
+    if not path:
+        names = {name: getattr(treadle, name) for name in DEFERRED} | names
+        names |= {"load": treadle.load, "save": treadle.save}
     return {k: x for k, x in names.items() if not (k.startswith("_") or isinstance(x, ModuleType))}
 
 
 def _contents() -> Iterator[tuple[str, dict[str, Any]]]:
     """The path of each module and its names, parents first."""
     additions = _additions()
+    for path, names in internals.names().items():
+        additions[path] = additions.get(path, {}) | names
     for path, below in _TWINS.items():
         names = _public_names(path) | additions.pop(path, {})
         yield path, names
@@ -158,17 +191,43 @@ def _add_module(name: str, names: dict[str, Any]) -> None:
 
 
 @final
+class _Loader(Loader):
+    def __init__(self, fill: Callable[[ModuleType], None]) -> None:
+        self.fill = fill
+
+    def exec_module(self, module: ModuleType) -> None:
+        self.fill(module)
+
+
+def _fill_summary(module: ModuleType) -> None:
+    vars(module)["hparams"] = importlib.import_module("tensorboardX.summary").hparams
+
+
+def _refuse_library(module: ModuleType) -> NoReturn:
+    raise ImportError(
+        f"{module.__name__} is built on PyTorch's internals, so it belongs to Treadle's bridge and "
+        "not to --as-torch. Install PyTorch, run without --as-torch, and use "
+        'torch.compile(model, backend="treadle") or treadle.capture_step.',
+        name=module.__name__,
+    )
+
+
+@final
 class _Finder:
-    """Is asked for the modules that `install` has not made."""
+    """Is asked first for the modules that `install` has not made."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         if name == "torch.utils.tensorboard":  # which is slow to import, and needs an extra
             twin = Path(utils.__file__).with_name("tensorboard.py")
-            return importlib.util.spec_from_file_location(name, twin)
+            return importlib.util.spec_from_file_location(name, twin, submodule_search_locations=[])
+        if name == "torch.utils.tensorboard.summary":
+            return ModuleSpec(name, _Loader(_fill_summary))
         if name.startswith("torch."):
             raise ModuleNotFoundError(f"Treadle lacks the module {name}.", name=name)
+        if name in _FOR_THE_BRIDGE and PathFinder.find_spec(name):
+            return ModuleSpec(name, _Loader(_refuse_library))
         return None
 
 
@@ -177,7 +236,11 @@ def install() -> None:
     # All are made now: one that appeared while a function is recorded would be a side effect.
     for path, names in _contents():
         _add_module(_full("torch", path), names)
-    sys.meta_path.append(_Finder())
+    sys.meta_path.insert(0, _Finder())
+    subclasses.install()
     nn.Module.compile = compiling.compile_in_place  # type: ignore[attr-defined]
+    for name in _FOR_THE_BRIDGE:  # one of them may be what is importing `torch`
+        if name in sys.modules:
+            _refuse_library(sys.modules[name])
     for question in ("is_meta", "is_mps", "is_xpu"):
         setattr(treadle.Tensor, question, False)

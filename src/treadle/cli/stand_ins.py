@@ -18,14 +18,14 @@ def answering[T](answer: T) -> Callable[..., T]:
     return lambda *args, **kwargs: answer
 
 
-def absent(module: str, *names: str) -> dict[str, Callable[..., NoReturn]]:
-    """Names that can be imported, as scripts do at their top, and that raise when called."""
+def absent(module: str, *names: str, advice: str = "") -> dict[str, type]:
+    """Names that can be imported, subclassed and given to `isinstance`, and raise when called."""
 
-    def refusing(name: str) -> Callable[..., NoReturn]:
+    def refusing(name: str) -> type:
         def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-            raise NotImplementedError(f"Treadle lacks {module}.{name}.")
+            raise NotImplementedError(f"Treadle lacks {module}.{name}. {advice}".strip())
 
-        return refuse
+        return type(name, (), {"__new__": refuse, "__module__": module})
 
     return {name: refusing(name) for name in names}
 
@@ -44,9 +44,9 @@ def cuda_autocast(
     return amp.autocast("cuda", dtype, enabled, cache_enabled)
 
 
-def script[T](obj: T) -> T:
-    """TorchScript computes what the Python does, so the Python is run."""
-    return obj
+def unchanged(obj: Any = None, /, *options: Any, **named: Any) -> Any:
+    """A decorator for PyTorch's compilers. They compute what the Python does, so that is run."""
+    return unchanged if obj is None else obj
 
 
 class _AnyTensor(type):

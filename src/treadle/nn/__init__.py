@@ -34,6 +34,7 @@ from treadle.nn.activations import Softsign as Softsign
 from treadle.nn.activations import Tanh as Tanh
 from treadle.nn.activations import Tanhshrink as Tanhshrink
 from treadle.nn.activations import Threshold as Threshold
+from treadle.nn.adaptive import AdaptiveLogSoftmaxWithLoss as AdaptiveLogSoftmaxWithLoss
 from treadle.nn.attention import MultiheadAttention as MultiheadAttention
 from treadle.nn.buffers import Buffer as Buffer
 from treadle.nn.buffers import UninitializedBuffer as UninitializedBuffer

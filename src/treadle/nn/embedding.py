@@ -35,8 +35,6 @@ class _Table(Module):
     ) -> None:
         super().__init__()
         name = type(self).__name__
-        if sparse:
-            raise NotImplementedError(f"{name}: Treadle has no sparse gradients. Use sparse=False.")
         require_shape(name, (num_embeddings, embedding_dim), weight=_weight)
         self.num_embeddings = num_embeddings
         self.embedding_dim = embedding_dim

@@ -15,6 +15,18 @@ _DECLARED = {
         "matrix_power orgqr ormqr pinverse qr slogdet svd triangular_solve",
         "lu_unpack pca_lowrank svd_lowrank",
     ),
+    "nn.functional": (
+        "",
+        "adaptive_avg_pool1d avg_pool1d bilinear celu channel_shuffle conv1d conv2d conv3d "
+        "conv_transpose1d conv_transpose2d conv_transpose3d cosine_similarity group_norm "
+        "hardshrink layer_norm max_pool1d max_pool2d max_pool3d pairwise_distance pdist "
+        "pixel_shuffle pixel_unshuffle prelu rms_norm rrelu selu threshold",
+    ),
+    "nn.toplevel": (
+        "",
+        "constant_pad_nd dropout grid_sampler grid_sampler_2d grid_sampler_3d native_batch_norm "
+        "native_group_norm native_layer_norm",
+    ),
     "signal.toplevel": (
         "istft stft",
         "bartlett_window blackman_window hamming_window hann_window kaiser_window",

@@ -174,7 +174,6 @@ CASES = [
             Bad(Sample(indices(0, 4), X(4, 3)), IndexError, "embedding: index 4 .* size 4"),
             Bad(Sample(indices(-1), X(4, 3)), IndexError, "embedding: index -1"),
             Bad(Sample(X(2), X(4, 3)), RuntimeError, "embedding.*integer.*float32"),
-            Bad(Sample(indices(0), X(4, 3), sparse=True), NotImplementedError, "sparse"),
         ],
     ),
     case(

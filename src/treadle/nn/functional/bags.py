@@ -86,7 +86,7 @@ def embedding_bag(
         max_norm,
         per_sample_weights,
         padding_idx,
-        scale_grad_by_freq or sparse or None,
+        scale_grad_by_freq or None,
     )
     if input.ndim == 2 and input.numel() and all(option is None for option in options):
         return _equal_bags(weight, input, mode=mode)

@@ -70,11 +70,9 @@ def embedding(
     """The rows of `weight` at the indices `input`: from (...) and (count, width) to (..., width).
 
     The row `padding_idx` gets no gradient. With `max_norm`, the rows that are used are first shrunk
-    in place to at most that norm.
+    in place to at most that norm. `sparse` has no effect: the gradient is always dense.
     """
     require_tensors("embedding", input=input, weight=weight)
-    if sparse:
-        raise NotImplementedError("embedding: Treadle has no sparse gradients. Use sparse=False.")
     if weight.ndim != 2 or not len(weight):
         raise ShapeError(
             f"embedding: expected a weight of shape [count, width] with at least one row, but got "

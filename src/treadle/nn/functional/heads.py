@@ -88,7 +88,7 @@ def multi_head_attention_forward(
     mask = _mask(q, k, None if causal else attn_mask, key_padding_mask, batched)
     for extra in extras:
         k, v = (
-            cat([x, by_head(row).expand(x.size(0), -1, -1, -1)], 2)
+            cat([x, by_head(row.reshape(1, 1, -1)).expand(x.size(0), -1, -1, -1)], 2)
             for x, row in zip((k, v), extra, strict=True)
         )
         mask = None if mask is None else pad(mask, (0, 1))

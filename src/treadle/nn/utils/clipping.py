@@ -28,6 +28,44 @@ def _scale_(grad: Tensor, factor: Tensor) -> None:
     grad.mul_(factor)
 
 
+def _scale_grads(parameters: Iterable[Tensor], max_norm: float | Tensor, norm: Tensor) -> None:
+    with using(grad=False):
+        factor = clip_factor(norm, max_norm)
+        for p in parameters:
+            if (grad := p.grad) is not None:
+                _scale_(grad, factor)
+
+
+def get_total_norm(
+    tensors: Tensor | Iterable[Tensor],
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """The norm of all the elements of `tensors` together."""
+    tensors = [tensors] if isinstance(tensors, Tensor) else list(tensors)
+    if not tensors:
+        return zeros(())
+    with using(grad=False):
+        norm = total_norm(tensors, float(norm_type))
+        if error_if_nonfinite:
+            message = "The gradients are non-finite: their norm is {}."
+            check(~norm.isfinite(), norm, error=RuntimeError, message=message)
+    return norm
+
+
+def clip_grads_with_norm_(
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float | Tensor,
+    total_norm: Tensor,
+    foreach: bool | None = None,
+) -> None:
+    """Multiply all gradients by `min(1, max_norm / (total_norm + 1e-6))`."""
+    _scale_grads(
+        [parameters] if isinstance(parameters, Tensor) else parameters, max_norm, total_norm
+    )
+
+
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor],
     max_norm: float | Tensor,
@@ -46,19 +84,13 @@ def clip_grad_norm_(
         for p in _averaged(parameters, grads)
         if (grad := p.grad if grads is None else grads.get(p)) is not None
     }
-    if not found:
-        return zeros(())
-    with using(grad=False):
-        norm = total_norm(list(found.values()), float(norm_type))
-        if error_if_nonfinite:
-            message = "clip_grad_norm_: the gradients are non-finite: their norm is {}."
-            check(~norm.isfinite(), norm, error=RuntimeError, message=message)
-        factor = clip_factor(norm, max_norm)
-        for p, grad in found.items():
-            if grads is None:
-                _scale_(grad, factor)
-            else:
-                grads[p] = grad * factor.to(grad.dtype)
+    norm = get_total_norm(found.values(), norm_type, error_if_nonfinite)
+    if grads is None:
+        _scale_grads(found, max_norm, norm)
+    elif found:
+        with using(grad=False):
+            factor = clip_factor(norm, max_norm)
+            grads.update({p: grad * factor.to(grad.dtype) for p, grad in found.items()})
     return norm
 
 
