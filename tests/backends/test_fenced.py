@@ -139,7 +139,8 @@ def convolution(rng, size):
 
 
 @pytest.mark.parametrize("case", [linear, attention, softmax, convolution])
-def test_eager_values_and_gradients_agree_with_pytorch(rng, case):
+def test_eager_values_and_gradients_agree_with_pytorch(rng, case, monkeypatch):
+    monkeypatch.setattr("treadle.backends.precision.matmul.precision", "high")
     few = rng.sample(SIZES, 2)  # so that lengths often equal each other, or a width
     name, shapes, options = case(rng, lambda: rng.choice(few))
     numbers, dtype = np.random.default_rng(0), rng.choice([np.float32, np.float64])

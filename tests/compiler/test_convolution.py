@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+import torch
 
+import treadle as td
 from tests.graphs import checked, graph_of, kernels
 from treadle.backends.cpu import CPU
 from treadle.ir.interpreter import interpret
@@ -11,7 +13,7 @@ from treadle.ir.primitives.convolution import conv, conv_input_grad, conv_weight
 
 def with_gradients(padding):
     ones = (1,) * len(padding)
-    sliding = {"stride": ones, "dilation": ones, "padding": padding, "groups": 1}
+    sliding = {"stride": ones, "dilation": ones, "padding": padding, "groups": 1, "winograd": True}
 
     def function(x, weight):
         y = conv(x, weight, **sliding)
@@ -51,3 +53,37 @@ def test_whole_numbers_stay_exact_and_a_nan_stays_in_its_windows():
     graph = graph_of(lambda x, w: with_gradients(((1, 1),) * 2)(x, w)[0], x, weight)
     (result,), _ = CPU.compile(graph).run((x, weight))
     np.testing.assert_array_equal(result, interpret(np, graph, [x, weight])[0])
+
+
+def value_and_gradients(library, x, weight, seed):
+    x, weight = (z.clone().requires_grad_() for z in (x, weight))
+    y = library.nn.functional.conv2d(x, weight, padding=1)
+    return y.detach(), *library.autograd.grad(y, (x, weight), seed)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, td.capture], ids=["eager", "captured"])
+def test_by_default_every_element_is_as_exact_as_a_plain_sum(wrap):
+    rng, run = np.random.default_rng(0), wrap(lambda *xs: value_and_gradients(td, *xs))
+    x, seed = rng.random((2, 4, 32, 8, 8), np.float32) * (rng.random((2, 4, 1, 8, 8)) < 0.3)
+    weight = rng.random((32, 32, 3, 3), np.float32)
+    weight[..., 1, 1:] = weight[..., 2, :] = 0  # the mask of PixelCNN
+    x[:, :, 5], seed[:, :, 4:7] = 1e6, 0
+    x[0, 0, 0, 0] = np.inf
+    exact = value_and_gradients(torch, *(torch.tensor(z).double() for z in (x, weight, seed)))
+    for got, wanted in zip(run(*map(td.tensor, (x, weight, seed))), exact, strict=True):
+        np.testing.assert_allclose(got.numpy(), wanted.numpy(), rtol=1e-5)
+
+
+def test_a_captured_function_follows_the_precision_that_is_set():
+    x, weight = td.randn(4, 32, 8, 8), td.randn(32, 32, 3, 3)
+    captured = td.capture(td.nn.functional.conv2d)
+    plain = captured(x, weight, padding=1)
+    td.set_float32_matmul_precision("high")
+    try:
+        rounded = captured(x, weight, padding=1)
+        assert rounded.equal(td.nn.functional.conv2d(x, weight, padding=1))
+    finally:
+        td.set_float32_matmul_precision("highest")
+    assert not rounded.equal(plain)
+    assert captured(x, weight, padding=1).equal(plain)
+    td.testing.assert_close(rounded, plain, rtol=0, atol=1e-4)

@@ -296,7 +296,9 @@ def _as_products(expansion: Callable[..., Value]) -> Rewrite:
             return zeros(node.outputs[0], node.outputs[0])
         graph = node.outputs[0].graph
         assert isinstance(graph, _Simplifying)
-        return expansion(*node.inputs, use_winograd=graph.use_winograd, **node.params)
+        params = dict(node.params)
+        use_winograd = params.pop("winograd", False) and graph.use_winograd
+        return expansion(*node.inputs, use_winograd=use_winograd, **params)
 
     return rewrite
 

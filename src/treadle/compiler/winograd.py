@@ -5,7 +5,9 @@ Two neighbouring results take four products in place of six (Winograd's F(2, 3))
     y = FINISH @ ((FILTERS @ w) * (INPUTS @ x))
 
 Nested over two dimensions, that is 16 matrix products for every 36. All factors are 0, ±1 or ±1/2,
-so whole numbers stay exact, and no result depends on an input outside of its own window.
+so whole numbers stay exact. But terms cancel that a plain sum never forms: a huge input under a
+weight of zero leaves its rounding error, a sum of positive terms can come out negative, and an
+infinity gives NaN. No cheap test of the operands rules that out, so the user has to ask for it.
 """
 
 from __future__ import annotations

@@ -38,6 +38,7 @@ from treadle.core.traced import TracedFunction
 from treadle.core.watched import WatchedDict, WatchedList
 from treadle.ir.types import Shape
 from treadle.ops.exchange import from_numpy
+from treadle.backends.precision import matmul
 from treadle.ops.promotion import get_default_dtype, set_default_dtype
 
 
@@ -119,6 +120,7 @@ def _checkable(facts: Sequence[Fact]) -> list[Fact]:
 def _global_settings() -> list[Fact]:
     return [
         Probe(get_default_dtype, "the default dtype", None, False, set_default_dtype),
+        Holds(Attribute(matmul, "precision"), "the precision of products", None, False),
         Holds(Attribute(anomaly, "enabled"), "anomaly detection", None, False),
         Holds(Attribute(anomaly, "check_nan"), "anomaly detection", None, False),
     ]

@@ -7,7 +7,7 @@ With any number of spatial dimensions, `x` is `[N, C, *size]`, the weight is
 
 where `c` runs over the group of `o`, and `x` is zero outside its bounds. `stride` and `dilation`
 have one entry for each spatial dimension, and `padding` one pair `(before, after)`, not negative.
-16-bit floats sum in float32.
+16-bit floats sum in float32. `winograd=True` lets a back end take that less exact form.
 """
 
 from __future__ import annotations
@@ -80,7 +80,7 @@ def _by_group(x: Array, axis: int, groups: int) -> Array:
     return x.reshape(*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
 
 
-def _conv(xp: Any, x: Array, weight: Array, *, groups: int, **sliding: Any) -> Array:
+def _conv(xp: Any, x: Array, weight: Array, *, groups: int, winograd: bool = False, **sliding: Any) -> Array:
     windows = Windows(x.shape[2:], weight.shape[2:], **sliding)
     padded, filters = _by_group(pad_array(xp, x, windows), 1, groups), _by_group(weight, 0, groups)
     out = sum(
@@ -91,7 +91,7 @@ def _conv(xp: Any, x: Array, weight: Array, *, groups: int, **sliding: Any) -> A
 
 
 def _conv_input_grad(
-    xp: Any, y: Array, weight: Array, *, size: Shape, groups: int, **sliding: Any
+    xp: Any, y: Array, weight: Array, *, size: Shape, groups: int, winograd: bool = False, **sliding: Any
 ) -> Array:
     windows = Windows(size, weight.shape[2:], **sliding)
     y, filters = _by_group(y, 1, groups), _by_group(weight, 0, groups)
@@ -102,7 +102,7 @@ def _conv_input_grad(
 
 
 def _conv_weight_grad(
-    xp: Any, x: Array, y: Array, *, kernel: Shape, groups: int, **sliding: Any
+    xp: Any, x: Array, y: Array, *, kernel: Shape, groups: int, winograd: bool = False, **sliding: Any
 ) -> Array:
     windows = Windows(x.shape[2:], kernel, **sliding)
     weight = xp.zeros((y.shape[1], x.shape[1] // groups, *kernel), x.dtype)
@@ -114,7 +114,7 @@ def _conv_weight_grad(
     return weight
 
 
-def _conv_type(x: Typed, weight: Typed, *, groups: int, **sliding: Any) -> TensorType:
+def _conv_type(x: Typed, weight: Typed, *, groups: int, winograd: bool = False, **sliding: Any) -> TensorType:
     if x.dtype is not weight.dtype or not x.dtype.is_floating_point:
         raise DTypeError(
             f"conv: expected an input and a weight of one floating dtype, but got {x.dtype.name} "
@@ -150,7 +150,7 @@ def _weight_type(x: Typed, grad: Typed, *, kernel: Shape, **params: Any) -> Tens
 
 
 def _shared(params: Params) -> Params:
-    return {name: params[name] for name in ("stride", "padding", "dilation", "groups")}
+    return {name: x for name, x in params.items() if name not in ("size", "kernel")}
 
 
 #: `conv(x, weight, *, stride, padding, dilation, groups)`

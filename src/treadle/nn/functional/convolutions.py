@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from treadle.backends.precision import matmul
+from treadle.ir.dtypes import float32
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
 from treadle.ir.primitives.convolution import Padding, conv, conv_input_grad
@@ -74,6 +76,11 @@ def _require_fit(name: str, x: Tensor, weight: Tensor, bias: Tensor | None, chan
         )
 
 
+def _may_round(x: Tensor) -> bool:
+    """Whether the user has lowered the precision of products of this dtype."""
+    return matmul.precision != "highest" and x.dtype is float32
+
+
 def _plus_bias(name: str, out: Tensor, bias: Tensor | None) -> Tensor:
     require_shape(name, out._shape[1:2], bias=bias)
     return out if bias is None else out + bias.reshape(-1, *[1] * (out.ndim - 2))
@@ -98,7 +105,7 @@ def _transposed_convolution(
     padding: Shape,
     extra: Shape,
     dilation: Shape,
-    groups: int,
+    **params: Any,
 ) -> Tensor:
     _require_fit(name, x, weight, bias, weight.shape[0])
     if any(e >= max(s, d) for e, s, d in zip(extra, stride, dilation, strict=True)):
@@ -115,7 +122,7 @@ def _transposed_convolution(
     if any(after for _, after in missing):
         x = pad(x, as_pad(missing))
     sliding = {"stride": stride, "padding": tuple((p, p) for p in padding), "dilation": dilation}
-    return _plus_bias(name, conv_input_grad(x, weight, size=size, groups=groups, **sliding), bias)
+    return _plus_bias(name, conv_input_grad(x, weight, size=size, **sliding, **params), bias)
 
 
 def _conv(spatial: int) -> Callable[..., Tensor]:
@@ -142,7 +149,7 @@ def _conv(spatial: int) -> Callable[..., Tensor]:
         pairs = padding_pairs(name, padding, weight._shape[2:], stride, dilation)
         sliding = {"stride": stride, "padding": pairs, "dilation": dilation}
         out = _convolution(
-            *cast_for("narrow", (x, weight, bias)), name=name, groups=groups, **sliding
+            *cast_for("narrow", (x, weight, bias)), name=name, groups=groups, winograd=_may_round(x), **sliding
         )
         return batched_like(input, out)
 
@@ -177,7 +184,7 @@ def _conv_transpose(spatial: int) -> Callable[..., Tensor]:
             "dilation": per_axis(name, "dilation", dilation, spatial),
         }
         operands = cast_for("narrow", (x, weight, bias))
-        out = _transposed_convolution(*operands, name=name, groups=groups, **sliding)
+        out = _transposed_convolution(*operands, name=name, groups=groups, winograd=_may_round(x), **sliding)
         return batched_like(input, out)
 
     function.__name__ = function.__qualname__ = name
