@@ -11,6 +11,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from treadle.compiler.windows import in_order
 from treadle.ir.dtypes import DType, bool_
 from treadle.ir.graph import Graph, Node, Value
 from treadle.ir.interpreter import run_reference
@@ -20,7 +21,7 @@ from treadle.ir.primitives import creation, indexing, pointwise, reductions, vie
 from treadle.ir.primitives.complex import numbers_of, pairs_of
 from treadle.ir.primitives.control import opaque, region
 from treadle.ir.primitives.pointwise import as_dtype, eq, ne, where
-from treadle.ir.primitives.products import matmul
+from treadle.ir.primitives.products import matmul, terms
 from treadle.ir.primitives.scan import scan
 from treadle.ir.types import Array, TensorType, Typed, type_of
 
@@ -209,12 +210,22 @@ def _compose(real: Value, imag: Value, *, dtype: DType) -> _Complex:
     return _Complex(views.expand(real, shape=shape), views.expand(imag, shape=shape))
 
 
-def _bilinear(op: Primitive) -> Callable[..., _Complex]:
-    def rule(z: _Complex, w: _Complex, **params: Any) -> _Complex:
-        (a, b), (c, d), times = z, w, functools.partial(op, **params)
-        return _Complex(times(a, c) - times(b, d), times(a, d) + times(b, c))
+def _multiply(z: Any, w: Any, times: Callable[..., Value] = pointwise.mul) -> _Complex:
+    (a, b), (c, d) = z, w
+    return _Complex(times(a, c) - times(b, d), times(a, d) + times(b, c))
 
-    return rule
+
+def _matmul(z: _Complex, w: _Complex, *, spec: str) -> _Complex:
+    """Each part is read twice, so it is first copied into whole matrices, with batches in front."""
+    old = terms(spec)
+    new = ["".join(sorted(term, key=lambda i: not all(i in t for t in old))) for term in old]
+
+    def reordered(x: Value, labels: str, wanted: str) -> Value:
+        return views.permute(x, axes=tuple(map(labels.index, wanted)))
+
+    factors = [[in_order(reordered(x, old[i], new[i])) for x in (z, w)[i]] for i in (0, 1)]
+    times = functools.partial(matmul, spec="{},{}->{}".format(*new))
+    return _Complex(*[reordered(x, new[2], old[2]) for x in _multiply(factors[0], factors[1], times)])
 
 
 def _divide(z: _Complex, w: _Complex) -> _Complex:
@@ -254,10 +265,10 @@ _RULES: dict[Primitive, Callable[..., Any]] = {
     primitives.as_real: lambda z: z.pairs,
     primitives.as_complex: lambda pairs: _Complex(pairs=pairs),
     pointwise.cast: _cast,
-    pointwise.mul: _bilinear(pointwise.mul),
+    pointwise.mul: _multiply,
     pointwise.div: _divide,
     pointwise.exp: _exp,
     eq: _equal,
     ne: lambda z, w: ~_equal(z, w),
-    matmul: _bilinear(matmul),
+    matmul: _matmul,
 }

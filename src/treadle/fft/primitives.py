@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -92,9 +93,10 @@ def _resized(x: Typed, axis: int, size: int) -> Shape:
 @composite()
 def _weighted(half: Tensor, *, axis: int, size: int, factor: float) -> Tensor:
     """`half` of a spectrum of `size`, with `factor` on the frequencies that have a mirror image."""
-    places = iota.beside(half, size=half._shape[axis]).reshape(-1, *[1] * (half.ndim - axis))
-    pairs = as_real(half)
-    return as_complex(where((places > 0) & (2 * places < size), pairs * factor, pairs))
+    flat = as_real(half).flatten(axis)  # long rows fill vectors, as pairs would not
+    places, each = iota.beside(half, size=flat._shape[-1]), 2 * math.prod(half._shape[axis + 1 :])
+    is_mirrored = (places >= each) & (places < each * ((size + 1) // 2))
+    return as_complex(where(is_mirrored, flat * factor, flat).reshape(*half._shape, 2))
 
 
 def _from_real_vjp(grad: Tensor, types: tuple[TensorType], axes: Shape, norm: str) -> Tensor:
