@@ -25,8 +25,6 @@ from treadle.autograd import set_grad_enabled as set_grad_enabled
 from treadle.backends.base import Device as _Device
 from treadle.backends.cpu.threads import get_num_threads as get_num_threads
 from treadle.backends.cpu.threads import set_num_threads as set_num_threads
-from treadle.backends.precision import get_float32_matmul_precision as get_float32_matmul_precision
-from treadle.backends.precision import set_float32_matmul_precision as set_float32_matmul_precision
 from treadle.capturing import capture as capture
 from treadle.capturing import capture_step as capture_step
 from treadle.capturing import print as print

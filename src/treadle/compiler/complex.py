@@ -225,7 +225,9 @@ def _matmul(z: _Complex, w: _Complex, *, spec: str) -> _Complex:
 
     factors = [[in_order(reordered(x, old[i], new[i])) for x in (z, w)[i]] for i in (0, 1)]
     times = functools.partial(matmul, spec="{},{}->{}".format(*new))
-    return _Complex(*[reordered(x, new[2], old[2]) for x in _multiply(factors[0], factors[1], times)])
+    return _Complex(
+        *[reordered(x, new[2], old[2]) for x in _multiply(factors[0], factors[1], times)]
+    )
 
 
 def _divide(z: _Complex, w: _Complex) -> _Complex:

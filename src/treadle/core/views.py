@@ -47,14 +47,15 @@ def take_view(view: View, x: Tensor, params: Params) -> Tensor:
 
 def _retyped(view: View, x: Tensor, params: Params) -> Tensor:
     """A view of complex numbers as real ones, or the reverse, which may need a copy too."""
-    if view is as_complex and view.layout(x._layout()) is None:
-        return _retyped(view, copy(x._alias()), params)._alias()
-    shape, dtype = view.infer(x, **params)
     array = x._array
+    may_be_strided = x._chain or x._storage.lent
+    if view is as_complex and may_be_strided and view.layout(x._layout()) is None:
+        return _retyped(view, copy(x._alias()), params)._alias()
     if array is not None:
         array = view.reference(x._storage.backend.xp, array, **params)
+    shape = view.infer(x, **params).shape if array is None else array.shape
     result = _joined(x, array, shape, ((view, params),))
-    result.dtype = dtype
+    result.dtype = RETYPING[view](x.dtype)
     return result
 
 

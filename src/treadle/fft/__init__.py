@@ -6,14 +6,19 @@ by the size: "backward", which is the default, or "forward"; with "ortho" both d
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from treadle.core.dispatch import apply
 from treadle.core.missing import lacking as _lacking
+from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.fft import primitives
 from treadle.ir.dtypes import int64
+from treadle.ir.lengths import smaller
 from treadle.ir.primitives.views import embed, subscript
+from treadle.ir.spans import whole
 from treadle.ir.types import DTypeError, Shape, ShapeError
 from treadle.ops.arguments import DeviceLike, Dims, DTypeLike, as_axis, as_dtype, as_ints
 from treadle.ops.creation import arange
@@ -28,37 +33,40 @@ __all__ = [
 ]
 
 
-def _axes_and_sizes(
-    name: str, x: Tensor, sizes: Any, dims: Any, to_real: bool
-) -> tuple[Shape, list[int]]:
-    rank = len(x._shape)
-    given = None if sizes is None else as_ints(name, (sizes,))
+def _plan(
+    name: str, shape: Shape, given: Shape | None, dims: Shape | None, to_real: bool
+) -> tuple[Shape, Shape, int]:
+    """The axes, the shape that the operand is cut or padded to, and the last signal's size."""
+    rank = len(shape)
     if dims is None:
-        dims = range(-(rank if given is None else len(given)), 0)
-    axes = tuple([as_axis(name, dim, rank) for dim in as_ints(name, (dims,))])
+        dims = tuple(range(-(rank if given is None else len(given)), 0))
+    axes = tuple([as_axis(name, dim, rank) for dim in dims])
     if len(set(axes)) < len(axes) or len(axes) > rank or len(given or axes) != len(axes):
         raise ShapeError(
-            f"{name}: cannot transform dimensions {list(axes)} of shape {list(x._shape)}"
+            f"{name}: cannot transform dimensions {list(axes)} of shape {list(shape)}"
             f"{'' if given is None else f' to sizes {list(given)}'}."
         )
-    found = [x._shape[axis] for axis in axes]
+    found = [shape[axis] for axis in axes]
     if to_real and axes:
         found[-1] = 2 * (found[-1] - 1)
     if given:
         found = [usual if size == -1 else size for size, usual in zip(given, found, strict=True)]
     if min(found, default=1) < 1:
         raise ShapeError(f"{name}: expected at least one point, but got sizes {found}.")
-    return axes, found
+    wanted = list(shape)
+    for axis, size in zip(axes, found, strict=True):
+        wanted[axis] = size // 2 + 1 if to_real and axis == axes[-1] else size
+    return axes, tuple(wanted), found[-1] if found else 0
 
 
-def _resized(x: Tensor, axes: Shape, sizes: Sequence[int]) -> Tensor:
-    shape = list(x._shape)
-    for axis, size in zip(axes, sizes, strict=True):
-        shape[axis] = size
-    if (wanted := tuple(shape)) == x._shape:
+_remembered_plan = functools.lru_cache(256)(_plan)
+
+
+def _resized(x: Tensor, wanted: Shape) -> Tensor:
+    if wanted == x._shape:
         return x
-    kept = tuple(map(min, wanted, x._shape))
-    key = tuple(map(range, kept))
+    kept = tuple(map(smaller, wanted, x._shape))
+    key = tuple(map(whole, kept))
     x = x if kept == x._shape else subscript(x, key=key)
     return x if kept == wanted else embed(x, shape=wanted, key=key)
 
@@ -69,12 +77,17 @@ def _transform(kind: str, name: str, x: Tensor, sizes: Any, dims: Any, norm: str
             f"{name}: expected norm 'backward', 'forward' or 'ortho', but got {norm!r}."
         )
     x = widened(to_floating(x))
-    axes, sizes = _axes_and_sizes(name, x, sizes, dims, to_real=kind in ("irfft", "hfft"))
+    sizes = None if sizes is None else as_ints(name, (sizes,))
+    dims = None if dims is None else as_ints(name, (dims,))
+    plan = _remembered_plan if mode.trace is None else _plan  # traced sizes may be symbols
+    axes, shape, size = plan(name, x._shape, sizes, dims, kind in ("irfft", "hfft"))
+    x = _resized(x, shape)
     if kind in ("fft", "ifft"):
         if not axes:
             return x.to(x.dtype.to_complex(), copy=True)
-        inverse = kind == "ifft"
-        return primitives.whole(_resized(x, axes, sizes), axes=axes, norm=norm, inverse=inverse)
+        return apply(
+            primitives.whole, (x,), {"axes": axes, "norm": norm, "inverse": kind == "ifft"}
+        )
     if not axes:
         raise ShapeError(f"{name}: expected at least one dimension to transform.")
     if is_hermitian := kind in ("hfft", "ihfft"):  # the conjugates of the opposite direction
@@ -82,11 +95,10 @@ def _transform(kind: str, name: str, x: Tensor, sizes: Any, dims: Any, norm: str
     if kind in ("rfft", "ihfft"):
         if x.dtype.is_complex:
             raise DTypeError(f"{name}: expected real numbers, but got {x.dtype.name}.")
-        half = primitives.from_real(_resized(x, axes, sizes), axes=axes, norm=norm)
+        half = apply(primitives.from_real, (x,), {"axes": axes, "norm": norm})
         return half.conj() if is_hermitian else half
     half = to_dtype(x.conj() if is_hermitian else x, x.dtype.to_complex())
-    half = _resized(half, axes, [*sizes[:-1], sizes[-1] // 2 + 1])
-    return primitives.to_real(half, axes=axes, norm=norm, size=sizes[-1])
+    return apply(primitives.to_real, (half,), {"axes": axes, "norm": norm, "size": size})
 
 
 def _family(kind: str, doc: str) -> list[Callable[..., Tensor]]:

@@ -50,12 +50,11 @@ def _along(name: str, x: Array, size: int, axis: int, norm: str) -> Array:
     SciPy's own threads would make the last bits depend on their number. These blocks follow from
     the shape alone.
     """
-    transform = functools.partial(_scipy(name), n=size, axis=axis, norm=norm)
-    wanted = x.size // _BLOCK
+    transform, wanted = _scipy(name), x.size // _BLOCK
+    if wanted < _FEWEST_BLOCKS or x.size == x.shape[axis]:
+        return transform(x, size, axis, norm)
     # The outermost axis that has enough rows, since its blocks lie together in memory.
     cut = max(range(x.ndim), key=lambda i: (i != axis) * min(x.shape[i], wanted))
-    if wanted < _FEWEST_BLOCKS or cut == axis:
-        return transform(x)
     shape = list(x.shape)
     shape[axis] = size // 2 + 1 if name == "rfft" else size
     result = np.empty(shape, x.real.dtype if name == "irfft" else np.result_type(x, 1j))
@@ -63,20 +62,28 @@ def _along(name: str, x: Array, size: int, axis: int, norm: str) -> Array:
 
     def run(start: int) -> None:
         block = (*[slice(None)] * cut, slice(start, start + rows))
-        result[block] = transform(x[block])
+        result[block] = transform(x[block], size, axis, norm)
 
     count = get_num_threads()
     list((_threads(count).map if count > 1 else map)(run, range(0, x.shape[cut], rows)))
     return result
 
 
+def _is_one_call(x: Array, axes: Shape) -> bool:
+    return len(axes) > 1 and x.size < _FEWEST_BLOCKS * _BLOCK
+
+
 def _complex(xp: Any, x: Array, *, axes: Shape, norm: str, inverse: bool) -> Array:
+    if _is_one_call(x, axes):
+        return _scipy("ifftn" if inverse else "fftn")(x, None, axes, norm)
     for axis in reversed(axes):
         x = _along("ifft" if inverse else "fft", x, x.shape[axis], axis, norm)
     return x
 
 
 def _from_real(xp: Any, x: Array, *, axes: Shape, norm: str) -> Array:
+    if _is_one_call(x, axes):
+        return _scipy("rfftn")(x, None, axes, norm)
     half = _along("rfft", x, x.shape[axes[-1]], axes[-1], norm)
     return _complex(xp, half, axes=axes[:-1], norm=norm, inverse=False)
 

@@ -15,6 +15,7 @@ from treadle.ir.types import Array
 
 #: Columns that `qr` reflects at once. LAPACK's usual 32 leave the products too thin.
 _PANEL = 64
+_LARGEST_WIDENED = 256
 
 
 @functools.cache
@@ -27,6 +28,20 @@ def _routine(name: str, dtype: np.dtype[Any]) -> Any:
 
 def _wide(a: Array) -> Array:
     return a.astype(np.promote_types(a.dtype, np.float64), copy=False)
+
+
+def _working(a: Array) -> Array:
+    """In double precision, as NumPy computes stacks, unless that would cost much time."""
+    return _wide(a) if min(a.shape) <= _LARGEST_WIDENED else a
+
+
+def _upper_triangle(a: Array) -> Array:
+    return np.where(_small_upper_mask(*a.shape), a, 0) if a.size <= _PANEL**2 else np.triu(a)
+
+
+@functools.lru_cache(64)
+def _small_upper_mask(m: int, n: int) -> Array:
+    return ~np.tri(m, n, -1, dtype=bool)
 
 
 def cholesky(a: Array) -> tuple[Array, int]:
@@ -51,8 +66,7 @@ def cholesky_inverse(lower: Array) -> tuple[Array, int]:
 
 
 def solve(a: Array, b: Array) -> tuple[Array, int]:
-    """In double precision, as NumPy solves a stack."""
-    *_, x, info = _routine("gesv", (a := _wide(a)).dtype)(a, b)
+    *_, x, info = _routine("gesv", (a := _working(a)).dtype)(a, b)
     return np.full_like(x, np.nan) if info else x, info
 
 
@@ -82,6 +96,14 @@ def substitute(a: Array, b: Array, *, upper: bool, unit: bool) -> list[Array]:
 def lu(a: Array) -> tuple[Array, Array, int]:
     packed, pivots, info = _routine("getrf", a.dtype)(a)
     return packed, pivots + 1, info
+
+
+def slogdet(a: Array) -> Any:
+    if len(a) <= _LARGEST_WIDENED:
+        return np.linalg.slogdet(a)
+    packed, pivots, _ = _routine("getrf", a.dtype)(a.T)
+    diagonal, swaps = _wide(packed.diagonal()), np.count_nonzero(pivots != np.arange(len(a)))
+    return np.sign(np.sign(diagonal).prod()) * (-1) ** swaps, np.log(abs(diagonal)).sum()
 
 
 def row_order(pivots: Array, size: int) -> Array:
@@ -118,12 +140,27 @@ def reflectors(a: Array) -> tuple[Array, Array]:
 
 
 def qr(a: Array, *, complete: bool) -> tuple[Array, Array]:
-    (m, n), k = a.shape, min(a.shape)
+    m, k = len(a), min(a.shape)
     kept = m if complete else k
+    if kept == k <= _PANEL:
+        packed, scales = reflectors(a)
+        return _routine("orgqr", a.dtype)(packed[:, :k], scales)[0], _upper_triangle(packed[:k])
     packed, blocks, _ = _routine("geqrt", a.dtype)(min(_PANEL, k), a)
     identity = np.eye(m, kept, dtype=a.dtype, order="F")
     q, _ = _routine("gemqrt", a.dtype)(packed[:, :k], blocks, identity, overwrite_c=1)
-    return q, np.where(np.arange(kept)[:, None] <= np.arange(n), packed[:kept], 0)
+    return q, _upper_triangle(packed[:kept])
+
+
+def eigh(a: Array) -> Any:
+    name = "heevd" if a.dtype.kind == "c" else "syevd"
+    return _routine(name, (a := _working(a)).dtype)(a, lower=1)
+
+
+def svd_of_one(a: Array, *, full: bool) -> Any:
+    a = _working(_finite(a))
+    size, _ = _routine("gesdd_lwork", a.dtype)(*a.shape, full_matrices=full)
+    # The size comes as a float of the operand's precision, which may have been rounded down.
+    return _routine("gesdd", a.dtype)(a, full_matrices=full, lwork=int(size.real * 1.001) + 1)
 
 
 # These take stacks, and raise NumPy's `LinAlgError`.

@@ -59,7 +59,7 @@ def _primitive(
 
     def reference(xp: Any, a: Array, *others: Array, **params: Any) -> Sequence[Any]:
         arrays = (a, *others)
-        stack, is_empty = a.shape[:-2], not all(x.size for x in arrays)
+        stack, is_empty = a.shape[:-2], not a.size or bool(others and not others[0].size)
         try:
             if many and (is_empty or not one or (stack and max(a.shape[-2:]) <= _SMALL_SIDE)):
                 return [*many(*arrays, **params), np.zeros(stack, np.int32)]
@@ -282,6 +282,7 @@ slogdet = _primitive(
     "sign logarithm",
     lambda dtype, m, n: [((), dtype), ((), dtype.to_real())],
     _slogdet_vjp,
+    one=lapack.slogdet,
     many=np.linalg.slogdet,
 )
 
@@ -425,6 +426,7 @@ eigh: Primitive = _primitive(
     "values vectors",
     lambda dtype, m, n: [((n,), dtype.to_real()), ((n, n), dtype)],
     _eigh_vjp,
+    one=lapack.eigh,
     many=np.linalg.eigh,
 )
 
@@ -477,7 +479,7 @@ def _svd_types(dtype: DType, m: int, n: int, *, full: bool) -> list[tuple[Shape,
 
 
 #: `u @ diag(s) @ vh = a`, with `s` descending; `u` and `vh` are square if `full`.
-svd = _primitive("svd", "u s vh", _svd_types, _svd_vjp, many=lapack.svd)
+svd = _primitive("svd", "u s vh", _svd_types, _svd_vjp, one=lapack.svd_of_one, many=lapack.svd)
 
 
 def _values_alone(name: str, many: Routine, retype: Callable[[DType], DType]) -> Primitive:

@@ -10,7 +10,7 @@ from treadle.ir.types import ShapeError
 from treadle.linalg import factorizations, functions, primitives, solving
 from treadle.linalg.factorizations import LU, QR
 from treadle.linalg.functions import LogDeterminant
-from treadle.linalg.operands import check_matrices, check_system, stacked_alike
+from treadle.linalg.operands import check_matrices, check_system, solved, stacked_alike
 from treadle.linalg.solving import solve_triangular
 from treadle.ops.declaration import function, operation
 from treadle.ops.random import randn
@@ -87,8 +87,12 @@ def cholesky(input: Tensor, upper: bool = False) -> Tensor:
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """`linalg.solve(A, input)`, where `input2` is `cholesky(A, upper)`."""
     check_system("cholesky_solve", input2, input)
-    lower = input2.mH if upper else input2
-    return solve_triangular(lower.mH, solve_triangular(lower, input, upper=False), upper=True)
+
+    def solver(lower: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        half, _ = primitives.solve_triangular(lower, b, upper=False, unit=False)
+        return primitives.solve_triangular(lower.mH, half, upper=True, unit=False)
+
+    return solved("cholesky_solve", solver, input2.mH if upper else input2, input)[0]
 
 
 @_by_lapack

@@ -38,6 +38,8 @@ from treadle.ops.memory_formats import memory_format
 from treadle.ops.memory_formats import memory_format as memory_format
 from treadle.ops.memory_formats import preserve_format as preserve_format
 from treadle.ops.memory_formats import strided as strided
+from treadle.ops.precision import get_float32_matmul_precision as get_float32_matmul_precision
+from treadle.ops.precision import set_float32_matmul_precision as set_float32_matmul_precision
 from treadle.ops.promotion import TensorOrNumber
 from treadle.ops.sorting import Ranked
 from treadle.ops.statistics import MinMax

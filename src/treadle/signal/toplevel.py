@@ -79,12 +79,6 @@ def _framing(
     return hop, before, pad(window, (before, n_fft - size - before)) if size < n_fft else window
 
 
-def _places(x: Tensor, frames: int, hop: int, n_fft: int) -> Tensor:
-    """Where each point of each frame lies in the signal."""
-    starts = arange(frames, device=x.device) * hop
-    return (starts.unsqueeze(1) + arange(n_fft, device=x.device)).flatten()
-
-
 @operation
 def stft(
     input: Tensor,
@@ -119,9 +113,7 @@ def stft(
         signal = pad(signal, (before, n_fft - (win_length or n_fft) - before))
     if signal.size(-1) < n_fft:
         raise ShapeError(f"stft: {signal.size(-1)} points do not fill a frame of n_fft={n_fft}.")
-    count = 1 + (signal.size(-1) - n_fft) // hop
-    points = signal.index_select(-1, _places(signal, count, hop, n_fft))
-    frames = points.unflatten(-1, (count, n_fft)) * window
+    frames = signal.unfold(-1, n_fft, hop) * window
     is_onesided = not frames.dtype.is_complex if onesided is None else onesided
     spectra = (fft.rfft if is_onesided else fft.fft)(frames, norm="ortho" if normalized else None)
     return view_as_real(spectra.mT) if return_complex is False else spectra.mT
@@ -156,7 +148,8 @@ def istft(
     inverse = fft.ifft if return_complex else fft.irfft
     frames = inverse(input.mT, n_fft, norm="ortho" if normalized else None) * window
     count = input.size(-1)
-    places, total = _places(input, count, hop, n_fft), n_fft + hop * (count - 1)
+    total = n_fft + hop * (count - 1)
+    places = arange(total, device=input.device).unfold(0, n_fft, hop).flatten()
     start = n_fft // 2 if center else 0
     kept = slice(start, total - start if length is None else start + length)
 

@@ -13,6 +13,7 @@ import numpy as np
 from treadle import system
 from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
+from treadle.backends.precision import matmul
 from treadle.capturing import trees
 from treadle.capturing.guards.contents import Reader, hand_over
 from treadle.capturing.guards.dependencies import Opaque
@@ -38,7 +39,6 @@ from treadle.core.traced import TracedFunction
 from treadle.core.watched import WatchedDict, WatchedList
 from treadle.ir.types import Shape
 from treadle.ops.exchange import from_numpy
-from treadle.backends.precision import matmul
 from treadle.ops.promotion import get_default_dtype, set_default_dtype
 
 

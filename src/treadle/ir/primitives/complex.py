@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from treadle.ir.dtypes import DType
+from treadle.ir.dtypes import DType, complex64, complex128, float32, float64
 from treadle.ir.op import Operand, Primitive
 from treadle.ir.primitives import (
     control,
@@ -72,12 +72,17 @@ part: View = _retyping(
 )
 
 
+#: By the size of the other dtype.
+_PARTS = {8: float32.numpy, 16: float64.numpy}
+_NUMBERS = {4: complex64.numpy, 8: complex128.numpy}
+
+
 def pairs_of(z: Array) -> Array:
-    return z[..., None].view(z.real.dtype)
+    return z[..., None].view(_PARTS[z.itemsize])
 
 
 def numbers_of(pairs: Array) -> Array:
-    return pairs.view(f"c{2 * pairs.itemsize}")[..., 0]
+    return pairs.view(_NUMBERS[pairs.itemsize])[..., 0]
 
 
 def _complex_layout(x: Layout) -> Layout | None:

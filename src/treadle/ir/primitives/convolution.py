@@ -80,7 +80,9 @@ def _by_group(x: Array, axis: int, groups: int) -> Array:
     return x.reshape(*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
 
 
-def _conv(xp: Any, x: Array, weight: Array, *, groups: int, winograd: bool = False, **sliding: Any) -> Array:
+def _conv(
+    xp: Any, x: Array, weight: Array, *, groups: int, winograd: bool = False, **sliding: Any
+) -> Array:
     windows = Windows(x.shape[2:], weight.shape[2:], **sliding)
     padded, filters = _by_group(pad_array(xp, x, windows), 1, groups), _by_group(weight, 0, groups)
     out = sum(
@@ -91,7 +93,14 @@ def _conv(xp: Any, x: Array, weight: Array, *, groups: int, winograd: bool = Fal
 
 
 def _conv_input_grad(
-    xp: Any, y: Array, weight: Array, *, size: Shape, groups: int, winograd: bool = False, **sliding: Any
+    xp: Any,
+    y: Array,
+    weight: Array,
+    *,
+    size: Shape,
+    groups: int,
+    winograd: bool = False,
+    **sliding: Any,
 ) -> Array:
     windows = Windows(size, weight.shape[2:], **sliding)
     y, filters = _by_group(y, 1, groups), _by_group(weight, 0, groups)
@@ -102,7 +111,14 @@ def _conv_input_grad(
 
 
 def _conv_weight_grad(
-    xp: Any, x: Array, y: Array, *, kernel: Shape, groups: int, winograd: bool = False, **sliding: Any
+    xp: Any,
+    x: Array,
+    y: Array,
+    *,
+    kernel: Shape,
+    groups: int,
+    winograd: bool = False,
+    **sliding: Any,
 ) -> Array:
     windows = Windows(x.shape[2:], kernel, **sliding)
     weight = xp.zeros((y.shape[1], x.shape[1] // groups, *kernel), x.dtype)
@@ -114,7 +130,9 @@ def _conv_weight_grad(
     return weight
 
 
-def _conv_type(x: Typed, weight: Typed, *, groups: int, winograd: bool = False, **sliding: Any) -> TensorType:
+def _conv_type(
+    x: Typed, weight: Typed, *, groups: int, winograd: bool = False, **sliding: Any
+) -> TensorType:
     if x.dtype is not weight.dtype or not x.dtype.is_floating_point:
         raise DTypeError(
             f"conv: expected an input and a weight of one floating dtype, but got {x.dtype.name} "

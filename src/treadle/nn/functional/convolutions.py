@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from treadle.backends.precision import matmul
-from treadle.ir.dtypes import float32
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
+from treadle.ir.dtypes import float32
 from treadle.ir.primitives.convolution import Padding, conv, conv_input_grad
 from treadle.ir.types import Shape, ShapeError
 from treadle.nn.functional.common import (
@@ -149,7 +149,11 @@ def _conv(spatial: int) -> Callable[..., Tensor]:
         pairs = padding_pairs(name, padding, weight._shape[2:], stride, dilation)
         sliding = {"stride": stride, "padding": pairs, "dilation": dilation}
         out = _convolution(
-            *cast_for("narrow", (x, weight, bias)), name=name, groups=groups, winograd=_may_round(x), **sliding
+            *cast_for("narrow", (x, weight, bias)),
+            name=name,
+            groups=groups,
+            winograd=_may_round(x),
+            **sliding,
         )
         return batched_like(input, out)
 
@@ -184,7 +188,9 @@ def _conv_transpose(spatial: int) -> Callable[..., Tensor]:
             "dilation": per_axis(name, "dilation", dilation, spatial),
         }
         operands = cast_for("narrow", (x, weight, bias))
-        out = _transposed_convolution(*operands, name=name, groups=groups, winograd=_may_round(x), **sliding)
+        out = _transposed_convolution(
+            *operands, name=name, groups=groups, winograd=_may_round(x), **sliding
+        )
         return batched_like(input, out)
 
     function.__name__ = function.__qualname__ = name
