@@ -91,7 +91,7 @@ class Captured:
             # Another thread may have recorded this call meanwhile.
             for recording in self._recordings:
                 recording.put_off_audit()
-                if type(result := recording.replay(args, kwargs)) is not NotReplayed:
+                if type(result := recording.replay_any_sizes(args, kwargs)) is not NotReplayed:
                     self._promote(recording)
                     return result
             if (waiting := self._waiting) is not None:
@@ -131,6 +131,9 @@ class Captured:
         except BaseException:
             traced.recorder.new_state.withdraw()
             raise
+        for other in self._recordings:
+            if other.signature.shapes != recording.signature.shapes:
+                recording.leave_to(other)
         self._unguarded = [] if recording.is_reusable else list(filter(_is_number, recording.facts))
         self._keep(r for r in self._recordings if not any(map(_is_final, broken.get(r, ()))))
         return recording
@@ -179,7 +182,8 @@ class Captured:
         """The reason for each new recording, and the kernels and arena of those that are kept."""
         lines = [str(self._reasons)]
         for recording in self._recordings:
-            arguments = ", ".join(f"{k}: {x}" for k, x in recording.signature.words.items())
+            words = recording.signature.words | recording.signature.general
+            arguments = ", ".join(f"{k}: {x}" for k, x in words.items())
             polled = len(recording.polled)
             lines.append(f"\n{self.__name__}({arguments})")
             lines.append(f"{polled} guards polled at each call, {recording.audits} audits")
@@ -191,6 +195,7 @@ class Captured:
         self._recordings, self._latest, self._waiting = (), _no_recording, None
         self._unguarded = []
         self._subject.lifted.clear()
+        self._subject.history = {}
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """As a method it has recordings for each instance, which go when the instance goes."""
@@ -266,6 +271,7 @@ def capture(function: Callable[..., Any]) -> Captured:
 
     A call gives what `function` would have given, with the same effects on tensors, gradients
     and random state, or raises `CaptureError`. Tensors, NumPy arrays and floats among the
-    arguments are inputs of the program; any other value selects a recording.
+    arguments are inputs of the program; any other value selects a recording. Once a dimension
+    has had a second size, one recording serves all of its sizes.
     """
     return Captured(function)

@@ -94,6 +94,11 @@ def causes_of(new: Recording, broken: Mapping[Recording, Sequence[Fact]]) -> Cau
 def _differences(old: Recording, new: Recording, broken: Sequence[Fact]) -> Causes:
     """What kept `old` from serving the call of `new`."""
     causes = new.signature.differences(old.signature)
+    if line := new.needed_at:
+        need = f", and {os.path.basename(line.file)}:{line.line} needs a size as a number"
+        causes |= {name: causes[name] + need for name in causes.keys() & new.signature.general}
+    elif why := new.subject.why_exact:
+        causes |= {x: f"{causes[x]}, and {why}" for x in causes.keys() & new.signature.shapes}
     for name, value in new.settings.items():
         if old.settings.get(name) != value:
             causes[name] = f"the {name} mode changed to {value}"

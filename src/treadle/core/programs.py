@@ -24,7 +24,8 @@ def program_for(graph: Graph, backend: Backend) -> Executable:
     If it has symbols, `.at(sizes)` of that is what runs.
     """
     # A profile credits kernels to lines, so the same work on other lines is another program.
-    key = (backend.compile, fingerprint(graph), tuple([node.source for node in graph.nodes]))
+    lines = tuple([node.source for node in graph.nodes])
+    key = (backend.compile, fingerprint(graph), graph.symbols, lines)
     program = _compiled.get(key)
     if program is None:
         program = Ranged(graph, backend) if graph.symbols else backend.compile(graph)

@@ -7,7 +7,7 @@ gradients, and is a traced function like the first, so that every order works th
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple, final
 
 from treadle.backends.base import Backend, Executable
@@ -21,6 +21,8 @@ from treadle.ir.graph import Graph, Node, Value
 from treadle.ir.op import Needs
 from treadle.ir.primitives.views import View
 from treadle.ir.subgraphs import ancestry, extract, values_of
+from treadle.ir.substitution import Substitution
+from treadle.ir.symbolic import Symbols
 
 
 class Pattern(NamedTuple):
@@ -63,6 +65,7 @@ class TracedFunction:
         self.kept: dict[Value, None] = {}
         self.pullbacks: dict[Pattern, Pullback] = {}
         self._programs: dict[Backend, Executable] = {}
+        self._variants: dict[Hashable, list[tuple[Symbols, Executable]]] = {}
 
     @functools.cached_property
     def _cut(self) -> tuple[Graph, list[Value]]:
@@ -81,6 +84,24 @@ class TracedFunction:
         if backend not in self._programs:
             self._programs[backend] = program_for(self.graph, backend)
         return self._programs[backend]
+
+    def program_at(self, backend: Backend, sizes: Sequence[int]) -> Executable:
+        """Its program for the sizes of all symbols, those that another program counted too."""
+        symbols = self.graph.symbols
+        if symbols is None or not symbols.counts:
+            return self.program(backend).at(sizes) if symbols else self.program(backend)
+        exact = tuple([size if size < 2 else None for size in sizes])
+        free = [size for size in sizes if size >= 2]
+        variants = self._variants.setdefault((backend, exact), [])
+        for twins, program in variants:
+            if twins.admit(free):
+                return program.at(free)
+        twins = Symbols(seen_by_users=False, matches_exact=False)
+        pairs = zip([*symbols.given, *symbols.counts], sizes, strict=False)
+        values = {symbol: size if size < 2 else twins.new(size) for symbol, size in pairs}
+        variants.append((twins, program_for(Substitution(values, twins)(self.graph), backend)))
+        twins.close()
+        return variants[-1][1].at(free)
 
     def pullback(self, pattern: Pattern) -> Pullback:
         """A backward pass. The trace has to be active, unless that is among the `pullbacks`."""

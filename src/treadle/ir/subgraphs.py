@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, final
 import numpy as np
 
 from treadle.ir.graph import Graph, Node, Value
-from treadle.ir.types import type_of
+from treadle.ir.spans import Span
+from treadle.ir.symbolic import Symbolic
 
 
 def values_of(graph: Graph) -> list[Value]:
@@ -87,10 +88,15 @@ def extract(
 
 
 def fingerprint(graph: Graph, known: dict[Graph, Hashable] | None = None) -> Hashable:
-    """Equal for two graphs only if they are the same program, constants and all."""
+    """Equal for two graphs only if they are the same program, constants and all.
+
+    Lengths count by their formulas, whatever the conditions on their symbols are.
+    """
     known = {} if known is None else known
 
     def frozen(x: Any) -> Hashable:
+        if type(x) is int:
+            return x
         if isinstance(x, Graph):
             return known[x] if x in known else known.setdefault(x, fingerprint(x, known))
         if isinstance(x, np.ndarray):
@@ -99,16 +105,19 @@ def fingerprint(graph: Graph, known: dict[Graph, Hashable] | None = None) -> Has
             return tuple(map(frozen, x))
         if isinstance(x, range):  # ranges compare by their elements
             return x.start, x.stop, x.step
+        if isinstance(x, Span):
+            return Span, frozen((x.start, x.count, x.step))
+        if type(x) is Symbolic:
+            return x.text
         return repr(x) if isinstance(x, float) else x
 
     number = {value: i for i, value in enumerate(values_of(graph))}.__getitem__
     return (
-        tuple((type_of(x), graph.strides.get(x)) for x in graph.inputs),
+        frozen([(x.shape, x.dtype, graph.strides.get(x)) for x in graph.inputs]),
         tuple(
             (node.op, tuple(map(number, node.inputs)), frozen(list(node.params.items())))
             for node in graph.nodes
         ),
-        graph.symbols,
         tuple(map(number, graph.outputs)),
         frozenset((number(target), number(value)) for target, value in graph.writes.items()),
     )

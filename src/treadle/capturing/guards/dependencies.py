@@ -30,11 +30,12 @@ from treadle.core.tensor import Size, Tensor
 from treadle.core.watched import Watched, WatchedDict, WatchedList
 from treadle.ir.dtypes import DType
 from treadle.ir.graph import Source
+from treadle.ir.symbolic import Symbolic
 
 #: The classes of the commonest values that have no state, by their ids.
 ATOMS = frozenset(
     map(id, (NoneType, EllipsisType, bool, int, float, str, bytes, range, Size, DType, Device))
-) | {id(Number)}
+) | {id(Number), id(Symbolic)}
 
 
 class Opaque(NamedTuple):

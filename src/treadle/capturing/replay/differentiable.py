@@ -56,13 +56,14 @@ def sources_of(recorder: Recorder, results: Sequence[Tensor]) -> list[Tensor]:
 class Replayed(Node):
     """One run of a recorded function, or of one of its backward passes, on the tape."""
 
-    __slots__ = ("backend", "function", "kept", "recorder")
+    __slots__ = ("backend", "function", "kept", "recorder", "sizes")
 
     def __init__(
         self,
         recorder: Recorder,
         function: TracedFunction,
         backend: Backend,
+        sizes: tuple[int, ...],
         kept: dict[Value, Kept],
         edges: Sequence[Edge],
         results: Sequence[Tensor],
@@ -70,6 +71,8 @@ class Replayed(Node):
         self.recorder = recorder
         self.function = function
         self.backend = backend
+        #: Those of the recording's symbols: the given ones, and then the counted.
+        self.sizes = sizes
         self.kept: dict[Value, Kept] | None = kept
         super().__init__(edges, results)
 
@@ -87,14 +90,14 @@ class Replayed(Node):
             raise leaked()
         present = tuple([grad is not None for grad in grads])
         pullback = self._pullback(Pattern(present, needs, mode.grad))
-        program = pullback.program(self.backend)
+        program = pullback.program_at(self.backend, self.sizes)
         known = self.kept | dict(zip(pullback.seed_values, map(kept, seeds), strict=True))
         arrays = launch(program, tuple([self._unpack(known, value) for value in pullback.inputs]))
         found = [wrap(array, self.backend) for array in arrays]
         if pullback.results:
             tracked = list(itertools.compress(found, pullback.tracked))
             edges = [*self.edges, *map(edge_of, seeds)]
-            Replayed(self.recorder, pullback, self.backend, known, edges, tracked)
+            Replayed(self.recorder, pullback, self.backend, self.sizes, known, edges, tracked)
         by_source = dict(zip(pullback.grads, found, strict=True))
         return [by_source.get(x) for x in self.function.sources]
 
@@ -108,10 +111,17 @@ class Replayed(Node):
                     "Change it before the call, or after the backward pass.",
                     fact.source,
                 )
+        given = self.sizes[: len(recorder.shapes.given)]
+        if given and not recorder.shapes.admit(given):
+            raise CaptureError.at(
+                f"A backward pass of {recorder.name} branches on a size, and was recorded for "
+                "another call after this one was made.",
+                "Take the gradient inside the captured function, or right after each call.",
+            )
         if pullback := self.function.pullbacks.get(pattern):
             return pullback
         try:
-            with recorder.active():
+            with recorder.active(), recorder.shapes.reopened(given):
                 return self.function.pullback(pattern)
         except ValueNeeded:
             raise CaptureError.at(

@@ -10,8 +10,11 @@ from treadle.capturing.step.result import StepResult
 from treadle.capturing.tracing.floats import Number
 from treadle.capturing.tracing.recorder import Recorder
 from treadle.core.errors import CaptureError
-from treadle.core.tensor import Tensor, wrap
+from treadle.core.tensor import Size, Tensor, wrap
+from treadle.ir.dtypes import int64
 from treadle.ir.graph import Value
+from treadle.ir.lengths import varies
+from treadle.ir.symbolic import Symbolic
 
 
 @final
@@ -43,10 +46,23 @@ class Outputs:
             self.lines.append(f"{variable} = {code(wrap)}({array}, backend)")
         return self.tensors[x]
 
+    def size(self, size: Any) -> str:
+        """How the replay finds a size that is symbolic."""
+        if size.is_counted:
+            return f"{self.array(self.recorder.graph.scalar(size, int64))}.item()"
+        self.constants.append(size.text)
+        return self.recorder.shapes.spelled(size)
+
     def _expression(self, value: Any) -> str:
         recorder, code = self.recorder, self.recorder.code
         if type(value) is Number:
             return value.variable
+        if type(value) is Symbolic:
+            return self.size(value)
+        if type(value) is Size and varies(*value):
+            return f"{code(Size)}({code.tuple(map(self._expression, value))})"
+        if type(value) is slice and varies(*(ends := (value.start, value.stop, value.step))):
+            return f"slice{code.tuple(map(self._expression, ends))}"
         if isinstance(value, Tensor):
             return self._tensor(value)
         if type(value) is StepResult:
@@ -57,6 +73,8 @@ class Outputs:
             self.constants.append(repr(value))
             return code(value)
         parts = trees.split(value)
+        if parts is not None and varies(*parts[0].keys):
+            recorder.shapes.give_up()
         if parts is not None and not any(map(is_traced, parts[0].keys)):
             return parts[0].expression(code, [self._expression(child) for child in parts[1]])
         if value in recorder.dependencies:

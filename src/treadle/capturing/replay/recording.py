@@ -15,6 +15,7 @@ from treadle.capturing.guards.watched import WatchedFacts, needs_own_check
 from treadle.capturing.replay import aliasing, audits
 from treadle.capturing.replay.differentiable import Kept, Replayed, kept
 from treadle.capturing.tracing.call import TracedCall
+from treadle.capturing.tracing.recorder import Recorder
 from treadle.capturing.weak import is_held_weakly
 from treadle.capturing.writer import block
 from treadle.core.errors import NonFiniteError
@@ -23,6 +24,7 @@ from treadle.core.programs import Unstored, launch
 from treadle.core.tape import edge_of
 from treadle.ir.graph import Value
 from treadle.ir.subgraphs import fingerprint
+from treadle.ir.symbolic import NeedsLength
 
 
 @final
@@ -49,6 +51,9 @@ class _Extract:
         self._recorder = recorder
         self._floats = {value: variable for variable, value in recorder.graph.floats.items()}
         self.kept = {value: self._keep(traced, value) for value in traced.function.kept}
+        #: The lengths that the program finds, which a backward pass is then given.
+        counts = recorder.shapes.counts if traced.function.results else ()
+        self.counts = list(map(traced.outputs.size, counts))
         self.inputs = traced.function.inputs
 
     def array(self, value: Value) -> str:
@@ -78,8 +83,12 @@ class _Extract:
         return fingerprint(traced.function.graph), state, traced.outputs.constants
 
 
-class _Caught(Exception):
-    """A check failed, and the function may have a handler for that. Nothing has been stored."""
+class _RunEagerly(Exception):
+    """The call takes a path that the trace did not. Nothing has been stored.
+
+    A check failed for which the function may have a handler, or it branched on a length that
+    depends on values.
+    """
 
 
 @final
@@ -92,8 +101,10 @@ class _Failures:
         self.handle = handle
 
     def __call__(self, failure: Exception) -> None:
+        if isinstance(failure, NeedsLength):
+            raise _RunEagerly
         if self.catches and not isinstance(failure, NonFiniteError):
-            raise _Caught
+            raise _RunEagerly
         self.count += 1
         if self.handle is None:
             raise failure
@@ -125,6 +136,9 @@ class Recording:
         guarded = self.facts if self.is_reusable else []
         self.executable = traced.function.program(recorder.backend)
         self.audits = 0
+        self.slots, self.needed_at = recorder.shapes.slots, recorder.shapes.needed_at
+        #: Sizes that it leaves to exact recordings, which are a little faster.
+        self._left_to_others: set[tuple[int, ...]] = set()
         self.new_state = recorder.new_state
         #: The facts that each call checks one by one, and the guard for all others.
         self.polled = list(filter(needs_own_check, guarded))
@@ -139,6 +153,7 @@ class Recording:
         every = audits.CALLS_BETWEEN_CHECKS
         guards = [
             *recorder.given.lines,
+            *self._size_guards(recorder),
             *self.watched.lines(code),
             *(f"if not ({fact.test(code)}): return MISS" for fact in self.polled),
         ]
@@ -151,9 +166,9 @@ class Recording:
             "left -= 1",
             *_launch(traced, extract, failures),
         ]
-        if failures.catches:
+        if failures.catches or recorder.shapes.counts:
             eagerly = f"return {code(self.subject.run_eagerly)}(args, kwargs)"
-            body = [*block("try", body), *block(f"except {code(_Caught)}", ["pass"]), eagerly]
+            body = [*block("try", body), *block(f"except {code(_RunEagerly)}", ["pass"]), eagerly]
         written = [s for s in recorder.state() if s in recorder.writes]
         if locks := aliasing.locks_for([*written, *(x._storage for x in recorder.grad_owners())]):
             body = block(f"with {', '.join(map(code, locks))}", body)
@@ -164,6 +179,28 @@ class Recording:
         #: What the lines refer to weakly and nothing else keeps, as a key that the function made.
         self._kept = [x for x in code.weak if x not in recorder.dependencies]
         recorder.seal()
+
+    def _size_guards(self, recorder: Recorder) -> list[str]:
+        code, shapes = recorder.code, recorder.shapes
+        if recorder.graph.symbols is None:
+            return []
+        misfit = f"not {code(shapes.admit)}(sizes) or sizes in {code(self._left_to_others)}"
+        return [f"sizes = {shapes.sizes}", f"if {misfit}: return MISS"]
+
+    def leave_to(self, other: Recording) -> None:
+        """If `other` is exact, miss the calls that have its sizes."""
+        pairs = [(slot, other.signature.shapes.get(slot.label, ())) for slot in self.slots]
+        found = all(slot.kind == "size" and slot.rank == len(shape) for slot, shape in pairs)
+        if pairs and found and not other.slots:
+            self._left_to_others.add(tuple(shape[slot.axis] for slot, shape in pairs))
+
+    def replay_any_sizes(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """`replay`, for a call that no other recording has served."""
+        left = set(self._left_to_others)
+        self._left_to_others.clear()
+        if (result := self.replay(args, kwargs)) is MISS:
+            self._left_to_others.update(left)
+        return result
 
     @property
     def is_alive(self) -> bool:
@@ -193,14 +230,16 @@ def _launch(traced: TracedCall, extract: _Extract, failures: _Failures) -> list[
     if arguments := [f for s, f in given.items() if s in recorder.writes and f.is_tensor]:
         written += f" + {code.tuple(f'{found.variable}._storage' for found in arguments)}"
     arrays = code.tuple(map(extract.array, extract.inputs))
-    lines = [f"arrays = launch(program, {arrays}, {written}, {code(failures)})", *outputs.lines]
+    program, sizes = ("program.at(sizes)", "sizes") if recorder.graph.symbols else ("program", "()")
+    lines = [f"arrays = launch({program}, {arrays}, {written}, {code(failures)})", *outputs.lines]
     if outputs.effects:
         lines += block(f"if type(arrays) is not {code(Unstored)}", outputs.effects)
     if function.results:
         values = ", ".join(f"{code(value)}: {x}" for value, x in extract.kept.items())
         edges = code.tuple(f"{code(edge_of)}({recorder.variable_of(x)})" for x in function.sources)
         results = code.tuple(outputs.tensors[x] for x in function.results)
-        call = f"{code(recorder)}, {code(function)}, backend, {{{values}}}"
+        sizes += f" + {code.tuple(extract.counts)}" if extract.counts else ""
+        call = f"{code(recorder)}, {code(function)}, backend, {sizes}, {{{values}}}"
         lines.append(f"{code(Replayed)}({call}, {edges}, {results})")
     if outputs.effects and function.writes:
         lines = block(f"with {code(Uninterrupted)}()", lines)

@@ -27,6 +27,7 @@ from treadle.capturing.replay.differentiable import sources_of
 from treadle.capturing.replay.outputs import Outputs
 from treadle.capturing.tracing.floats import Number, ValueNeeded
 from treadle.capturing.tracing.recorder import Recorder
+from treadle.capturing.tracing.shapes import ExactSizesNeeded, History, refusal
 from treadle.capturing.tracing.side_effects import Changes
 from treadle.capturing.tracing.signals import signals_held
 from treadle.core import epoch
@@ -37,6 +38,7 @@ from treadle.core.tape import anomaly
 from treadle.core.tensor import Tensor
 from treadle.core.traced import TracedFunction
 from treadle.core.watched import WatchedDict, WatchedList
+from treadle.ir.symbolic import NeedsLength
 from treadle.ir.types import Shape
 from treadle.ops.exchange import from_numpy
 from treadle.ops.promotion import get_default_dtype, set_default_dtype
@@ -59,6 +61,10 @@ class Subject:
     fixed: set[Hashable] = field(default_factory=set)
     #: The shape that each argument must have, once known; None if any will do.
     shapes: dict[str, Shape] | None = None
+    #: The sizes that it has been recorded for; None once it has failed on symbols.
+    history: History | None = field(default_factory=dict)
+    #: How it has failed on them.
+    why_exact: str = ""
     #: Gives the back end that NumPy arguments go to.
     array_backend: Callable[[], Backend] = field(default=lambda: CPU)
 
@@ -151,12 +157,14 @@ system.register_at_fork(after_in_child=_abandon_traces)
 class TracedCall:
     """A finished trace, not yet compiled."""
 
-    def __init__(self, subject: Subject, fixed: set[Hashable], pinned: set[Storage]) -> None:
+    def __init__(
+        self, subject: Subject, fixed: set[Hashable], pinned: set[Storage], history: History | None
+    ) -> None:
         self.subject = subject
         self.settings = settings()
         #: An epoch in which all facts held.
         self.epoch = 0
-        self.recorder = Recorder(subject.name, subject.run, fixed, pinned)
+        self.recorder = Recorder(subject.name, subject.run, fixed, pinned, history)
         self.recorder.given.array_backend = subject.array_backend()
         #: What is different after the call, in words and by its name. It is a library's own state
         #: or somebody else's doing, and the recording serves this call alone.
@@ -229,9 +237,14 @@ class TracedCall:
 
     def _run(self, observer: Observer, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         recorder = self.recorder
-        result = self.subject.run(*args, **kwargs)
-        if recorder.dependencies.may_test_types and recorder.floats.roots:
-            raise ValueNeeded(frozenset(recorder.floats.roots))
+        try:
+            result = self.subject.run(*args, **kwargs)
+        except NeedsLength as error:
+            raise refusal(recorder.name, error) from error
+        if recorder.dependencies.may_test_types:
+            recorder.shapes.give_up()
+            if recorder.floats.roots:
+                raise ValueNeeded(frozenset(recorder.floats.roots))
         if recorder.refusals:
             raise recorder.refusals[0]
         if observer.differentiated and recorder.histories:
@@ -293,15 +306,22 @@ def trace_call(subject: Subject, args: Sequence[Any], kwargs: Mapping[str, Any])
 
 def _with_stand_ins(subject: Subject, args: Sequence[Any], kwargs: Mapping[str, Any]) -> TracedCall:
     """Trace a call, again and again with fewer stand-ins until none is in the way."""
-    fixed, pinned = set(subject.fixed), set[Storage]()
+    fixed, pinned, history = set(subject.fixed), set[Storage](), subject.history
+    why_exact = subject.why_exact
     while True:
-        attempt = TracedCall(subject, fixed, pinned)
+        attempt = TracedCall(subject, fixed, pinned, history)
         roots = attempt.recorder.floats.roots
         try:
             conflicts = attempt.trace(args, kwargs)
         except ValueNeeded as needed:
             fixed |= needed.roots
+        except ExactSizesNeeded:
+            history, why_exact = None, "it can tell a symbol from an int"
         except Exception as error:
+            if attempt.recorder.shapes.given:
+                # If the error is the function's own, it comes again with numbers.
+                history, why_exact = None, f"with symbols it raised {type(error).__name__}: {error}"
+                continue
             # It may have failed only on a stand-in, as by testing `type(x)` or `x is w`.
             twice = aliasing.reached_twice(attempt.recorder)
             if not (roots or twice) or isinstance(error, CaptureError):
@@ -312,7 +332,9 @@ def _with_stand_ins(subject: Subject, args: Sequence[Any], kwargs: Mapping[str, 
                 fixed |= roots
         else:
             if not conflicts:
-                subject.fixed = fixed
+                attempt.recorder.shapes.close()
+                subject.fixed, subject.history = fixed, attempt.recorder.shapes.history()
+                subject.why_exact = why_exact
                 if subject.shapes is not None:
                     subject.shapes.update(attempt.recorder.given.signature.shapes)
                 return attempt

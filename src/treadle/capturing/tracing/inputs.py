@@ -16,6 +16,7 @@ from treadle.capturing import trees
 from treadle.capturing.guards.dependencies import Dependencies
 from treadle.capturing.guards.values import equals, is_plain, is_traced, same, shown
 from treadle.capturing.tracing.floats import Floats
+from treadle.capturing.tracing.shapes import Shapes
 from treadle.capturing.writer import Code
 from treadle.core.errors import CaptureError
 from treadle.core.mode import using
@@ -42,7 +43,12 @@ class _Outline(NamedTuple):
 
     shape: Shape
     strides: Shape
-    itemsize: int
+    dtype: np.dtype[Any]
+    flags: Any = None
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
 
 
 @final
@@ -72,6 +78,8 @@ class Signature:
 
     words: dict[str, str] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)
+    #: In place of the words for an argument that has symbols, its type with those.
+    general: dict[str, str] = field(default_factory=dict)
 
     def differences(self, before: Signature) -> dict[str, str]:
         changes = {}
@@ -91,11 +99,17 @@ class Inputs:
     """
 
     def __init__(
-        self, code: Code, dependencies: Dependencies, floats: Floats, pinned: Collection[Storage]
+        self,
+        code: Code,
+        dependencies: Dependencies,
+        floats: Floats,
+        shapes: Shapes,
+        pinned: Collection[Storage],
     ):
         self.code = code
         self.dependencies = dependencies
         self.floats = floats
+        self.shapes = shapes
         self.pinned = pinned
         self.lines = floats.lines
         self.signature = Signature()
@@ -151,13 +165,17 @@ class Inputs:
             self.require(f"type({variable}) is {self.code(type(value))}")
             self.signature.words.pop(label, None)
             return self.floats.root(variable, value, key)
+        if type(value) is int and (count := self.shapes.count(label, value, variable)) is not value:
+            self.require(f"type({variable}) is int and {variable} == {count.text}")
+            self.signature.general[label] = count.text
+            return count
         if is_traced(value):
             raise leaked()
         if type(value) is Tensor and value._storage not in self.pinned and not vars(value):
-            return self._array(value, value, variable, label)
+            return self._array(value, value, variable, label, may_vary=key is not None)
         if isinstance(value, np.ndarray):
             with using(trace=None):
-                return self._array(value, from_numpy(value), variable, label)
+                return self._array(value, from_numpy(value), variable, label, may_vary=True)
         if type(value) is Tensor and not value.requires_grad and not vars(value):
             self.require(f"{self.code(_same_view)}({variable}, {self.code(value)})")
         else:
@@ -165,32 +183,46 @@ class Inputs:
         self.dependencies.add(value, label)
         return value
 
-    def _array(self, value: Any, real: Tensor, variable: str, label: str) -> Tensor:
+    def _array(self, value: Any, real: Tensor, variable: str, label: str, may_vary: bool) -> Tensor:
         if twin := self._by_identity.get(id(value)):
             self.require(f"{variable} is {twin.variable}")
             self.signature.words[label] = f"the same as {twin.label}"
             return twin.stand_in
         backend = real._storage.backend if value is real else self.array_backend
-        storage = Storage(real._array, real._shape, backend)
+        self.require(f"type({variable}) is {self.code(type(value))}")
+        if value is real:
+            array, shape = self.code.variable(), f"{variable}._shape"
+            self.lines.append(f"{array} = {variable}._array")
+        else:
+            array, shape = variable, f"{variable}.shape"
+            self.require(f"{variable}.dtype == {self.code(value.dtype)}")
+        memory, exact = real._array, Layout.of(real._array)
+        layout = self.shapes.layout(label, exact, array) if may_vary else exact
+        if layout is exact:
+            self.require(f"{shape} == {exact.shape} and {array}.strides == {memory.strides}")
+        else:
+            self.require(self.shapes.layout_test(layout, array, memory.itemsize))
+            strides = tuple(stride * memory.itemsize for stride in layout.strides)
+            memory = _Outline(layout.shape, strides, memory.dtype, memory.flags)
+            sizes = ", ".join(map(self.shapes.spelled, layout.shape))
+            self.signature.general[label] = f"{real.dtype.name}[{sizes}]"
+        storage = Storage(memory, layout.shape, backend)
         storage.lent = True  # so that its strides count, as they would for the tensor itself
-        stand_in = make(storage, None, real._shape, real.dtype)
+        stand_in = make(storage, None, layout.shape, real.dtype)
         stand_in._requires_grad = real.requires_grad
         if real.grad_fn is not None:
             _Outside((), (stand_in,))
-        array = self.code.variable() if value is real else variable
         found = Input(label, variable, array, real, stand_in, real.requires_grad, stand_in._edge)
         self.found[storage] = self._by_identity[id(value)] = found
         self._originals.append(value)
-        self.require(self._tensor_test(found) if value is real else self._numpy_test(found, value))
+        if value is real:
+            self.require(self._tensor_test(found))
         return stand_in
 
     def _tensor_test(self, found: Input) -> str:
         code, x, real = self.code, found.variable, found.real
         tests = [
-            f"type({x}) is {code(Tensor)}",
-            f"{x}._shape == {real._shape}",
             f"{x}.dtype is {code(real.dtype)}",
-            f"({found.array} := {x}._array).strides == {real._array.strides}",
             f"{x}._storage.backend is {code(real._storage.backend)}",
         ]
         if found.requires_grad:
@@ -201,18 +233,23 @@ class Inputs:
             tests += [f"not {x}._requires_grad", f"({base})"]
         return " and ".join(tests)
 
-    def _numpy_test(self, found: Input, array: np.ndarray[Any, Any]) -> str:
-        x = found.variable
-        return (
-            f"type({x}) is {self.code(type(array))} and {x}.shape == {array.shape} and "
-            f"{x}.dtype == {self.code(array.dtype)} and {x}.strides == {array.strides}"
-        )
-
     def require_no_attributes(self, tensor: Tensor) -> None:
         """The function looks for an attribute on a stand-in, which has none."""
         found = self.found.get(tensor._storage)
         if found and found.stand_in is tensor and found.is_tensor:
             self.require(f"not {found.variable}.__dict__")
+
+    def require_no_offset(self, tensor: Tensor, operation: str) -> None:
+        """The memory of a stand-in begins at its first element, so the argument's must too."""
+        found = self.found.get(tensor._storage)
+        if found and found.is_tensor:
+            if found.real._layout().offset:
+                raise CaptureError.at(
+                    f"{operation} counts from the start of the memory of {found.label}, but a "
+                    "recording gets only the part that this view shows.",
+                    "Pass the whole tensor, and take the view inside the function.",
+                )
+            self.require(f"not {found.variable}._layout().offset")
 
     def require_distinct(self) -> None:
         """Inputs that had stand-ins of their own must be different objects again."""
@@ -228,7 +265,7 @@ class Inputs:
         """Drop the arguments of the traced call, whose trace may live on for its gradients."""
         for storage, found in self.found.items():
             array = storage.array
-            storage.array = _Outline(array.shape, array.strides, array.itemsize)
+            storage.array = _Outline(array.shape, array.strides, array.dtype)
             found.real = found.stand_in
         self._originals.clear()
 

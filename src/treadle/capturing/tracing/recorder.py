@@ -20,6 +20,7 @@ from treadle.capturing.guards.places import Place
 from treadle.capturing.tracing.first_use import NewState
 from treadle.capturing.tracing.floats import Floats, Number, ValueNeeded, numbers_in, type_of_number
 from treadle.capturing.tracing.inputs import Inputs
+from treadle.capturing.tracing.shapes import History, Shapes, substitute_for
 from treadle.capturing.writer import Code
 from treadle.core.errors import CaptureError, user_source
 from treadle.core.mode import mode, using
@@ -83,6 +84,7 @@ class Recorder(Trace):
         run: Callable[..., Any],
         fixed: Container[Hashable],
         pinned: Collection[Storage],
+        history: History | None,
     ) -> None:
         super().__init__(name)
         #: The function that is being traced.
@@ -91,7 +93,8 @@ class Recorder(Trace):
         self.code = Code()
         self.dependencies = Dependencies(self.name)
         self.floats = Floats(self.code, fixed)
-        self.given = Inputs(self.code, self.dependencies, self.floats, pinned)
+        self.shapes = Shapes(history, self.floats)
+        self.given = Inputs(self.code, self.dependencies, self.floats, self.shapes, pinned)
         self.dependencies.on_tensor_attribute = self.given.require_no_attributes
         self.dependencies.substitute = self.substitute
         self.new_state = NewState()
@@ -108,16 +111,20 @@ class Recorder(Trace):
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
+        self.graph.symbols = self.shapes
         with tracing, using(trace=self):
             self.floats.thread = threading.get_ident()
             try:
                 yield
             finally:
                 self.floats.thread = None
+                self.graph.symbols = self.shapes if self.shapes.atoms else None
 
     def substitute(self, function: object, argument: object) -> Callable[[Any], Any] | None:
         """What to call in place of a built-in that would see through a stand-in."""
-        return type_of_number if function is type and type(argument) is Number else None
+        if function is type and type(argument) is Number:
+            return type_of_number
+        return substitute_for(function, argument)
 
     def take_new_state(self, grown: Members) -> None:
         """Accept the items that a watched dict has gained, and guard them."""
@@ -128,6 +135,7 @@ class Recorder(Trace):
     def seal(self) -> None:
         """End the recording. Backward passes may still be traced, but can add no guards."""
         self.floats.sealed = True
+        self.shapes.seal()
         self.new_state = NewState()
         self.given.let_go()
         self.dependencies = self.given.dependencies = Dependencies(self.name)
@@ -214,6 +222,9 @@ class Recorder(Trace):
         if isinstance(owner, WatchedDict) and key in owner.live and owner in self.dependencies:
             # All of its numbers are about to be written into the graph as constants.
             contents.list_contents(self.dependencies, owner)
+
+    def depends_on_offset(self, tensor: Tensor, operation: str) -> None:
+        self.given.require_no_offset(tensor, operation)
 
     def from_host(self, operation: str) -> None:
         raise CaptureError.at(

@@ -13,8 +13,10 @@ from treadle.capturing.tracing.floats import Number, ValueNeeded
 from treadle.capturing.tracing.recorder import Recorder
 from treadle.core import epoch
 from treadle.core.errors import CaptureError
+from treadle.core.tensor import Size
 from treadle.core.watched import Watched, WatchedDict, WatchedList
 from treadle.ir.graph import Source
+from treadle.ir.symbolic import Symbolic
 
 _ADVICE = (
     "Do it outside the function, or restore it before returning. Keep what has to change in a "
@@ -133,4 +135,5 @@ def _stand_ins_in(change: Write | Fact) -> list[Any]:
         held = list(change.container.values() if change.is_dict else change.container)
     elif isinstance(change, Lacks):
         held = [vars(change.owner())[name] for name in change.gained()]
-    return [x for x in trees.leaves(held) if type(x) is Number or is_traced(x)]
+    leaves = (y for x in trees.leaves(held) for y in (x if type(x) is Size else (x,)))
+    return [x for x in leaves if type(x) in (Number, Symbolic) or is_traced(x)]
