@@ -280,7 +280,7 @@ def test_print_prints_on_every_replay(capsys):
 
 
 def test_many_lengths_take_bounded_memory_and_the_warning_names_the_argument():
-    function = td.capture(lambda tokens: tokens.sum())
+    function = td.capture(lambda tokens: tokens[0] * sum(1 for _ in range(len(tokens))))
     with pytest.warns(RuntimeWarning, match="argument tokens changed") as caught:
         for length in range(1, 101):
             assert function(td.ones(length)).item() == length

@@ -14,6 +14,7 @@ from treadle.ir.primitives.scan import slice_type
 from treadle.ir.types import DTypeError, ShapeError, type_of
 from treadle.ops.arguments import as_int
 from treadle.scanning.body import BodyTrace
+from treadle.scanning.program import Template
 from treadle.scanning.steps import Scan
 
 
@@ -68,10 +69,14 @@ def scan(
         carries.append(trace.tensor(trace.inputs[storage], storage.backend))
         updated.append(trace.tensor(trace.values[storage], storage.backend))
     effects = [node for node in trace.graph.nodes if node.has_effect]
-    step = Scan(trace, length, bool(reverse), carries, slices, (), updated, outputs, (), effects)
+    # Eager scans of all lengths share their programs. In a trace, that is up to its own symbols.
+    template = Template() if mode.trace is None and length > 1 else None
+    steps, sizes = (template.size(), (length,)) if template else (length, ())
+    parts = carries, slices, (), updated, outputs, (), effects
+    step = Scan(trace, steps, bool(reverse), *parts, template)
 
     given = [*firsts, *map(copy, state), *sequences]
-    results = step.run(*step.bind(dict(zip([*carries, *slices], given, strict=True))))
+    results = step.run(*step.bind(dict(zip([*carries, *slices], given, strict=True))), sizes)
     with using(grad=False):
         for whole, last in zip(state, results[len(firsts) :], strict=False):
             write(whole, last)

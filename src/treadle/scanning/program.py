@@ -16,8 +16,10 @@ from treadle.core.errors import CaptureError
 from treadle.core.fused import Fused, shared_backend
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
-from treadle.ir.dtypes import DType, bool_, uint8
+from treadle.ir.dtypes import DType, bool_, int64, uint8
 from treadle.ir.graph import Graph, Node, Value
+from treadle.ir.lengths import varies
+from treadle.ir.op import FIXED
 from treadle.ir.primitives import pointwise, reductions, views
 from treadle.ir.primitives.control import callback, check
 from treadle.ir.primitives.creation import full
@@ -28,7 +30,11 @@ from treadle.ir.primitives.reductions import arg_extreme, reduce_sum, reverse
 from treadle.ir.primitives.scan import scan
 from treadle.ir.primitives.views import View, permute, reshape
 from treadle.ir.subgraphs import dependents, extract, fingerprint
+from treadle.ir.substitution import Substitution
+from treadle.ir.symbolic import Symbols
 from treadle.ir.types import Array, Shape, TensorType
+
+_CACHED_GRAPHS = 256
 
 #: Operations that are linear in all of their operands at once.
 _LINEAR = {
@@ -71,11 +77,28 @@ def is_worth_keeping(x: Value) -> bool:
 
 
 @final
-class ScanGraph:
-    """The graph of a whole scan, as a function of tensors. Equal ones share their program."""
+class Template(Symbols):
+    """Symbols for the length and the batch size of a scan, which each run replaces by its own.
 
-    def __init__(self, graph: Graph) -> None:
+    Only Treadle's code meets them, and its choices hold for all sizes from 2 on.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(seen_by_users=False)
+
+    def size(self) -> int:
+        # Far from any width, which a comparison would tie it to.
+        return self.new(1_000_003 + 30 * len(self.given))
+
+
+@final
+class ScanGraph:
+    """The graph of a whole scan, as a function of tensors. Equal ones share their programs."""
+
+    def __init__(self, graph: Graph, template: Template | None) -> None:
+        assert not (template and template.needed_a_length), "the graph holds for one size only"
         self.graph = graph
+        self.symbols = template.given if template else []
 
     @functools.cached_property
     def _fingerprint(self) -> tuple[int, object]:
@@ -88,23 +111,31 @@ class ScanGraph:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ScanGraph) and self._fingerprint == other._fingerprint
 
-    def __call__(self, operands: Sequence[Tensor]) -> list[Tensor]:
+    def __call__(self, operands: Sequence[Tensor], sizes: Shape) -> list[Tensor]:
+        """`sizes` are those of the template's symbols."""
         if mode.trace is None:
-            return list(_scan.call(operands, {"program": self}))
-        return list(_scan.function(*operands, program=self))
+            return list(_fused(self).call(operands, {"sizes": sizes}))
+        return list(self.add_to_trace(*operands, sizes=sizes))
+
+    def add_to_trace(self, *operands: Tensor, sizes: Shape) -> tuple[Tensor, ...]:
+        trace, backend = mode.trace, shared_backend("scan", operands)
+        assert trace is not None
+        sized = Substitution(dict(zip(self.symbols, sizes, strict=True))) if sizes else dict
+        values = self.graph.evaluate(
+            operands, lambda node, xs: trace.apply(node.op, xs, sized(node.params), backend)
+        )
+        return tuple(trace.apply(copy, [values[x]], {}, backend)[0] for x in self.graph.outputs)
 
 
-@Fused
-def _scan(*operands: Tensor, program: ScanGraph) -> tuple[Tensor, ...]:
-    trace, backend = mode.trace, shared_backend("scan", operands)
-    assert trace is not None
-    values = program.graph.evaluate(
-        operands, lambda node, xs: trace.apply(node.op, xs, node.params, backend)
-    )
-    return tuple(trace.apply(copy, [values[x]], {}, backend)[0] for x in program.graph.outputs)
+@functools.lru_cache(_CACHED_GRAPHS)
+def _fused(scan: ScanGraph) -> Fused:
+    def leading(shape: Shape) -> slice:
+        return slice(max((axis + 1 for axis, size in enumerate(shape) if varies(size)), default=0))
+
+    return Fused(scan.add_to_trace, "scan", (*(leading(x.shape) for x in scan.graph.inputs), FIXED))
 
 
-def build(whole: Graph, loop: Roles) -> tuple[ScanGraph, list[Value]]:
+def build(whole: Graph, loop: Roles, template: Template | None) -> tuple[ScanGraph, list[Value]]:
     """The program, and the value of `whole` behind each operand: for a slice, its sequence.
 
     It returns the last carries, the stacked outputs and the sums.
@@ -118,7 +149,7 @@ def build(whole: Graph, loop: Roles) -> tuple[ScanGraph, list[Value]]:
     graph.outputs = [*last, *(make() for make in (*outputs, *sums))]
     for node, operands in effects if loop.length else ():
         _repeat_effect(graph, node, [make() for make in operands], loop)
-    return ScanGraph(graph), builder.operands
+    return ScanGraph(graph, template), builder.operands
 
 
 @final
@@ -280,15 +311,16 @@ def _repeat_effect(graph: Graph, node: Node, stacked: list[Value], loop: Roles) 
         first = arg_extreme(cast(stacked[0], dtype=uint8), axis=0, keepdim=True, largest=True)
         check(*(reshape(gather(x, first, axis=0), shape=()) for x in stacked), **node.params)
     elif node.op is callback:
-        details = node.params["function"], node.params["details"], int(loop.length)
-        graph.add(callback, stacked, {"function": _call_for_each_step, "details": details})
+        details = node.params["function"], node.params["details"]
+        operands = [graph.scalar(loop.length, int64), *stacked]
+        graph.add(callback, operands, {"function": _call_for_each_step, "details": details})
     else:
         raise CaptureError.at(
             f"{node.op} cannot run inside a scan.", "Do that after the scan.", node.source
         )
 
 
-def _call_for_each_step(details: tuple[Callable[..., None], Any, int], *stacked: Array) -> None:
-    function, own_details, length = details
-    for time in range(length):
+def _call_for_each_step(details: tuple[Any, Any], length: Array, *stacked: Array) -> None:
+    function, own_details = details
+    for time in range(length.item()):
         function(own_details, *(x[time, ...] for x in stacked))

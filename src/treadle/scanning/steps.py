@@ -25,9 +25,9 @@ from treadle.ir.graph import Value
 from treadle.ir.op import Needs
 from treadle.ir.primitives.creation import zeros
 from treadle.ir.subgraphs import ancestry, dependents, values_of
-from treadle.ir.types import TensorType
+from treadle.ir.types import Shape, TensorType
 from treadle.scanning.body import BodyTrace
-from treadle.scanning.program import Roles, ScanGraph, build, is_worth_keeping
+from treadle.scanning.program import Roles, ScanGraph, Template, build, is_worth_keeping
 
 #: What each input of a step takes: for a carry its first value, for a slice its whole sequence.
 type Operands = Mapping[Value, Tensor | Saved]
@@ -48,6 +48,7 @@ class Scan:
     outputs: Sequence[Tensor]
     sums: Sequence[Tensor] = ()
     effects: Sequence[GraphNode] = ()
+    template: Template | None = None
     _cache: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -73,18 +74,19 @@ class Scan:
         operands = {self.trace.read(leaf): x for leaf, x in pairs.items()}
         return operands, {leaf: edge_of(x) for leaf, x in pairs.items()}
 
-    def run(self, operands: Operands, edges: Mapping[Tensor, Edge]) -> list[Tensor]:
-        """The last carries, the stacked outputs and the sums, with their history."""
+    def run(self, operands: Operands, edges: Mapping[Tensor, Edge], sizes: Shape) -> list[Tensor]:
+        """The last carries, the stacked outputs and the sums, for these `sizes` of the template."""
         trace = self.trace
         edges = {**trace.origins(), **edges}
         own_edges = [edges.get(x) for x in self.sources] if mode.grad else []
         needs = tuple([edge is not None for edge in own_edges])
         program, inputs, kept = self._cached(self._forward, needs if any(needs) else ())
         operands = {**{trace.inputs[s]: x for s, x in trace.outside.items()}, **operands}
-        results = program([_unpacked(operands[x]) for x in inputs])
+        results = program([_unpacked(operands[x]) for x in inputs], sizes)
         if any(needs):
             stacked = dict(zip(kept, results[len(self.results) :], strict=True))
-            _Scanned(self, operands, stacked, own_edges, [results[i] for i in self.tracked])
+            tracked = [results[i] for i in self.tracked]
+            _Scanned(self, sizes, operands, stacked, own_edges, tracked)
         return results[: len(self.results)]
 
     def _cached[T](self, make: Callable[..., T], *arguments: Hashable) -> T:
@@ -98,7 +100,8 @@ class Scan:
         """The program, its inputs, and the values that it stacks for gradients that `needs`."""
         kept = self._wanted_by_gradients(needs) if needs else []
         roles = self.roles
-        program, inputs = build(self.trace.graph, roles._replace(outputs=[*roles.outputs, *kept]))
+        keeping = roles._replace(outputs=[*roles.outputs, *kept])
+        program, inputs = build(self.trace.graph, keeping, self.template)
         # The caller's results come first.
         results, end = program.graph.outputs, len(roles.carries) + len(roles.outputs)
         results += results[end : end + len(kept)]
@@ -142,6 +145,7 @@ class Scan:
             outputs=[found[x] for x in slices],
             sums=[found[x] for x in shared],
             effects=effects,
+            template=self.template,
         )
         keepable = {*filter(is_worth_keeping, self._computed), *self.roles.carries}
         keepable -= {*self.roles.slices}
@@ -207,17 +211,19 @@ def _saved(operands: Operands) -> dict[Value, Saved]:
 class _Scanned(Node):
     """One run of a loop, as a step on the tape."""
 
-    __slots__ = ("saved",)
+    __slots__ = ("saved", "sizes")
 
     def __init__(
         self,
         step: Scan,
+        sizes: Shape,
         operands: Operands,
         stacked: Operands,
         edges: Sequence[Edge],
         results: Sequence[Tensor],
     ) -> None:
         self.saved: tuple[Scan, Operands, Operands] | None = step, _saved(operands), _saved(stacked)
+        self.sizes = sizes
         super().__init__(edges, results)
 
     def __repr__(self) -> str:
@@ -234,7 +240,8 @@ class _Scanned(Node):
         traced = step.backward_pass(tuple([grad is not None for grad in grads]), needs, mode.grad)
         backward = traced.reading
         if mode.grad or not all(x in stacked for x in traced.reads):
-            carries = step.with_carries_as_outputs().run(operands, edges)[len(step.carries) :]
+            results = step.with_carries_as_outputs().run(operands, edges, self.sizes)
+            carries = results[len(step.carries) :]
             stacked, histories = step.bind(dict(zip(step.carries, carries, strict=True)))
             backward, edges = traced.recomputing, edges | histories
 
@@ -245,6 +252,6 @@ class _Scanned(Node):
             if i in traced.seeds
         }
         seeds, histories = step.bind(given)
-        results = backward.run({**operands, **stacked, **seeds}, edges | histories)
+        results = backward.run({**operands, **stacked, **seeds}, edges | histories, self.sizes)
         found = dict(zip(traced.targets, results, strict=True))
         return [found.get(x) for x in step.sources]

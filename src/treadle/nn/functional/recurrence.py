@@ -15,14 +15,14 @@ from treadle.core.composite import composite
 from treadle.core.fused import shared_backend
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
-from treadle.ir.primitives.scan import slice_type
-from treadle.ir.types import type_of
+from treadle.ir.types import TensorType, type_of
 from treadle.nn.functional.affine import linear
 from treadle.nn.functional.common import require_dtype_of
 from treadle.ops.autocast import cast_for
 from treadle.ops.elementwise import where
 from treadle.ops.promotion import to_dtype, widened
 from treadle.scanning.body import BodyTrace
+from treadle.scanning.program import Template
 from treadle.scanning.steps import Scan
 
 State = tuple[Tensor, ...]
@@ -120,21 +120,32 @@ def all_steps(
     projected = linear(x, weight_ih, bias_ih)
     operands = [*map(widened, state), projected, inside, weight_hh, bias_hh, weight_hr]
     given = [y for y in operands if y is not None]
-    types = tuple([None if y is None else type_of(y) for y in operands])
-    step = _recorded(cell, types, shared_backend(name, given), reverse, mode.grad)
+    counts = projected._shape[:-1]
+    sizes = tuple([size for size in counts if size > 1])
+    types = [None if y is None else TensorType(y._shape[-1:], y.dtype) for y in operands[:-3]]
+    types += [None if y is None else type_of(y) for y in operands[-3:]]
+    few = tuple([None if size > 1 else int(size) for size in counts])
+    step = _recorded(cell, tuple(types), few, shared_backend(name, given), reverse, mode.grad)
     leaves = [*step.carries, *step.slices, *step.shared]
-    results = step.run(*step.bind(dict(zip(leaves, given, strict=True))))
+    results = step.run(*step.bind(dict(zip(leaves, given, strict=True))), sizes)
     return [to_dtype(y, x.dtype) for y in results]
 
 
 @functools.lru_cache(_CACHED_STEPS)
-def _recorded(cell: Cell, types: Any, backend: Backend, reverse: bool, tracked: bool) -> Scan:
-    """`types` are those of the state, the projected input, `inside` and the shared weights."""
-    trace, (sequence, mask) = BodyTrace(), types[cell.states : -3]
+def _recorded(
+    cell: Cell, types: Any, few: Any, backend: Backend, reverse: bool, tracked: bool
+) -> Scan:
+    """One recording serves all lengths and batch sizes. `few` has those that are 0 or 1.
+
+    `types` are those of one sample's state, projected input and `inside`, and of the weights.
+    """
+    trace, template = BodyTrace(), Template()
+    length, *batch = (template.size() if size is None else size for size in few)
+    *firsts, sequence, mask = (x and TensorType((*batch, *x.shape), x.dtype) for x in types[:-3])
     with trace.active(autocast=()):
-        state = [trace.leaf(like, backend, tracked) for like in types[: cell.states]]
-        projected = trace.leaf(slice_type(sequence), backend, tracked)
-        inside = mask and trace.leaf(slice_type(mask), backend, tracked)
+        state = [trace.leaf(like, backend, tracked) for like in firsts]
+        projected = trace.leaf(sequence, backend, tracked)
+        inside = mask and trace.leaf(mask, backend, tracked)
         weight, bias, projection = (x and trace.leaf(x, backend, tracked) for x in types[-3:])
         from_hidden = linear(to_dtype(state[0], weight.dtype), weight, bias)
         h, *rest = cell.step(widened(projected), widened(from_hidden), *state)
@@ -145,4 +156,6 @@ def _recorded(cell: Cell, types: Any, backend: Backend, reverse: bool, tracked: 
         output = to_dtype(h, weight.dtype)
     slices = [x for x in (projected, inside) if x is not None]
     shared = [x for x in (weight, bias, projection) if x is not None]
-    return Scan(trace, sequence.shape[0], reverse, state, slices, shared, [h, *rest], [output])
+    return Scan(
+        trace, length, reverse, state, slices, shared, [h, *rest], [output], template=template
+    )

@@ -16,7 +16,7 @@ from treadle.ir.dtypes import int64
 from treadle.ir.primitives.control import check
 from treadle.ir.primitives.creation import constant
 from treadle.ir.types import ShapeError
-from treadle.nn.functional.common import require_choice, require_tensors, rounded_up
+from treadle.nn.functional.common import require_choice, require_tensors
 from treadle.nn.packed import PackedSequence, within
 from treadle.ops.arguments import check_tensors
 from treadle.ops.creation import as_tensor
@@ -100,7 +100,7 @@ def pack_padded_sequence(
         check((given[1:] > given[:-1]).any(), error=RuntimeError, message=_UNSORTED)
 
     if mode.trace is None:
-        x = _with_steps(x, rounded_up(int(most)))
+        x = x[: int(most)]
     elif not isinstance(lengths, Tensor):
         x = x[: max(lengths)]
     given = given.to(x.device, copy=True)
