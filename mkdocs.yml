@@ -26,6 +26,7 @@ nav:
   - Start:
       - pytorch.md
       - capture.md
+      - bridge.md
       - install.md
       - scripts.md
       - systems.md

@@ -1,6 +1,6 @@
 """A training step of library models: eager PyTorch, Inductor, and both entries of the bridge.
 
-    python -m benchmarks.bridge [MODEL ...] [--no-inductor] [--threads 2] [--seconds 1]
+    python -m benchmarks.bridge [MODEL ...] [--no-inductor] [--batch N] [--threads 2]
 
 A step is forward, backward and PyTorch's fused AdamW, in float32. Each runner has a process of its
 own and empty caches, so its first call includes all compiling. The libraries are imported before.
@@ -46,7 +46,7 @@ def make_step(runner, job, optimizer):
     return step
 
 
-def measure(name, runner, threads, seconds):
+def measure(name, runner, options):
     """The seconds of the first call and of a later one, and the first loss."""
     with tempfile.TemporaryDirectory() as cache:
         os.environ.update(TREADLE_CACHE_DIR=f"{cache}/a", TORCHINDUCTOR_CACHE_DIR=f"{cache}/b")
@@ -55,23 +55,24 @@ def measure(name, runner, threads, seconds):
         from benchmarks.bridge_models import JOBS
 
         warnings.simplefilter("ignore")
-        torch.set_num_threads(threads)
+        torch.set_num_threads(options.threads)
         torch.manual_seed(0)
         job = JOBS[name]()
-        batches = [job.batch() for _ in range(4)]
+        batches = [job.batch(options.batch) if options.batch else job.batch() for _ in range(4)]
         trained = [p for p in job.model.parameters() if p.requires_grad]
         step = make_step(runner, job, torch.optim.AdamW(trained, lr=1e-4, fused=True))
         start = time.perf_counter()
         loss = step(*batches[0]).item()
         first = time.perf_counter() - start
         step(*batches[1])
-        return first, statistics.median(time_steps(step, batches, seconds)), loss
+        return first, statistics.median(time_steps(step, batches, options.seconds)), loss
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*", choices=MODELS, help="by default, all")
     parser.add_argument("--no-inductor", action="store_true", help="its compiles take minutes")
+    parser.add_argument("--batch", type=int, help="rows in a batch, in place of each model's own")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=1, help="of steps, for each runner")
     options = parser.parse_args(arguments)
@@ -87,7 +88,7 @@ def main(arguments=None):
         first, step, loss = {}, {}, {}
         for runner in runners:
             with ProcessPoolExecutor(1, context) as pool:
-                run = pool.submit(measure, name, runner, options.threads, options.seconds)
+                run = pool.submit(measure, name, runner, options)
                 first[runner], step[runner], loss[runner] = run.result()
         # Dropout draws other masks in each, so this only catches gross errors.
         if max(loss.values()) > 1.1 * min(loss.values()):

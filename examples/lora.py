@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import gpt
-from tokenizers import Tokenizer
+from transformers import AutoTokenizer
 
 import treadle as td
 from treadle import nn
@@ -45,9 +45,9 @@ def main(arguments=None):
     parser.add_argument("--out", type=Path, default="lora.safetensors", help="for the adapters")
     args = parser.parse_args(arguments)
 
-    tokenizer = Tokenizer.from_pretrained(MODEL).compile()
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
     text = " ".join(gpt.read_text(args.text).split())
-    training, validation = gpt.split(tokenizer.encode(text).ids, CONTEXT)
+    training, validation = gpt.split(tokenizer.encode(text, verbose=False), CONTEXT)
 
     td.manual_seed(0)
     model = gpt.pretrained(MODEL)
@@ -57,7 +57,7 @@ def main(arguments=None):
     @td.no_grad()
     def report(when):
         print(f"{when}: held-out loss {model.loss(held_out):.3f}")
-        written = gpt.sample(model, tokenizer.encode(args.prompt).ids, args.length, CONTEXT)
+        written = gpt.sample(model, tokenizer.encode(args.prompt), args.length, CONTEXT)
         print(f"  {tokenizer.decode(written)!r}", flush=True)
 
     report("before")

@@ -10,6 +10,7 @@ import warnings
 from unittest import mock
 
 import torch
+import torch.nn.functional as F
 from torch._guards import TracingContext, tracing
 from torch._subclasses import FakeTensorMode
 from torch.fx import GraphModule
@@ -39,6 +40,7 @@ REACHED_BY = {
     "detach": "clone",
     "floor_divide_": "floor_divide",
     "im2col": "unfold",
+    "grid_sampler": "grid_sample",
     "index": "__getitem__",
     "linalg_vector_norm": "linalg.vector_norm",
     "log_sigmoid": "logsigmoid",
@@ -113,7 +115,7 @@ class Case:
         translation = self.translation(expected)
         if translation.fallbacks:
             return translation.fallbacks[0].what
-        found = Graph(translation, Fallbacks(), is_fragment=False)(*ours)
+        found = Graph(translation, Fallbacks())(*ours)
         names = {aten.name_of(call.function) for call in translation.calls}
         if any(call.is_random for call in translation.calls) or any("empty" in n for n in names):
             assert [(x.shape, x.dtype) for x in found] == [(x.shape, x.dtype) for x in expected]
@@ -198,7 +200,14 @@ def random(*shape):
 
 #: Calls of the operations for which PyTorch has no samples that reach them.
 WITHOUT_OPINFO = {
+    "_assert_async.msg": lambda: [(torch._assert_async, (torch.tensor([True]), "it holds"))],
     "bernoulli.p": lambda: [(torch.bernoulli, (random(3).detach(), 0.5))],
+    "affine_grid_generator": lambda: [
+        (F.affine_grid, (random(2, 2, 3), (2, 1, 3, 4), corners)) for corners in (False, True)
+    ],
+    "col2im": lambda: [
+        (torch.nn.functional.fold, (random(2, 8, 18), (5, 6), 2, (1, 2), 1, (2, 1)))
+    ],
     "copy_": lambda: [
         (in_place(torch.Tensor.copy_), (random(2, 3), source))
         for source in (random(2, 3), random(3), torch.arange(3))

@@ -2,6 +2,7 @@
 
 import copy
 import threading
+import warnings
 
 import pytest
 import torch
@@ -115,6 +116,33 @@ def test_gradients_of_gradients_are_pytorchs():
 
     model = nn.Sequential(nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 1))
     torch.testing.assert_close(penalty(compiled(model)), penalty(model))
+
+
+def test_the_gradient_at_a_result_includes_its_uses_inside_the_function():
+    def function(x):
+        hidden = x.exp().t()
+        return hidden, hidden.sin().sum()
+
+    def gradients(function):
+        hidden, total = function(x := torch.ones(2, 3, requires_grad=True))
+        hidden.register_hook(lambda grad: 3 * grad)
+        return torch.autograd.grad(total + hidden.sum(), (hidden, x))
+
+    torch.testing.assert_close(gradients(compiled(function)), gradients(function))
+
+
+def test_a_seed_that_is_set_inside_holds_for_the_draws_after_it():
+    def function(x):
+        y = x.sin().cos().exp() + torch.rand(3)
+        torch.manual_seed(3)
+        return y, x.sin().cos().exp() + torch.rand(3)
+
+    function, draws = compiled(function), []
+    with warnings.catch_warnings(action="ignore", category=FallbackWarning):
+        for seed in 1, 2:
+            torch.manual_seed(seed)
+            draws.append(function(torch.ones(3)))
+    assert not draws[0][0].equal(draws[1][0]) and draws[0][1].equal(draws[1][1])
 
 
 def test_calls_may_be_outstanding_and_a_graph_is_freed_unless_it_is_retained():

@@ -5,6 +5,8 @@ import warnings
 import pytest
 import torch
 from torch import nn, optim
+from torch.autograd import forward_ad
+from torch.nn import attention
 
 import treadle as td
 from tests.bridge.support import ENTRIES, Twins, batch, captured, squared_error
@@ -45,6 +47,12 @@ def hidden_function(x):
     return Reversed.apply(x)
 
 
+def hooked(x):
+    y = x.sin()
+    x.register_hook(torch.neg)
+    return x + y
+
+
 def by_value(x):
     if x.sum() > 1e9:
         return x * 2
@@ -75,6 +83,8 @@ class Around(nn.Module):
         (lambda x: Reversed.apply(x), ["autograd.Function", "Reversed.apply(x)"]),
         (lambda x: hidden_function(x), ["autograd.Function", "hidden_function(x)"]),
         (lambda x: x[1:].as_strided((5, 4), (1, 2)), ["as_strided"]),
+        (lambda x: torch.vmap(torch.vmap(torch.func.grad(torch.sin)))(x), ["torch.func"]),
+        (hooked, ["hook"]),
         (by_value, ["graph break", "if x.sum() > 1e9"]),
         (in_a_loop, ["graph break", "float(x"]),
     ],
@@ -136,10 +146,36 @@ def test_tensors_on_another_device_stay_with_pytorch():
         assert model(torch.ones(3, 4, device="meta")).is_meta
 
 
-def test_a_transform_stays_with_pytorch():
-    def slopes(x):
-        return torch.func.vmap(torch.func.grad(torch.sin))(x)
+def test_tangents_pass_through_a_compiled_function():
+    function, x = torch.compile(lambda x: x.sin(), backend="treadle"), torch.arange(3.0)
+    function(x)
+    with pytest.warns(FallbackWarning, match="Forward-mode"), forward_ad.dual_level():
+        found = forward_ad.unpack_dual(function(forward_ad.make_dual(x, torch.ones(3))))
+    torch.testing.assert_close(found.tangent, x.cos())
 
-    with pytest.warns(FallbackWarning, match=r"torch\.func"):
-        found = torch.compile(slopes, backend="treadle")(torch.arange(3.0))
-    torch.testing.assert_close(found, torch.arange(3.0).cos())
+
+def test_a_step_that_breaks_only_to_set_itself_up_becomes_one_program():
+    def loss(model, x, y):
+        if not hasattr(model, "scale"):
+            model.scale = float(y.abs().max())
+        return squared_error(model, x, y) / model.scale
+
+    assert train(Twins(captured, nn.Linear(4, 2), loss))[1] == 1
+
+
+def test_a_choice_of_kernels_and_a_note_to_log_once_break_nothing():
+    import transformers
+
+    logger = transformers.logging.get_logger("tests")
+
+    def loss(model, x, y):
+        logger.warning_once("only once")
+        with attention.sdpa_kernel(attention.SDPBackend.MATH):
+            mixed = nn.functional.scaled_dot_product_attention(x[None], x[None], x[None])
+        return squared_error(model, mixed[0], y)
+
+    twins = Twins(captured, nn.Linear(4, 2), loss)
+    twins.ours(*batch())
+    with td.profiler.counters() as counts:
+        twins.ours(*batch())
+    assert counts.launches == 1

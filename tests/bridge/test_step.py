@@ -128,6 +128,19 @@ def test_a_class_out_of_range_raises_before_anything_is_stored():
     assert step(torch.randn(3, 4), torch.tensor([0, 1, 1])).loss == seen[0]
 
 
+def test_an_assert_about_a_tensor_is_checked_inside_the_program():
+    model = nn.Linear(4, 2)
+
+    def loss_fn(x):
+        torch._assert(x.min() > 0, "{x} has to be positive")  # pytest rewrites a plain one
+        return model(x).sum()
+
+    step = td.capture_step(loss_fn, optim.Adam(model.parameters()))
+    with pytest.raises(RuntimeError, match="has to be positive"):
+        step(torch.zeros(3, 4))
+    assert not step.optimizer.state and step(torch.ones(3, 4)).grad_norm > 0
+
+
 def test_results_are_pytorchs_tensors_from_before_the_update():
     model, (x, y) = nn.Linear(4, 2), batch()
 

@@ -59,6 +59,19 @@ def test_lora_lowers_the_loss_and_saves_only_the_adapters(run, text, tmp_path):
     assert all(weight.any() for weight in adapters.values())
 
 
+def test_fine_tune_lowers_the_loss_and_saves_a_model_that_transformers_loads(run, text, tmp_path):
+    import transformers
+
+    config = transformers.GPT2Config(n_embd=16, n_layer=1, n_head=2)
+    transformers.GPT2LMHeadModel(config).save_pretrained("small")
+    transformers.AutoTokenizer.from_pretrained("distilbert/distilgpt2").save_pretrained("small")
+    output = run("fine_tune", text, "--model", "small", "--steps", 6, "--lr", 0.03, "--length", 1)
+    before, after = figures("held-out loss", output)
+    assert after < before - 0.5
+    old, new = map(transformers.AutoModelForCausalLM.from_pretrained, ("small", "fine-tuned"))
+    assert not old.lm_head.weight.equal(new.lm_head.weight)
+
+
 def test_flow_matching_learns_the_circle_both_ways(run, tmp_path):
     output = run("flow_matching", "--steps", 600, "--seeds", 1, "--plot", "plot.png")
     true, plain, cdc = figures("distance", output)

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from huggingface_hub import hf_hub_download
 from sklearn.datasets import load_sample_image
-from tokenizers import Tokenizer
+from transformers import AutoTokenizer
 
 import treadle as td
 from tests.models import resnet
@@ -47,8 +47,8 @@ def photograph():
 
 
 def test_distilgpt2(gpt):
-    tokenizer = Tokenizer.from_pretrained(GPT2).compile()
-    tokens = np.array([tokenizer.encode("He was the first president of the United").ids])
+    tokenizer = AutoTokenizer.from_pretrained(GPT2)
+    tokens = np.array([tokenizer.encode("He was the first president of the United")])
     logits = agreed_logits(gpt.pretrained(GPT2), on_pytorch(gpt).pretrained(GPT2), tokens)
     assert tokenizer.decode([logits[0, -1].argmax()]) == " States"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 import torch._dynamo
 from torch._dynamo.utils import graph_break_reasons
+from torch._guards import TracingContext
 from torch.fx import GraphModule
 
 from treadle.bridge.aten import Untranslatable
@@ -25,10 +27,14 @@ _SHORTCUTS = (
 )
 
 
-def guard_everything() -> None:
+def _configure_dynamo() -> None:
     for name in _SHORTCUTS:
         # The default, since an assignment would hold for this thread alone.
         torch._dynamo.config._config[name].default = False
+    # Libraries give loggers methods that say a thing once. A graph break at every call is too high
+    # a price for that: Dynamo says it after the graph, or drops it.
+    once = (method for method in vars(logging.Logger).values() if hasattr(method, "cache_info"))
+    torch._dynamo.config.reorderable_logging_functions.update(once)
 
 
 class Backend:
@@ -42,7 +48,7 @@ class Backend:
 
     def _dynamo_backend_init(self) -> None:
         """Dynamo calls this before it traces anything for this back end."""
-        guard_everything()
+        _configure_dynamo()
         self.ignore_earlier_graph_breaks()
 
     def ignore_earlier_graph_breaks(self) -> None:
@@ -64,7 +70,7 @@ class Backend:
         self.fallbacks.warn()
         if translation is None:
             return module.forward
-        return Graph(translation, self.fallbacks, is_fragment(module))
+        return Graph(translation, self.fallbacks, is_fragment=is_fragment(module))
 
     def translate(self, module: GraphModule, examples: Sequence[Any]) -> Translation | None:
         try:
@@ -85,7 +91,7 @@ class Backend:
 
 
 def is_fragment(module: GraphModule) -> bool:
-    resumes = "resume_in" in module.meta.get("co_name", "")
+    resumes = "resume_in" in TracingContext.get().traced_code[0].co_name
     return resumes or module.compile_subgraph_reason.graph_break
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, final
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
 from treadle.backends.cpu import CPU
 from treadle.bridge import gradients, memory, threads
@@ -77,14 +78,22 @@ class Compiled:
         self.captured = Captured(segment.compute)
         self._fallbacks = fallbacks
 
+    def _obstacle(self, values: Values) -> Fallback | None:
+        calls = self.segment.calls
+        if forward_ad._current_level >= 0:
+            return Fallback("Forward-mode differentiation.", calls[0].source)
+        if writes_overlap(self.segment, values):
+            source = next(call.source for call in calls if call.target or call.updates)
+            return Fallback("A write to one of two tensors that overlap.", source)
+        return None
+
     def run(self, values: Values) -> None:
         segment = self.segment
         written = [values[slot] for slot in (*segment.stored, *segment.replaced)]
         if written and (earlier := journal.get()) is not None:
             earlier += [(x, x.detach().clone()) for x in written]
-        if written and writes_overlap(segment, values):
-            source = next(call.source for call in segment.calls if call.target or call.updates)
-            self._fallbacks.add([Fallback("A write to one of two tensors that overlap.", source)])
+        if fallback := self._obstacle(values):
+            self._fallbacks.add([fallback])
             self._fallbacks.warn()
             replay_in_pytorch(segment.calls, values)
             return
@@ -120,16 +129,25 @@ class Compiled:
 class Graph:
     """Call it as Dynamo's graph would be called.
 
-    `is_fragment` says that it ends or starts at a graph break.
+    `is_fragment` says that it ends or starts at a graph break. Unless it is `on_pytorchs_tape`,
+    only the calls that stay with PyTorch divide it.
     """
 
-    def __init__(self, translation: Translation, fallbacks: Fallbacks, is_fragment: bool) -> None:
+    def __init__(
+        self,
+        translation: Translation,
+        fallbacks: Fallbacks,
+        *,
+        is_fragment: bool = False,
+        on_pytorchs_tape: bool = True,
+    ) -> None:
         self._inputs, self.outputs = translation.inputs, translation.outputs
         self._constants = translation.constants
         self._least_work = _LEAST_WORK if is_fragment or translation.fallbacks else 1
         self.parts: list[Call | Segment] = []
         wanted = set(needs(self.outputs))
-        for part in reversed(_grouped(translation.calls)):
+        seen = _seen_by_pytorch(translation) if on_pytorchs_tape else ()
+        for part in reversed(_grouped(translation.calls, seen)):
             calls = part if isinstance(part, list) else [part]
             self.parts.insert(0, Segment(part, wanted) if isinstance(part, list) else part)
             wanted.update(needs([(call.args, call.kwargs) for call in calls]))
@@ -156,16 +174,41 @@ class Graph:
         return filled(self.outputs, values)
 
 
-def _grouped(calls: Sequence[Call]) -> list[Call | list[Call]]:
-    """Each run of calls that have rules as one list, followed by the settings made during it."""
+def _seen_by_pytorch(translation: Translation) -> set[Any]:
+    """The tensors at which the user's code could ask for a gradient, or hook into it."""
+    operands = [(call.args, call.kwargs) for call in translation.calls if call.rule is None]
+    return {x for x in needs((translation.outputs, operands)) if type(x) is Slot and x.is_floating}
+
+
+def _base(slot: Slot) -> Slot:
+    while slot.view is not None:
+        slot = slot.view.args[0]
+    return slot
+
+
+def _grouped(calls: Sequence[Call], seen: Collection[Any]) -> list[Call | list[Call]]:
+    """Each run of calls that have rules as one list, followed by the settings made during it.
+
+    A run ends before a call that uses one of its `seen` results: PyTorch's tape would not know of
+    that use, and would have too small a gradient for the tensor.
+    """
     groups: list[Call | list[Call]] = []
     run: list[Call] | None = None
-    for call in calls:
+    made: set[Any] = set()
+    # Up to its last write, a tensor is not yet the one that is seen.
+    last_writes = {_base(call.target): i for i, call in enumerate(calls) if call.target}
+    for i, call in enumerate(calls):
         if call.rule is None:
             groups.append(call)
             run = run if call.stands_aside else None
-        elif run is None:
-            groups.append(run := [call])
-        else:
-            run.append(call)
+            continue
+        passes_gradients = call.grad and call.function is not torch.ops.aten.detach.default
+        operands = made.intersection(needs((call.args, call.kwargs)))
+        used = any(i > last_writes.get(_base(slot), -1) for slot in operands)
+        if run is None or (used and passes_gradients):
+            groups.append(run := [])
+            made.clear()
+        run.append(call)
+        if passes_gradients:
+            made.update(slot for slot in needs(call.result) if slot in seen)
     return groups

@@ -12,7 +12,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import treadle.nn.functional as F
+from treadle import special
 from treadle.core.tensor import Tensor
+from treadle.ir.primitives.control import check
 from treadle.ops import functions as td
 
 type Rule = Callable[..., Any]
@@ -22,21 +24,12 @@ RULES: dict[str, Rule] = {}
 #: The positions of the running statistics, whose update the schemas do not declare.
 STATISTICS = {"batch_norm": (3, 4), "instance_norm": (3, 4)}
 #: Those whose parts PyTorch casts under autocast, so that they are then taken apart.
-CAST_INSIDE = {"einsum", "pad", "lstm.input", "gru.input", "max_pool3d", "adaptive_avg_pool3d"}
+CAST_INSIDE = {"einsum", "pad", "max_pool3d", "adaptive_avg_pool3d"}
 #: Those that PyTorch writes in others in `torch._decomp`, with the same derivatives.
-DECOMPOSED = {
-    *(
-        "select_scatter",
-        "pixel_unshuffle",
-        "channel_shuffle",
-        "im2col",
-        "rot90",
-        "_unsafe_index.Tensor",
-    ),
-    *("hardshrink", "softshrink", "soft_margin_loss", "_weight_norm_interface"),
-}
+DECOMPOSED = {"rot90", "_unsafe_index.Tensor", "_weight_norm_interface"}
 
 _REDUCTIONS = ("none", "mean", "sum")
+_SAMPLING, _PADDING = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
 _END = (1 << 63) - 1
 
 
@@ -78,17 +71,23 @@ _same_names(
     cat stack flip clone detach diagonal diag_embed permute select.int split.Tensor squeeze
     squeeze.dim t transpose.int unbind.int unsqueeze tril triu
 
-    index_select index_copy scatter.src scatter.value scatter_add index_add
+    index_select index_copy scatter.src scatter.value scatter_add index_add scatter_reduce.two
+    index_fill.int_Scalar index_fill.int_Tensor index_reduce masked_scatter take select_scatter
+    slice_scatter diagonal_scatter
+
+    acosh asinh copysign.Tensor fmax fmin frac hypot cummax cummin logcumsumexp cdist
 
     arange arange.start arange.start_step eye eye.m full full_like linspace ones ones_like zeros
     zeros_like rand rand_like randn randn_like randint randint.low randperm bernoulli multinomial
     """,
 )
+_same_names(special, "erfc exp2 logit sinc xlogy.Tensor")
 _same_names(
     F,
     """
     gelu glu hardtanh leaky_relu mish prelu relu6 selu silu softplus linear pixel_shuffle pad
-    adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d dropout
+    adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d dropout celu hardshrink
+    hardsigmoid hardswish softshrink threshold channel_shuffle pixel_unshuffle
     """,
 )
 RULES |= {
@@ -99,6 +98,7 @@ RULES |= {
     "split_with_sizes": td.split,
     "unsafe_split.Tensor": td.split,
     "squeeze.dims": lambda x, dims: x.squeeze(dims) if dims else x.view(x.shape),
+    "unfold": Tensor.unfold,
     "repeat": lambda x, repeats: x.repeat(repeats),
     "roll": lambda x, shifts, dims=(): x.roll(shifts, dims or None),
     "repeat_interleave.self_int": td.repeat_interleave,
@@ -127,9 +127,6 @@ RULES |= {
     "_softmax": lambda x, dim, half_to_float: x.softmax(dim),
     "_log_softmax": lambda x, dim, half_to_float: x.log_softmax(dim),
     "log_sigmoid": F.logsigmoid,
-    "hardsigmoid": lambda x: F.relu6(x + 3) / 6,
-    "hardswish": lambda x: x * F.relu6(x + 3) / 6,
-    "threshold": lambda x, limit, value: td.where(x <= limit, value, x),
     "uniform_": lambda x, low=0, high=1: td.empty_like(x).uniform_(low, high),
     "normal_": lambda x, mean=0, std=1: td.empty_like(x).normal_(mean, std),
     "bernoulli_.float": lambda x, p=0.5: td.empty_like(x).bernoulli_(p),
@@ -137,17 +134,18 @@ RULES |= {
 }
 
 
+@rule("_assert_async.msg")
+def _assert(condition: Tensor, message: str) -> tuple[()]:
+    """What Dynamo makes of an `assert` about a tensor."""
+    message = message.replace("{", "{{").replace("}", "}}")
+    check((condition == 0).reshape(()), error=RuntimeError, message=message)
+    return ()
+
+
 @rule("slice.Tensor")
 def _slice(x: Tensor, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Tensor:
     end = None if type(end) is int and end == _END else end
     return x[(*[slice(None)] * (dim % x.ndim), slice(start, end, step))]
-
-
-@rule("slice_scatter")
-def _slice_scatter(x: Tensor, source: Tensor, *where: Any) -> Tensor:
-    result = x.clone()
-    _slice(result, *where).copy_(source)
-    return result
 
 
 def _key(indices: Sequence[Tensor | None]) -> tuple[Any, ...]:
@@ -202,11 +200,6 @@ def _elu(x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) 
     if input_scale != 1:
         raise NotImplementedError("it has no input_scale")
     return F.elu(x, alpha) * scale
-
-
-@rule("celu")
-def _celu(x: Tensor, alpha: float = 1) -> Tensor:
-    return td.where(x > 0, x, alpha * (x.clamp(max=0) / alpha).expm1())
 
 
 # Layers.
@@ -280,6 +273,12 @@ def _with_statistics(norm: Rule) -> Rule:
 
 
 RULES |= {name: _with_statistics(getattr(F, name)) for name in STATISTICS}
+RULES["im2col"] = F.unfold
+RULES["col2im"] = F.fold
+RULES["grid_sampler"] = lambda x, grid, mode, padding, corners: F.grid_sample(
+    x, grid, _SAMPLING[mode], _PADDING[padding], corners
+)
+RULES["affine_grid_generator"] = F.affine_grid
 RULES["rms_norm"] = F.rms_norm
 RULES["scaled_dot_product_attention"] = F.scaled_dot_product_attention
 

@@ -115,6 +115,8 @@ class Segment:
         if call.target is not None:
             values[call.target].copy_(result)
             return
+        if call.result is None:
+            return
         shared = {x._storage for x in leaves(args) if isinstance(x, Tensor)}
         for slot, x in zip(leaves(call.result), leaves(result), strict=True):
             is_apart = slot not in self._written and x._storage not in shared

@@ -7,6 +7,7 @@ Otherwise the forward pass runs as under `torch.compile`, and only the update is
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import itertools
 import os
@@ -17,6 +18,8 @@ from typing import Any, final
 
 import numpy as np
 import torch
+from torch._dynamo import error_on_graph_break
+from torch._dynamo.exc import Unsupported, UserError
 from torch.fx import GraphModule
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_map_only
 
@@ -68,6 +71,8 @@ class _Request:
 
     step: TorchStep
     updates: bool
+    #: Whether Dynamo has given one graph.
+    is_whole: bool = False
     #: Whether the graph has run the whole step, and with what norm of the gradients.
     is_done: bool = False
     grad_norm: torch.Tensor | None = None
@@ -89,14 +94,18 @@ class _StepBackend(Backend):
         translation = self.translate(module, examples)
         if translation is None:
             return module.forward
-        forward = graph.Graph(translation, self.fallbacks, is_fragment(module))
-        if not marks or translation.fallbacks:
+        forward = graph.Graph(translation, self.fallbacks, is_fragment=is_fragment(module))
+        if not marks:
             return forward
-        loss = translation.nodes[marks[0]]
+        loss, undivided = translation.nodes[marks[0]], None
+        if not translation.fallbacks:
+            undivided = graph.Graph(translation, self.fallbacks, on_pytorchs_tape=False)
 
         def whole(*arguments: Any) -> Any:
             request = _request.get()
-            return request.step._run_whole(request, forward, loss, arguments)
+            request.is_whole = True
+            outputs = undivided and request.step._run_whole(request, undivided, loss, arguments)
+            return forward(*arguments) if outputs is None else outputs
 
         return whole
 
@@ -138,10 +147,12 @@ class TorchStep:
         self._lock = threading.RLock()
         self._backend = _StepBackend()
         self._source = user_source()
-        self._compile()
+        self._forward = self._compiled()
+        #: How many calls have met a graph break.
+        self._broken_calls = 0
 
-    def _compile(self) -> None:
-        self._forward = torch.compile(
+    def _compiled(self) -> Callable[..., Any]:
+        return torch.compile(
             _marking(self.__wrapped__),
             backend=self._backend,
             recompile_limit=MAX_RECORDINGS,
@@ -245,8 +256,9 @@ class TorchStep:
             result = _marking(self.__wrapped__)(*args, **kwargs)
         else:
             self._backend.ignore_earlier_graph_breaks()
-            result = self._forward(*args, **kwargs)
-            if not request.is_done:
+            result = self._traced_forward(args, kwargs)
+            self._broken_calls += not request.is_whole
+            if not request.is_whole:
                 self._backend.note_graph_breaks()
                 if not fallbacks.known and isinstance(result, Mapping) and "loss" in result:
                     self._fall_back(f"Parts of {self.__name__}, which Dynamo has not traced whole")
@@ -256,14 +268,26 @@ class TorchStep:
             request.grad_norm = self._update(loss, request.updates)
         return StepResult(loss.detach(), request.grad_norm, others, None)
 
+    def _traced_forward(self, args: Any, kwargs: Any) -> Any:
+        """A first call may break where it sets a model up. So the second tries for one graph."""
+        if self._broken_calls == 1:
+            self._broken_calls += 1
+            forward = self._compiled()
+            # A break raises while Dynamo traces, which is before anything has run.
+            with contextlib.suppress(Unsupported, UserError), error_on_graph_break(True):
+                result = forward(*args, **kwargs)
+                self._forward = forward
+                return result
+        return self._forward(*args, **kwargs)
+
     def _run_whole(
         self, request: _Request, forward: graph.Graph, loss: Slot, arguments: Sequence[Any]
     ) -> Any:
-        """What the graph returns. Unless something stands in the way, it is after the update."""
+        """Run the whole step and give what the graph returns, or None if that cannot be done."""
         values = forward.start(arguments)
         (segment,) = (part for part in forward.parts if not isinstance(part, Call))
         if self._mirror.obstacle or self._is_in_the_way(segment, values):
-            return forward(*arguments)
+            return None
         for part in forward.parts:
             if isinstance(part, Call):
                 graph.run_in_pytorch(part, values)
@@ -342,7 +366,7 @@ class TorchStep:
         with self._lock:
             self._step.free()
             self._plans.clear()
-            self._compile()
+            self._forward, self._broken_calls = self._compiled(), 0
 
     __reduce__ = training.CapturedStep.__reduce__
 

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, final
 
 import torch
+from torch._C._functorch import is_functorch_wrapped_tensor
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import TracingContext, detect_fake_mode
 from torch._subclasses import FakeTensor
@@ -36,9 +37,11 @@ _SETTINGS = {
 }
 #: These run no ATen operation, and yet have an effect.
 _ON_THE_TAPE = {"requires_grad_", "retain_grad", "register_hook", "backward", "grad"}
-#: Inside the transforms of these modules, tensors are not what they seem.
-_TRANSFORMS = ("torch._C._functorch", "torch._functorch", "torch.autograd.forward_ad")
-_WITHOUT_EFFECT = {"_log_api_usage_once"}
+#: Between these, as inside `torch.vmap`, tensors are not what they seem.
+_ENTERS = ("_vmap_increment_nesting", "_grad_increment_nesting", "_jvp_increment_nesting")
+_LEAVES = ("_vmap_decrement_nesting", "_grad_decrement_nesting", "_jvp_decrement_nesting")
+#: These change what all later operations do, in ways that the recording does not follow.
+_MODES = ("inference_mode", "dual_level", "torch_function_stack", "saved_tensors_default_hooks")
 _PLAIN = (bool, int, float, *SYMBOLIC)
 
 
@@ -99,6 +102,7 @@ class Translation:
         self.nodes: dict[Node, Any] = {}
         #: The symbols that a run knows by now.
         self._known: set[Any] = set()
+        self._open_transforms = 0
 
         arguments = module.graph.find_nodes(op="placeholder")
         fakes = [node.meta["example_value"] for node in arguments]
@@ -125,6 +129,8 @@ class Translation:
         """A stand-in for a value that PyTorch supplies, of which Dynamo has an example."""
 
         def stand_in(x: Any) -> Any:
+            if isinstance(x, torch.Tensor) and is_functorch_wrapped_tensor(x):
+                x = object()
             if isinstance(x, torch.Tensor):
                 if x.layout is not torch.strided or type(x) is not FakeTensor:
                     raise Untranslatable("Work on tensors that are not plain arrays", None)
@@ -165,12 +171,8 @@ class Translation:
     def _call(self, node: Node, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         recorder, name = self._recorder, _name(node)
         example = node.meta.get("example_value")
-        if str(getattr(function, "__module__", "")).startswith(_TRANSFORMS):
-            raise Untranslatable("A transform of torch.func")
-        if name.endswith("_inference_mode"):
-            raise Untranslatable("A graph that switches inference_mode")
-        if name in _WITHOUT_EFFECT:
-            return None
+        if name.endswith(_MODES):
+            raise Untranslatable(f"A graph that calls {name}")
         if name == "tag_activation_checkpoint":  # Treadle decides for itself what to recompute
             return self._run(args[0], args[1:])
         if name in _SETTINGS:
@@ -186,14 +188,23 @@ class Translation:
                 self.calls.insert(0, self.calls.pop())
                 return example
 
-        start = len(self.calls)
-        try:
-            return self._in_treadle(node, function, args, kwargs)
-        except Unsupported as reason:
-            del self.calls[start:]
-            self.fallbacks.append(Fallback(f"{name}: {reason}.", _source(node)))
+        start, stands_aside = len(self.calls), False
+        if name in _ENTERS or self._open_transforms:
+            if not self._open_transforms:
+                self.fallbacks.append(Fallback("A transform of torch.func.", _source(node)))
+            self._open_transforms += (name in _ENTERS) - (name in _LEAVES)
+        elif any(isinstance(x, torch.Tensor) for x in leaves((args, kwargs, example))):
+            try:
+                return self._in_treadle(node, function, args, kwargs)
+            except Unsupported as reason:
+                del self.calls[start:]
+                self.fallbacks.append(Fallback(f"{name}: {reason}.", _source(node)))
+        else:  # an assertion about sizes, or a choice among PyTorch's kernels
+            stands_aside = example is None or not any(needs(recorder.template(example)))
         result = self._supplied(example)
-        self._in_pytorch(node, function, args, kwargs, result)
+        if example is None and node.users:  # Dynamo keeps no example of what is not a tensor
+            result = self._supplied(object())
+        self._in_pytorch(node, function, args, kwargs, result).stands_aside = stands_aside
         return result
 
     def _in_treadle(self, node: Node, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -234,6 +245,8 @@ class Translation:
 
 
 def _obstacle(x: torch.Tensor) -> str | None:
+    if is_functorch_wrapped_tensor(x):
+        return "tensors inside a transform of torch.func"
     if type(x) not in (torch.Tensor, torch.nn.Parameter, FakeTensor):
         return f"tensors of the class {type(x).__name__}"
     # Others only keep from Treadle the operations that use them.
