@@ -113,10 +113,14 @@ class Text(nn.Module):
         return F.cross_entropy(x[:, :-1].flatten(0, 1), ids[:, 1:].flatten() % 8)
 
 
-def test_new_shapes_take_effect(entry):
+def test_new_shapes_take_effect_and_soon_share_a_recording(entry):
     twins = Twins(entry, Text(), lambda model, ids: model(ids))
     for shape in (3, 5), (4, 7), (5, 6):
         twins.step(torch.randint(9, shape))
+    with td.profiler.counters() as counts:
+        for shape in (6, 9), (3, 11), (7, 4):
+            twins.step(torch.randint(9, shape))
+    assert counts.traces == 0
 
 
 def test_autocast_rounds_where_pytorch_does(entry):

@@ -75,7 +75,7 @@ _same_names(
     index_fill.int_Scalar index_fill.int_Tensor index_reduce masked_scatter take select_scatter
     slice_scatter diagonal_scatter
 
-    acosh asinh copysign.Tensor fmax fmin frac hypot cummax cummin logcumsumexp cdist
+    acosh asinh copysign.Tensor fmax fmin frac hypot cummax cummin logcumsumexp
 
     arange arange.start arange.start_step eye eye.m full full_like linspace ones ones_like zeros
     zeros_like rand rand_like randn randn_like randint randint.low randperm bernoulli multinomial
@@ -99,6 +99,7 @@ RULES |= {
     "unsafe_split.Tensor": td.split,
     "squeeze.dims": lambda x, dims: x.squeeze(dims) if dims else x.view(x.shape),
     "unfold": Tensor.unfold,
+    "cdist": lambda x, y, p=2.0, compute_mode=None: td.cdist(x, y, p),
     "repeat": lambda x, repeats: x.repeat(repeats),
     "roll": lambda x, shifts, dims=(): x.roll(shifts, dims or None),
     "repeat_interleave.self_int": td.repeat_interleave,
