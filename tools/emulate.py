@@ -93,6 +93,7 @@ def python_of(name: str, home: Path) -> tuple[list[str], dict[str, str]]:
     """The command that starts Python there, and its environment."""
     # These would name kernels for the machine that emulates.
     environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # each process would parse PyTorch again
     if name == "windows":
         return ["wine", str(home / "python.exe")], environment | {
             "KMP_AFFINITY": "disabled",  # PyTorch's OpenMP would ask for what Wine 8 lacks
