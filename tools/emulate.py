@@ -24,8 +24,8 @@ PYTHON = "3.14"
 SHORT = ["tests/systems"]
 _KERNELS_TO_MODELS = ["backends", "compiler", "ops", "capture", "nn", "models", "test_scan.py"]
 _AROUND_THEM = ["serialization", "data", "flow", "cli", "fabric", "optim", "released"]
-_LIBRARIES = ["hypothesis", "mpmath", "pytest", "pytest-xdist", "safetensors", "scipy"]
-_ORACLE = ["expecttest", "torch==2.16.0"]
+_LIBRARIES = ["hypothesis", "mpmath", "pytest", "pytest-xdist", "safetensors"]
+_ORACLE = ["expecttest", "tensorboard", "tensorboardX", "torch==2.16.0"]
 _NEOVERSE = """\
 Features\t: fp asimd atomics fphp asimdhp asimdrdm asimddp
 CPU implementer\t: 0x41
@@ -56,7 +56,7 @@ SYSTEMS = {
     ),
     "windows": System(
         "wine",
-        ["wine", "wine64"],
+        ["wine", "wine64", "binutils-mingw-w64-x86-64"],
         "win-64",
         "x86_64-pc-windows-msvc",
         "Lib/site-packages",
@@ -69,6 +69,15 @@ def run(*command: str | Path, **environment: str) -> None:
     subprocess.run(command, check=True, env=os.environ | environment)
 
 
+def make_up_for_wine(home: Path) -> None:
+    """Wine 8 lacks two things that Windows has."""
+    (home / "DLLs" / "_wmi.pyd").unlink(missing_ok=True)  # `platform` would abort in it
+    # Extensions in Rust take their random bytes from this library.
+    exports = home / "bcryptprimitives.def"
+    exports.write_text("EXPORTS\nProcessPrng = advapi32.SystemFunction036\n")
+    run("x86_64-w64-mingw32-ld", "--shared", "-e", "0", "-o", exports.with_suffix(".dll"), exports)
+
+
 def install(system: System, home: Path, *, with_oracle: bool) -> None:
     if not shutil.which(system.emulator):
         run("apt-get", "update", "-qq")
@@ -78,8 +87,8 @@ def install(system: System, home: Path, *, with_oracle: bool) -> None:
             sys.exit("The other system's Python comes from conda-forge. Install micromamba.")
         where = ("--platform", system.conda_platform, "--prefix", home, "--channel", "conda-forge")
         run("micromamba", "create", "-qy", *where, f"python={PYTHON}", CONDA_OVERRIDE_GLIBC="2.36")
-        # `platform` would ask through this module for something that aborts Wine 8.
-        (home / "DLLs" / "_wmi.pyd").unlink(missing_ok=True)
+        if system.emulator == "wine":
+            make_up_for_wine(home)
     # Unlike pip, uv chooses the dependencies of a wheel for the system that it is meant for.
     run(
         *(sys.executable, "-m", "uv", "pip", "install", "--quiet", "--system-certs"),

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import resource
 import signal
 import stat
 
@@ -110,6 +109,8 @@ def test_a_folder_that_others_could_have_filled_is_left_alone(folder, monkeypatc
 
 
 def build_without_room(number):
+    import resource
+
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
     return [is_built(number), is_built(number)]

@@ -97,6 +97,8 @@ def ulps(got, exact):
 
 
 def assert_within(limit, name, reference, target, *arrays):
+    if np.finfo(arrays[0].dtype).eps == np.finfo(np.longdouble).eps:
+        pytest.skip("this system has no wider float to compute the exact values in")
     exact = reference(*(x.astype(np.longdouble) for x in arrays))
     errors = ulps(compiled(name, target, *arrays), exact)
     worst = errors.argmax()
