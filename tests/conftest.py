@@ -7,6 +7,7 @@ import tempfile
 import pytest
 
 import treadle.compiler
+from tests.systems.skips import ON_WINDOWS
 
 
 def pytest_configure(config):
@@ -15,6 +16,13 @@ def pytest_configure(config):
         cache = tempfile.TemporaryDirectory(prefix="treadle-tests-")
         config.add_cleanup(cache.cleanup)
         os.environ["TREADLE_CACHE_DIR"] = cache.name
+
+
+def pytest_collection_modifyitems(items):
+    for reason, names in ON_WINDOWS.items() if sys.platform == "win32" else ():
+        for item in items:
+            if any(name in item.nodeid for name in names):
+                item.add_marker(pytest.mark.skip(reason))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -14,6 +14,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -96,6 +97,11 @@ def install(system: System, home: Path, *, with_oracle: bool) -> None:
         *("--python-version", PYTHON, "--python-platform", system.wheel_platform),
         *("--requirements", ROOT / "pyproject.toml", *_LIBRARIES, *_ORACLE * with_oracle),
     )
+    # The source is used where it lies, but asks for its own version.
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    record = home / system.site_packages / "treadle-0.dist-info" / "METADATA"
+    record.parent.mkdir(exist_ok=True)
+    record.write_text(f"Metadata-Version: 2.1\nName: treadle\nVersion: {project['version']}\n")
 
 
 def python_of(name: str, home: Path) -> tuple[list[str], dict[str, str]]:

@@ -15,6 +15,8 @@ from typing import IO, Any, NamedTuple, NoReturn
 
 #: The C function by which a thread offers its core to others.
 YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
+#: Whether a job can have several processes.
+RUNS_RANKS = sys.platform != "win32"
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 

@@ -8,4 +8,5 @@ def each_isa(request, monkeypatch):
     """Compile for the processor's best instruction set, and with AVX2 forced."""
     if request.param and (not isa.host().is_x86 or isa.host().vector_bytes < 32):
         pytest.skip("this processor cannot run AVX2")
-    monkeypatch.setattr(CPU, "isa", request.param and request.param._replace(triple=isa.host().triple))
+    forced = request.param and request.param._replace(triple=isa.host().triple)
+    monkeypatch.setattr(CPU, "isa", forced)

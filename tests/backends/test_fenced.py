@@ -8,6 +8,7 @@ import ctypes
 import math
 import mmap
 import random
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -25,11 +26,19 @@ SEEDS = 8
 SIZES = 2, 3, 5, 15, 16, 17, 33, 64, 65, 80, 129, 256, 257
 
 
+def forbid(address, size):
+    if sys.platform == "win32":
+        no_access, before = 1, ctypes.byref(ctypes.c_ulong())
+        assert ctypes.windll.kernel32.VirtualProtect(address, size, no_access, before)
+    else:
+        assert ctypes.CDLL(None).mprotect(address, size, 0) == 0
+
+
 def fenced_bytes(count, at_front):
     pages = -(-count // mmap.PAGESIZE) + 2
     memory = np.frombuffer(mmap.mmap(-1, pages * mmap.PAGESIZE), np.uint8)
     for page in memory[: mmap.PAGESIZE], memory[-mmap.PAGESIZE :]:
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(page.ctypes.data), len(page), 0) == 0
+        forbid(ctypes.c_void_p(page.ctypes.data), len(page))
     start = mmap.PAGESIZE if at_front else len(memory) - mmap.PAGESIZE - count
     memory[start : start + count] = 0xFF
     return memory[start : start + count]

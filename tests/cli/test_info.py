@@ -7,6 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 import treadle as td
+from treadle import system
 from treadle.backends import cache
 from treadle.backends.cpu import isa
 from treadle.cli import facts
@@ -35,7 +36,7 @@ def test_info_describes_the_machine_and_leaves_no_files(tmp_path):
     assert f"{8 * isa.host().vector_bytes} bits" in lines["Vectors"]
     assert lines["Threads"].startswith(f"{td.get_num_threads()} ")
     assert lines["GPUs"].startswith("none") != td.cuda.is_available()
-    assert lines["MPI"].endswith("mpiexec")
+    assert lines["MPI"].endswith("mpiexec") or not system.RUNS_RANKS
     assert lines["Cache"] == f"{cache.directory()}: 0 kernels, 0.0 of 256 MB"
     assert not any(tmp_path.iterdir())
 

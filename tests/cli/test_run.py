@@ -33,7 +33,7 @@ def test_a_script_gets_its_arguments_and_gives_its_exit_status(run):
         sys.exit(3)
     """
     result = run("project/main.py", "--help", "--as-torch", "--", "-n", "a b", main=source)
-    arguments = ["project/main.py", "--help", "--as-torch", "--", "-n", "a b"]
+    arguments = [os.path.join("project", "main.py"), "--help", "--as-torch", "--", "-n", "a b"]
     assert (result.returncode, result.stdout) == (3, f"__main__ {arguments} False\n")
 
 

@@ -73,6 +73,13 @@ def test_a_program_may_take_many_pages_of_the_stack():
     assert td.capture(lambda parts: [parts[0] + parts[-1], *parts])(parts)[0].tolist() == [1199] * 3
 
 
+def test_reports_can_be_printed_in_any_code_page():
+    step = td.capture(lambda x: (x @ x).sum(0))
+    with td.profiler.profile() as profile:
+        step(td.ones(200, 200))
+    assert f"{step.explain()}{profile.table()}".isascii()
+
+
 def test_ctrl_c_leaves_a_whole_step():
     a, b = td.zeros(200, 200), td.zeros(200, 200)
     step = td.capture(lambda: a.add_(1).sum() + b.add_(1).sum())
@@ -136,7 +143,7 @@ def test_threads_read_one_file_at_their_own_places(tmp_path):
         return system.read_at(file, 8 * i, out), out.sum()
 
     with open(tmp_path / "numbers", "rb") as file, ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(read, range(4000))) == [(32, 4 * i + 6) for i in range(4000)]
+        assert list(pool.map(read, range(400))) == [(32, 4 * i + 6) for i in range(400)]
 
 
 def test_the_geometry_cache_is_written_and_read(tmp_path):

@@ -270,7 +270,9 @@ class Stage:
 
     @property
     def title(self) -> str:
-        axes = (f"{'Σ' if a in self.reduced else ''}{text(n)}" for a, n in enumerate(self.extents))
+        axes = (
+            f"{'sum ' if a in self.reduced else ''}{text(n)}" for a, n in enumerate(self.extents)
+        )
         plain = ("const", "index", "load", "product")
         ops = dict.fromkeys(instr.op for instr in self.body if instr.op not in plain)
         return " ".join([f"{self.kind}[{', '.join(axes)}]", *ops])
@@ -296,7 +298,7 @@ class Stage:
             elif instr.op == "load":
                 value = place(instr.attr, *instr.args)
             elif instr.op == "product":
-                value = f"Σ {' * '.join(map(place, self.factors))}"
+                value = f"sum {' * '.join(map(place, self.factors))}"
             else:
                 value = f"{instr.op}({', '.join(f'v{arg}' for arg in instr.args)})"
             yield f"  v{position}: {instr.dtype.name} = {value}"

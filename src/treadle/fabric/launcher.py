@@ -13,6 +13,8 @@ import sysconfig
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
+from treadle import system
+
 #: Where MPICH, Open MPI and srun say how many processes they have started.
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 #: The process that is the rank. Its children inherit the launcher's variables, but are no ranks.
@@ -54,6 +56,8 @@ def import_mpi(module: str) -> Any:
 
 def find_mpiexec() -> str:
     """The launcher's path, or a `RuntimeError` that says what is missing."""
+    if not system.RUNS_RANKS:
+        raise RuntimeError("Several processes need Linux or macOS. Use devices=1, or WSL.")
     folders = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     mpiexec = shutil.which("mpiexec", path=folders)
     if mpiexec is None:
@@ -90,7 +94,7 @@ def exec_ranks(count: int, command: Sequence[str], environment: Mapping[str, str
     inherited = {name: value for name, value in environment.items() if name != _RANK_PID}
     sys.stdout.flush()
     sys.stderr.flush()
-    os.execve(mpiexec, [mpiexec, "-n", str(count), *command], defaults | inherited)
+    system.replace_process([mpiexec, "-n", str(count), *command], defaults | inherited)
 
 
 def exec_script(count: int, argv: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
