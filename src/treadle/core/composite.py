@@ -11,7 +11,7 @@ from treadle.core.fused import Fused, as_argument
 from treadle.core.mode import mode, using
 from treadle.core.tape import record
 from treadle.core.tensor import Tensor
-from treadle.ir.op import Joint, Lengths, Needs, Op, Params, Vjp, positional_names
+from treadle.ir.op import ALL, Joint, Lengths, Needs, Op, Params, Vjp, positional_names
 from treadle.ir.primitives.pointwise import copy
 
 
@@ -28,7 +28,7 @@ class Composite(Op):
         body: Callable[..., Any],
         vjp: Vjp = None,
         results: tuple[str, ...] | None = None,
-        lengths: Lengths = (),
+        lengths: Lengths = (ALL,),
     ) -> None:
         name = body.__name__.lstrip("_")
         super().__init__(name, positional_names(body), vjp or Joint(self._differentiate), results)
@@ -92,7 +92,7 @@ def _stand_in(x: Tensor, keep_history: bool) -> Tensor:
 def composite(
     vjp: Vjp = None,
     results: tuple[str, ...] | None = None,
-    lengths: Lengths = (),
+    lengths: Lengths = (ALL,),
 ) -> Callable[[Callable[..., Any]], Composite]:
     """Declare the decorated function as a `Composite`. Pass every keyword in every call."""
     return lambda body: Composite(body, vjp, results, lengths)

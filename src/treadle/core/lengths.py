@@ -96,6 +96,8 @@ def _params(params: tuple[Any, ...], lengths: Lengths, sizes: list[int]) -> tupl
             value = _shape(value, slice(None), sizes)
         elif name == "key":
             value = tuple([_part(part, sizes) for part in value])
+        elif name == "ranks":
+            value = _part(value, sizes)
         elif name == _NESTED:
             value = _params(value, lengths, sizes)
         general.append((name, value))
@@ -145,6 +147,8 @@ def _filled_params(params: tuple[Any, ...], lengths: Iterator[Any]) -> tuple[Any
             value = tuple([like and TensorType(*like) for like in _fill(value, lengths)])
         elif name == "key":
             value = tuple([span(*p) if type(p) is tuple else p for p in _fill(value, lengths)])
+        elif name == "ranks":
+            value = span(*_fill(value, lengths))
         elif name in _SIZES:
             value = _fill(value, lengths)
         elif name == _NESTED:

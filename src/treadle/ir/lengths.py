@@ -1,4 +1,4 @@
-"""Functions of sizes, each of which is an `int` or a `Symbolic`. None of them sets a condition."""
+"""Functions of sizes, each of which is an `int` or a `Symbolic`. They compare nothing."""
 
 from __future__ import annotations
 
@@ -18,6 +18,13 @@ def varies(*sizes: Any) -> bool:
 def is_counted(*sizes: Any) -> bool:
     """Whether any of them depends on the values of a tensor, and so may turn out to be zero."""
     return any(type(size) is Symbolic and size.is_counted for size in sizes)
+
+
+def with_elements(size: Any) -> Any:
+    """`size`. If that is counted, the program will stop where it is zero."""
+    if type(size) is Symbolic and size.is_counted and size.symbols.seen_by_users:
+        size.symbols.assumed[size - 1] = None
+    return size
 
 
 def most(size: Any) -> int:

@@ -32,9 +32,9 @@ from treadle.ir.types import DTypeError, TensorType
 type Operand = Any
 type Params = dict[str, Any]
 type Needs = tuple[bool, ...]
-#: For each operand, which dimensions are lengths: those of batches and sequences, which change from
-#: call to call. The last entry also stands for all further operands, and for results. An operation
-#: that has lengths is recorded once for a range of them, and must not branch on their values.
+#: For each operand, which dimensions may be lengths, so that one program serves a range of them: by
+#: default all. The last entry also stands for all further operands, and for results. Kernels are a
+#: little quicker where they know the sizes of weights.
 type Lengths = tuple[slice, ...]
 ALL, LEADING, FIXED = slice(None), slice(-1), slice(0)
 
@@ -72,7 +72,7 @@ class Op:
     `results` names the results of an operation that returns a tuple; `()` leaves them unnamed.
     """
 
-    lengths: Lengths = ()
+    lengths: Lengths = (ALL,)
     #: Whether its rules, written for real numbers, hold for complex ones once all that they saved
     #: is conjugated.
     analytic = False

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
 import numpy as np
 
+from treadle.ir.lengths import is_counted, with_elements
+from treadle.ir.spans import Run, count_of, span, whole
 from treadle.ir.dtypes import int32, int64
 from treadle.ir.op import ALWAYS, SMALL, Operand, Primitive
 from treadle.ir.primitives.creation import iota, zeros
@@ -77,7 +80,7 @@ ranked = Primitive(
     "ranked",
     reference=_ranked,
     infer=lambda x, *, axis, descending, ranks: TensorType(
-        (*x.shape[:axis], len(ranks), *x.shape[axis + 1 :]), int64
+        (*x.shape[:axis], count_of(ranks), *x.shape[axis + 1 :]), int64
     ),
     direct=ALWAYS,
 )
@@ -88,20 +91,23 @@ sort_keys = Primitive("sort_keys", reference=lambda xp, x: xp.sort(x), infer=typ
 
 def is_short(shape: Shape, axis: int) -> bool:
     """Whether comparing all pairs along `axis` takes less time than a call to the host."""
-    return 0 not in shape and (shape[axis] <= 32 or shape[axis] * math.prod(shape) <= 1 << 15)
+    if 0 in shape or is_counted(size := shape[axis]):
+        return False
+    return size <= 32 or (not is_counted(*shape) and size * math.prod(shape) <= 1 << 15)
 
 
 def _sorts_before(x: Operand, y: Operand) -> Operand:
     return (x < y) | (eq(x, x) & ne(y, y)) if x.dtype.is_floating_point else x < y
 
 
-def is_few_of_many(shape: Shape, axis: int, ranks: range) -> bool:
+def is_few_of_many(shape: Shape, axis: int, ranks: Run) -> bool:
     """Whether `ranks` are the first few of so long a row that most of it can be sieved out."""
-    is_large = math.prod(shape) > SMALL
-    return is_large and ranks.start == 0 and 0 < 4 * _GROUP * len(ranks) <= shape[axis]
+    if is_counted(*shape) or ranks.start != 0:
+        return False
+    return 0 < 4 * _GROUP * count_of(ranks) <= shape[axis] and math.prod(shape) > SMALL
 
 
-def order(x: Operand, *, axis: int, descending: bool, ranks: range) -> Operand:
+def order(x: Operand, *, axis: int, descending: bool, ranks: Run) -> Operand:
     """`ranked`, with as much of the work as suits them done in kernels."""
     if is_short(x.shape, axis):
         return _by_counting(x, axis, descending, ranks)
@@ -110,17 +116,17 @@ def order(x: Operand, *, axis: int, descending: bool, ranks: range) -> Operand:
     return ranked(x, axis=axis, descending=descending, ranks=ranks)
 
 
-def _by_sieving(x: Operand, axis: int, descending: bool, ranks: range) -> Operand:
+def _by_sieving(x: Operand, axis: int, descending: bool, ranks: Run) -> Operand:
     """The first `k` elements lie in the `k` groups whose own first elements come first."""
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     count, ones = size // _GROUP, (1,) * len(after)
     # A group is every `count`-th element, so that a vector holds one member of many groups.
-    grouped = subscript(x, key=(*map(range, before), range(_GROUP * count)))
+    grouped = subscript(x, key=(*map(whole, before), whole(_GROUP * count)))
     grouped = reshape(grouped, shape=(*before, _GROUP, count, *after))
     firsts = reduce_max(grouped, axes=(axis,)) if descending else _least(grouped, axis)
     groups = order(firsts, axis=axis + 1, descending=descending, ranks=ranks)
     members = groups + reshape(iota.beside(x, size=_GROUP), shape=(_GROUP, 1, *ones)) * count
-    candidates = reshape(members, shape=(*before, _GROUP * len(ranks), *after))
+    candidates = reshape(members, shape=(*before, _GROUP * count_of(ranks), *after))
     if rest := size % _GROUP:
         ungrouped = reshape(iota.beside(x, size=rest), shape=(rest, *ones)) + (size - rest)
         candidates = concat(candidates, expand(ungrouped, shape=(*before, rest, *after)), axis=axis)
@@ -139,7 +145,7 @@ def _least(x: Operand, axis: int) -> Operand:
     return where(reduce_min(is_nan, axes=(axis,)), math.nan, least)
 
 
-def _by_counting(x: Operand, axis: int, descending: bool, ranks: range) -> Operand:
+def _by_counting(x: Operand, axis: int, descending: bool, ranks: Run) -> Operand:
     """The rank of an element is the count of those that go before it."""
     shape = tuple(x.shape)
     before, size, after = shape[:axis], shape[axis], shape[axis + 1 :]
@@ -153,14 +159,15 @@ def _by_counting(x: Operand, axis: int, descending: bool, ranks: range) -> Opera
     rank = reshape(reduce_sum(cast(goes_before, dtype=int32), axes=(axis,)), shape=shape)
     rank = cast(rank, dtype=int64)
     positions = scatter(zeros(x, rank), rank, expand(places, shape=shape), axis=axis)
-    return subscript(positions, key=(*map(range, before), ranks))
+    return subscript(positions, key=(*map(whole, before), ranks))
 
 
 def count_before(ascending: Operand, values: Operand, *, with_ties: bool) -> Operand:
     """By bisection, how many of each row of `ascending` lie below each of that row's `values`."""
     size, axis = ascending.shape[-1], len(ascending.shape) - 1
     count = zeros(values, TensorType(tuple(values.shape), int64))
-    for bit in reversed(range(size.bit_length())):
+    bits = next(bits for bits in itertools.count() if size < 1 << bits)
+    for bit in reversed(range(bits)):
         more = count + (1 << bit)
         last = gather(ascending, more - 1, axis=axis)
         is_beyond = last > values if with_ties else last >= values
@@ -176,8 +183,8 @@ def _median_of_array(xp: Any, x: Array) -> Array:
 
 def _median_by_order(x: Operand) -> Operand:
     flat = reshape(x, shape=(math.prod(x.shape),))
-    rank = (flat.shape[0] - 1) // 2
-    place = order(flat, axis=0, descending=False, ranks=range(rank, rank + 1))
+    rank = (with_elements(flat.shape[0]) - 1) // 2
+    place = order(flat, axis=0, descending=False, ranks=span(rank, 1))
     middle = gather(flat, place, axis=0)
     if x.dtype.is_floating_point:
         middle = where(reduce_max(ne(flat, flat), axes=(0,)), math.nan, middle)

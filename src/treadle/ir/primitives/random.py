@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from treadle.ir.lengths import is_counted, most
 from treadle.ir.dtypes import DType, bfloat16, float16, float32, float64, int32, int64, uint32
 from treadle.ir.op import Operand
 from treadle.ir.primitives.creation import iota
@@ -72,7 +73,7 @@ def words(state: Operand, shape: Shape) -> list[Operand]:
     seed, draw = subscript(state, key=(0,)), subscript(state, key=(1,))
     size = math.prod(shape)
     low, high = _halves(reshape(iota.beside(state, size=size), shape=shape))
-    if size <= 1 << 32:
+    if (most(size) if is_counted(size) else size) <= 1 << 32:
         high = cast(mul(draw, 0), dtype=uint32)  # one zero for all takes work out of the loop
     return philox([low, high, *_halves(draw)], _halves(seed))
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from treadle.ir.lengths import with_elements
 from treadle.ir.dtypes import NATIVE, float64, int64
 from treadle.ir.op import Operand, Primitive, Vjp
 from treadle.ir.primitives import pointwise
@@ -46,7 +47,7 @@ class Reduction(Primitive):
             return TensorType(kept(x.shape, axes), x.dtype)
 
         super().__init__(name, reference=reference, infer=infer, vjp=vjp)
-        self.combine = combine
+        self.combine, self.needs_elements = combine, needs_elements
         self.native = NATIVE
 
 
@@ -119,6 +120,8 @@ def _whole(
     """A reduction and the reshape that drops its axes unless `keepdim`, as one eager step."""
 
     def infer(x: Typed, *, axes: Shape, keepdim: bool) -> TensorType:
+        if reduction.needs_elements:
+            with_elements(_count(x, axes))
         result = reduction.infer(x, axes=axes)
         return result if keepdim else TensorType(without(x.shape, axes), x.dtype)
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from treadle.ir.op import ALL, ALWAYS, FIXED, SMALL, THREADED_COPY, Needs, Operand, Primitive, Saves
 from treadle.ir.primitives.control import check
-from treadle.ir.primitives.creation import zeros
+from treadle.ir.primitives.creation import full, zeros
 from treadle.ir.primitives.indexing import accumulate, gather, scatter
 from treadle.ir.primitives.pointwise import where
 from treadle.ir.primitives.reductions import reduce_max, reduce_min
@@ -34,11 +34,9 @@ class Sites(NamedTuple):
     #: Whether negative positions count from the end; otherwise they are out of range.
     wraps: bool = True
 
-    def complaint(self, axis: int, size: int) -> str:
-        """The message for a position that is out of range, with a `{}` for that position."""
-        return (
-            f"{self.operation}: index {{}} is out of bounds for dimension {axis} with size {size}."
-        )
+    def complaint(self, axis: int) -> str:
+        """The message for a position that is out of range, with a `{}` for it and for the size."""
+        return f"{self.operation}: index {{}} is out of bounds for dimension {axis} with size {{}}."
 
     def others(self, rank: int) -> tuple[Shape, Shape]:
         """The axes without an index: those that come before the indices' shape, and after it."""
@@ -68,7 +66,8 @@ def check_range(shape: Shape, indices: Sequence[Operand], sites: Sites) -> None:
             )
             worst = where(highest >= size, highest, lowest)
             failed = (highest >= size) | (lowest < (-size if sites.wraps else 0))
-            check(failed, worst, error=IndexError, message=sites.complaint(axis, size))
+            limit = full.beside(worst, shape=(), dtype=worst.dtype, value=size)
+            check(failed, worst, limit, error=IndexError, message=sites.complaint(axis))
 
 
 def _array_key(indices: Sequence[Array], sites: Sites) -> tuple[Any, ...]:
@@ -91,7 +90,7 @@ def _check_arrays(x: Array, indices: Sequence[Array], sites: Sites) -> None:
             size, lowest, highest = x.shape[axis], int(index.min()), int(index.max())
             if highest >= size or lowest < (-size if sites.wraps else 0):
                 culprit = highest if highest >= size else lowest
-                raise IndexError(sites.complaint(axis, size).format(culprit))
+                raise IndexError(sites.complaint(axis).format(culprit, size))
 
 
 def _checked(access: Callable[..., Array]) -> Callable[..., Array]:
@@ -193,8 +192,6 @@ _LONG = 64
 
 
 class _Take(_Indexed):
-    lengths = (FIXED, ALL)
-
     def work(self, sizes: Sequence[int], results: Sequence[TensorType]) -> int:
         """Threads copy long slices sooner. For single elements by one index, NumPy does as well."""
         moved = math.prod(results[0].shape)
