@@ -6,7 +6,7 @@ import pytest
 import treadle as td
 from tests.compiler.stretched import Stretched
 from treadle import nn
-from treadle.nn import functional as F  # noqa: N812
+from treadle.nn import functional as F
 
 
 class Text(nn.Module):

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from treadle.compiler.axes import canonical
 from treadle.compiler.expression import Expression, Point, operation_name
 from treadle.compiler.kernel import Buffer, Instr, Order, Stage, Store
@@ -18,9 +20,9 @@ from treadle.compiler.windows import in_order
 from treadle.compiler.winograd import Matrix, mix
 from treadle.ir.dtypes import float64, uint8
 from treadle.ir.graph import Graph, Node, Value
-from treadle.ir.lengths import same, usual
+from treadle.ir.lengths import same, usual, varies
 from treadle.ir.primitives.control import check, opaque, region
-from treadle.ir.primitives.creation import constant, full, iota
+from treadle.ir.primitives.creation import constant, full, iota, table
 from treadle.ir.primitives.indexing import gather, scatter_add
 from treadle.ir.primitives.pointwise import Elementwise, add, bit_or
 from treadle.ir.primitives.products import matmul, terms
@@ -217,10 +219,17 @@ class _Lowering:
         assert x.node is not None
         return isinstance(x.node.op, Elementwise) and None in self.residence.users[x]
 
+    def table(self, node: Node, **params: Any) -> Home:
+        waits = varies(*params["arguments"], *params["shape"])
+        return self._constant(node, params if waits else table.reference(np, **params))
+
     def constant(self, node: Node, *, array: Any) -> Home:
+        return self._constant(node, array.copy(order="C"))
+
+    def _constant(self, node: Node, contents: Any) -> Home:
         (out,) = node.outputs
         buffer = Buffer(out.dtype, out.size, "constant", len(self.plan.constants))
-        self.plan.constants.append(array.copy(order="C"))
+        self.plan.constants.append(contents)
         return Home(buffer, Layout.contiguous(out.shape))
 
     def fold(self, node: Node, x: Value, *, axes: Shape = (), axis: int | None = None) -> Home:
@@ -401,6 +410,7 @@ class _Lowering:
 
 _METHODS: dict[Any, Any] = {
     constant: _Lowering.constant,
+    table: _Lowering.table,
     Reduction: _Lowering.fold,
     Running: _Lowering.fold,
     matmul: _Lowering.matmul,

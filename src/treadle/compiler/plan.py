@@ -117,6 +117,7 @@ type Step = Stage | Kernel | HostCall | Gate | Loop
 class Plan:
     steps: list[Step] = field(default_factory=list)
     outputs: list[TensorType] = field(default_factory=list)
+    #: Arrays, or the parameters of a `table` that depends on lengths.
     constants: list[Array] = field(default_factory=list)
     arena_bytes: int = 0
 

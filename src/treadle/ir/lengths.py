@@ -1,4 +1,4 @@
-"""Functions of sizes, each of which is an `int` or a `Symbolic`. They compare nothing."""
+"""Functions of sizes, each of which is an `int` or a `Symbolic`. Only `settled` sets a condition."""
 
 from __future__ import annotations
 
@@ -113,6 +113,13 @@ def computed(function: Callable[..., int], *sizes: Any, low: int, high: int) -> 
         if type(size) is Symbolic:
             return size.symbols.applied(function, sizes, low, high)
     return function(*sizes)
+
+
+def settled(size: Any) -> int:
+    """The number behind a size that is the same at most lengths, under the condition that it is."""
+    if type(size) is not Symbolic:
+        return size
+    return size.at_hand if size == size.at_hand else int(size)
 
 
 def at_most(size: Any, bound: int) -> Any:

@@ -8,7 +8,7 @@ from treadle.core.composite import composite
 from treadle.core.fused import number
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import float64
-from treadle.ir.op import LEADING, Joint
+from treadle.ir.op import Joint
 from treadle.ir.primitives import scipy_special, special
 from treadle.ir.primitives.special import polynomial
 from treadle.ops.arguments import as_int, check_tensors
@@ -34,7 +34,7 @@ def _erfinv_slope(out: Tensor) -> Tensor:
     return out.square().exp() * (math.sqrt(math.pi) / 2)
 
 
-@composite(lambda grad, out: grad * _erfinv_slope(out), lengths=(LEADING,))
+@composite(lambda grad, out: grad * _erfinv_slope(out))
 def _erfinv(x: Tensor) -> Tensor:
     """The polynomials, and for float64 two steps of Newton's method."""
     y = widened(x)
@@ -121,7 +121,7 @@ def exp2(input: Tensor) -> Tensor:
     return 2 ** to_floating(input)
 
 
-@composite(lengths=(LEADING,))
+@composite()
 def _logit(x: Tensor, *, eps: float | None) -> Tensor:
     p = widened(x)
     if eps is not None:
@@ -143,7 +143,7 @@ def _times_logarithm_vjp(grad: Tensor, x: Tensor, y: Tensor, shifted: bool) -> l
     return [g * logarithm, g * x / where(is_void, 1, argument)]
 
 
-@composite(Joint(_times_logarithm_vjp), lengths=(LEADING,))
+@composite(Joint(_times_logarithm_vjp))
 def times_logarithm(x: Tensor, y: Tensor, *, shifted: bool) -> Tensor:
     """`x * log(y)`, or `x * log1p(y)` if `shifted`: zero where `x` is, unless `y` is NaN."""
     product = widened(x) * (widened(y).log1p() if shifted else widened(y).log())
@@ -160,7 +160,7 @@ def xlogy(input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
 _SINC = [(-1) ** k / math.factorial(2 * k + 1) for k in range(8)]
 
 
-@composite(lengths=(LEADING,))
+@composite()
 def sine_ratio(x: Tensor, *, scale: float) -> Tensor:
     """`sin(y) / y` for `y = scale * x`."""
     y = widened(x) * scale

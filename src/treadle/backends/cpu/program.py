@@ -26,6 +26,7 @@ from treadle.compiler.plan import Gate, Home, HostCall, Loop, Step
 from treadle.ir.graph import Graph
 from treadle.ir.interpreter import run_reference
 from treadle.ir.lengths import is_counted, most, usual, varies
+from treadle.ir.primitives.creation import table
 from treadle.ir.substitution import Substitution
 from treadle.ir.symbolic import NeedsLength
 from treadle.ir.types import Array, Shape, TensorType
@@ -78,6 +79,7 @@ class Program(Executable):
                 self._segments.append(_Segment(run, next(linked)))
 
         self._tail = tuple(linker.tail)
+        self._has_tables = any(type(entry) is dict for entry in self._tail)
         self._parallel = any(stage.cuts for stage, _ in _stages(plan.steps))
         duration = sum(
             target.time(stage.sized(usual)) * usual(runs) for stage, runs in _stages(plan.steps)
@@ -105,6 +107,11 @@ class Program(Executable):
         self._sizes = list(sizes)
         self._words, self._origin, shapes = self._formulas.at(sizes)
         self._allocators = list(map(_allocator, shapes, self.plan.outputs))
+        if self._has_tables:
+            self._has_tables = False
+            self._tail = tuple(
+                table.reference(np, **self._sized(x)) if type(x) is dict else x for x in self._tail
+            )
         only = self._segments[0] if len(self._segments) == 1 else None
         self._records = self._address(only.starts[0]) if isinstance(only, _Segment) else None
         #: For each host call so far: the homes, parameters and types that it has at these sizes.

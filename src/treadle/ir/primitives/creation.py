@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from treadle.ir.dtypes import BY_NUMPY, DType, int64
+from treadle.ir.lengths import is_counted
 from treadle.ir.op import ALWAYS, THREADED_COPY, Operand, Primitive
+from treadle.ir.symbolic import NeedsLength
 from treadle.ir.types import Array, Scalar, Shape, TensorType, Typed
 
 
@@ -36,6 +39,26 @@ constant = Primitive(
     infer=lambda *, array: TensorType(array.shape, BY_NUMPY[array.dtype]),
     direct=ALWAYS,
 )
+
+#: A constant that follows from sizes: `function(*arguments)`, a NumPy array that takes `shape`.
+table = Primitive(
+    "table",
+    reference=lambda xp, *, function, arguments, shape, dtype: xp.array(
+        function(*arguments), dtype.numpy, order="C"
+    ).reshape(shape),
+    infer=lambda *, function, arguments, shape, dtype: TensorType(shape, dtype),
+    direct=ALWAYS,
+)
+
+
+def tabulated(
+    neighbour: Operand, like: Typed, function: Callable[..., Array], *arguments: Any
+) -> Any:
+    """`function(*arguments)`, which is called again for other lengths among them."""
+    if is_counted(*arguments):
+        raise NeedsLength("Positions along a length that depends on values cannot be tabulated.")
+    settings = {"function": function, "arguments": arguments}
+    return table.beside(neighbour, shape=tuple(like.shape), dtype=like.dtype, **settings)
 
 
 def zeros(neighbour: Operand, like: Typed) -> Any:

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from treadle.ir.lengths import is_counted, with_elements
-from treadle.ir.spans import Run, count_of, span, whole
 from treadle.ir.dtypes import int32, int64
+from treadle.ir.lengths import is_counted, with_elements
 from treadle.ir.op import ALWAYS, SMALL, Operand, Primitive
 from treadle.ir.primitives.creation import iota, zeros
 from treadle.ir.primitives.indexing import gather, scatter
 from treadle.ir.primitives.pointwise import cast, eq, ne, where
 from treadle.ir.primitives.reductions import reduce_max, reduce_min, reduce_sum, share_among_ties
 from treadle.ir.primitives.views import concat, expand, reshape, subscript
+from treadle.ir.spans import Run, count_of, span, whole
 from treadle.ir.types import Array, Shape, TensorType, type_of
 
 #: From this many elements on, a faster way to sort repays the extra calls that it takes.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from treadle.ir.dtypes import NATIVE, DType, bool_, float32
-from treadle.ir.op import LEADING, SMALL, Operand, Primitive, Vjp
+from treadle.ir.op import SMALL, Operand, Primitive, Vjp
 from treadle.ir.types import Array, DTypeError, TensorType, Typed, broadcast_shapes
 
 FLOATS = ("float",)
@@ -26,8 +26,6 @@ class Elementwise(Primitive):
     Its operands, after the first `conditions` boolean ones, share one dtype out of `kinds`. That
     is also the dtype of the result, unless `returns` or a `dtype` parameter gives another.
     """
-
-    lengths = (LEADING,)
 
     def __init__(
         self,

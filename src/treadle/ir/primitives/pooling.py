@@ -13,7 +13,7 @@ from treadle.ir.lengths import same
 from treadle.ir.op import Operand, Params, Primitive
 from treadle.ir.primitives.control import opaque
 from treadle.ir.primitives.convolution import Windows, pad_array, trailing
-from treadle.ir.primitives.creation import constant, full
+from treadle.ir.primitives.creation import full, tabulated
 from treadle.ir.primitives.pointwise import as_dtype, cast, eq, ne, where
 from treadle.ir.primitives.reductions import largest, positions, smallest
 from treadle.ir.primitives.views import overwrite, reshape, subscript
@@ -70,8 +70,8 @@ def _by_tile(x: Operand) -> Operand:
 
 def _tap_numbers(x: Operand, kernel: Shape, dtype: DType) -> Operand:
     """The number of each tap, shaped to broadcast against `tiles`."""
-    numbers = np.arange(math.prod(kernel), dtype=dtype.numpy)
-    return constant.beside(x, array=numbers.reshape(_interleaved((1,) * len(kernel), kernel)))
+    like = TensorType(_interleaved((1,) * len(kernel), kernel), dtype)
+    return tabulated(x, like, np.arange, math.prod(kernel))
 
 
 def _tap_dtype(kernel: Shape) -> DType:

@@ -10,8 +10,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from treadle.ir.lengths import is_counted, most
 from treadle.ir.dtypes import DType, bfloat16, float16, float32, float64, int32, int64, uint32
+from treadle.ir.lengths import is_counted, most
 from treadle.ir.op import Operand
 from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.pointwise import (

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from treadle.ir.lengths import with_elements
 from treadle.ir.dtypes import NATIVE, float64, int64
+from treadle.ir.lengths import with_elements
 from treadle.ir.op import Operand, Primitive, Vjp
 from treadle.ir.primitives import pointwise
 from treadle.ir.primitives.creation import iota

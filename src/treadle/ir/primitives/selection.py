@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle.ir.op import ALL, ALWAYS, FIXED, SMALL, THREADED_COPY, Needs, Operand, Primitive, Saves
+from treadle.ir.op import ALWAYS, SMALL, THREADED_COPY, Needs, Operand, Primitive, Saves
 from treadle.ir.primitives.control import check
 from treadle.ir.primitives.creation import full, zeros
 from treadle.ir.primitives.indexing import accumulate, gather, scatter

@@ -9,7 +9,6 @@ from typing import Any
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import DType, float32
-from treadle.ir.op import LEADING
 from treadle.ir.primitives.random import exponential, uniform
 from treadle.ir.primitives.reductions import positions
 from treadle.ir.types import ShapeError
@@ -58,7 +57,7 @@ def clipped(x: Tensor, low: Tensor | float, high: Tensor | float) -> Tensor:
     return where(x <= low, low, where(x >= high, high, x))
 
 
-@composite(lengths=(LEADING,))
+@composite()
 def _hardtanh(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
     return clipped(x, low.to(x.dtype), high.to(x.dtype))
 
@@ -77,7 +76,7 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     return hardtanh(input, 0.0, 6.0, inplace)
 
 
-@composite(lengths=(LEADING,))
+@composite()
 def _hardsigmoid(x: Tensor) -> Tensor:
     return ((clipped(widened(x), -3, 3) + 3) / 6).to(x.dtype)
 
@@ -92,7 +91,7 @@ def _hardswish_vjp(grad: Tensor, x: Tensor) -> Tensor:
     return (widened(grad) * where(y <= -3, 0, where(y < 3, y * (1 / 3) + 0.5, 1))).to(x.dtype)
 
 
-@composite(_hardswish_vjp, lengths=(LEADING,))
+@composite(_hardswish_vjp)
 def _hardswish(x: Tensor) -> Tensor:
     y = widened(x)
     return (y * _hardsigmoid(y)).to(x.dtype)
@@ -103,7 +102,7 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     return _activate("hardswish", _hardswish, input, inplace=inplace)
 
 
-@composite(lengths=(LEADING,))
+@composite()
 def _threshold(x: Tensor, threshold: Tensor, value: Tensor) -> Tensor:
     return where(x <= threshold.to(promote_types(x.dtype, float32)), value.to(x.dtype), x)
 
@@ -114,7 +113,7 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
     return applied(lambda x: _threshold(x, operand(threshold), operand(value)), input, inplace)
 
 
-@composite(lengths=(LEADING,))
+@composite()
 def _hardshrink(x: Tensor, lambd: Tensor) -> Tensor:
     return where(x.abs() <= lambd.to(x.dtype), 0, x)
 
@@ -124,7 +123,7 @@ def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     return _activate("hardshrink", _hardshrink, input, lambd)
 
 
-@composite(lengths=(LEADING,))
+@composite()
 def _softshrink(x: Tensor, lambd: Tensor) -> Tensor:
     y = widened(x)
     lambd = lambd.to(y.dtype)
@@ -138,7 +137,7 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     return _activate("softshrink", _softshrink, input, lambd)
 
 
-@composite(lengths=(LEADING,))
+@composite()
 def _tanhshrink(x: Tensor) -> Tensor:
     y = widened(x)
     return (y - y.tanh()).to(x.dtype)
@@ -149,7 +148,7 @@ def tanhshrink(input: Tensor) -> Tensor:
     return _activate("tanhshrink", _tanhshrink, input)
 
 
-@composite(lengths=(LEADING,))
+@composite()
 def _softsign(x: Tensor) -> Tensor:
     y = widened(x)
     return (y / (1 + y.abs())).to(x.dtype)
@@ -160,7 +159,7 @@ def softsign(input: Tensor) -> Tensor:
     return _activate("softsign", _softsign, input)
 
 
-@composite(lengths=(LEADING,))
+@composite()
 def _leaky_relu(x: Tensor, slope: Tensor) -> Tensor:
     y = widened(x)
     return where(y > 0, y, y * slope.to(y.dtype)).to(x.dtype)
@@ -171,7 +170,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     return _activate("leaky_relu", _leaky_relu, input, negative_slope, inplace=inplace)
 
 
-@composite(lengths=(LEADING,))
+@composite()
 def _rrelu(x: Tensor, state: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
     dtype = x.dtype.compute
     slopes = lower.to(dtype) + (upper - lower).to(dtype) * uniform(state, x.shape, dtype)
@@ -210,7 +209,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return _leaky_relu(input, weight.reshape(shape))
 
 
-@composite(lengths=(LEADING,))
+@composite()
 def _elu(x: Tensor, alpha: Tensor, scale: Tensor) -> Tensor:
     y = widened(x)
     # The side that is not taken must not overflow, or its zero gradient would turn NaN.
@@ -228,7 +227,7 @@ def selu(input: Tensor, inplace: bool = False) -> Tensor:
     return _activate("selu", _elu, input, _SELU_ALPHA, _SELU_SCALE, inplace=inplace)
 
 
-@composite(lengths=(LEADING,))
+@composite()
 def _celu(x: Tensor, alpha: Tensor) -> Tensor:
     y = widened(x)
     alpha = alpha.to(y.dtype)
@@ -263,7 +262,7 @@ def _gelu_vjp(grad: Tensor, x: Tensor, approximate: str) -> Tensor:
     return (widened(grad) * (gate + y * rise)).to(x.dtype)
 
 
-@composite(_gelu_vjp, lengths=(LEADING,))
+@composite(_gelu_vjp)
 def _gelu(x: Tensor, *, approximate: str) -> Tensor:
     y = widened(x)
     return (y * _gelu_gate(y, approximate)).to(x.dtype)
@@ -282,7 +281,7 @@ def _silu_vjp(grad: Tensor, x: Tensor) -> Tensor:
     return (widened(grad) * (gate * (1 + y * (1 - gate)))).to(x.dtype)
 
 
-@composite(_silu_vjp, lengths=(LEADING,))
+@composite(_silu_vjp)
 def _silu(x: Tensor) -> Tensor:
     y = widened(x)
     return (y * y.sigmoid()).to(x.dtype)
@@ -293,7 +292,7 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
     return _activate("silu", _silu, input, inplace=inplace)
 
 
-@composite(lambda grad, x: grad * (-x).sigmoid(), lengths=(LEADING,))
+@composite(lambda grad, x: grad * (-x).sigmoid())
 def _logsigmoid(x: Tensor) -> Tensor:
     y = widened(x)
     return (where(y > 0, 0, y) - (-y.abs()).exp().log1p()).to(x.dtype)
@@ -304,7 +303,7 @@ def logsigmoid(input: Tensor) -> Tensor:
     return _activate("logsigmoid", _logsigmoid, input)
 
 
-@composite(lengths=(LEADING,))
+@composite()
 def _softplus(x: Tensor, beta: Tensor, threshold: Tensor) -> Tensor:
     y = widened(x)
     beta, threshold = beta.to(y.dtype), threshold.to(y.dtype)
@@ -317,7 +316,7 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
     return _activate("softplus", _softplus, input, beta, threshold)
 
 
-@composite(lengths=(LEADING,))
+@composite()
 def _mish(x: Tensor) -> Tensor:
     y = widened(x)
     return (y * (-_logsigmoid(-y)).tanh()).to(x.dtype)
@@ -328,7 +327,7 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
     return _activate("mish", _mish, input, inplace=inplace)
 
 
-@composite(lengths=(LEADING,))
+@composite()
 def _glu(x: Tensor, *, dim: int) -> Tensor:
     value, gate = widened(x).chunk(2, dim)
     return (value * gate.sigmoid()).to(x.dtype)
@@ -366,7 +365,7 @@ def softmin(input: Tensor, dim: int | None = None, *, dtype: DType | None = None
     return softmax(-input, dim, dtype=dtype)
 
 
-@composite(lengths=(LEADING,))
+@composite()
 def _gumbel_softmax(x: Tensor, state: Tensor, tau: Tensor, *, dim: int, hard: bool) -> Tensor:
     y = widened(x)
     noisy = y - exponential(state, y.shape, y.dtype).log()

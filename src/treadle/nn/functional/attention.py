@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from treadle.core.composite import composite
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
-from treadle.ir.op import FIXED, Joint, Needs
+from treadle.ir.op import ALL, FIXED, LEADING, Joint, Needs
 from treadle.ir.primitives.attention import (
     attention,
     attention_backward,
@@ -22,7 +22,6 @@ from treadle.nn.functional.dropouts import next_state, require_probability
 from treadle.ops.creation import zeros_like
 from treadle.ops.declaration import function
 
-_ROWS = slice(-2, -1)
 _OPERANDS = ("query", "key", "value", "mask", "state", "p")
 
 
@@ -57,7 +56,7 @@ def _attention_vjp(
 @composite(
     Joint(_attention_vjp),
     results=("out", "peak", "log_sum_exp"),
-    lengths=(_ROWS, _ROWS, _ROWS, slice(-2, None), FIXED, FIXED, _ROWS),
+    lengths=(LEADING, LEADING, LEADING, ALL, FIXED, FIXED, LEADING),
 )
 def _attention(
     query: Tensor,

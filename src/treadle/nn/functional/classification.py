@@ -11,7 +11,6 @@ from typing import Any
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
-from treadle.ir.op import FIXED
 from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.selection import Sites, check_range
 from treadle.ir.types import ShapeError
@@ -29,9 +28,6 @@ from treadle.nn.functional.losses import REDUCTIONS, reduced, reduction_from
 from treadle.ops.declaration import function
 from treadle.ops.elementwise import where
 from treadle.ops.promotion import promote_types, widened
-
-#: The lengths are N and L: of scores (N, C, L, ...), and of targets and losses (N, L, ...).
-_SAMPLES = (slice(0, 3, 2), slice(2), FIXED, slice(2))
 
 
 class _Targets:
@@ -79,7 +75,7 @@ def _class_axis(x: Tensor) -> int:
 
 
 def _along_classes(vector: Tensor, x: Tensor) -> Tensor:
-    return vector.reshape(len(vector), *[1] * (x.ndim - _class_axis(x) - 1))
+    return vector.reshape(vector.shape[0], *[1] * (x.ndim - _class_axis(x) - 1))
 
 
 def _validate_scores(name: str, x: Tensor, weight: Tensor | None, reduction: str) -> None:
@@ -138,7 +134,7 @@ def _cross_entropy_vjp(
     return where(targets.counted, grad * slopes, 0).to(x.dtype)
 
 
-@composite(_cross_entropy_vjp, lengths=_SAMPLES)
+@composite(_cross_entropy_vjp)
 def _cross_entropy(
     x: Tensor,
     target: Tensor,
@@ -247,7 +243,7 @@ def linear_cross_entropy(
     )
 
 
-@composite(lengths=_SAMPLES)
+@composite()
 def _nll_loss(
     x: Tensor, target: Tensor, weight: Tensor | None, *, ignore_index: int, reduction: str
 ) -> Tensor:

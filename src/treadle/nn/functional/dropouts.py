@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
-from treadle.ir.op import LEADING
 from treadle.ir.primitives.random import dropout_factors
 from treadle.ir.types import Shape
 from treadle.nn.functional.common import operand, require_floating, require_rank
@@ -33,7 +32,7 @@ def _dropout_vjp(grad: Tensor, state: Tensor, p: Tensor, spatial: int) -> Tensor
     return _dropout(grad, state, p, spatial=spatial)
 
 
-@composite(_dropout_vjp, lengths=(LEADING,))
+@composite(_dropout_vjp)
 def _dropout(x: Tensor, state: Tensor, p: Tensor, *, spatial: int) -> Tensor:
     return (widened(x) * dropout_factors(state, p, _blocks(x, spatial), x.dtype.compute)).to(
         x.dtype
@@ -49,7 +48,7 @@ def require_probability(operation: str, p: float) -> None:
 _SELU_FLOOR = -1.7580993408473766
 
 
-@composite(lengths=(LEADING,))
+@composite()
 def _alpha_dropout(x: Tensor, state: Tensor, p: Tensor, *, spatial: int) -> Tensor:
     y = widened(x)
     scale = where(p < 1, ((1 - p) * (1 + p * _SELU_FLOOR**2)).rsqrt(), 0)

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
-from treadle.ir.op import LEADING
 from treadle.ir.primitives.indexing import gather
 from treadle.ir.primitives.selection import Sites, check_range
 from treadle.ir.types import ShapeError
@@ -37,7 +36,7 @@ def _require_one_rank(name: str, **tensors: Tensor) -> None:
         raise ShapeError(f"{name}: expected one number of dimensions, but got {shapes}.")
 
 
-@composite(lengths=(LEADING,))
+@composite()
 def _pairwise_distance(x: Tensor, y: Tensor, eps: Tensor, *, p: float, keepdim: bool) -> Tensor:
     dtype = promote_types(x.dtype, y.dtype)
     require_floating("pairwise_distance", input=x.to(dtype))

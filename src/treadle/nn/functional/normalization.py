@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -10,7 +11,8 @@ from treadle.core.composite import composite
 from treadle.core.fused import Fused
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
-from treadle.ir.op import LEADING, Joint, Needs
+from treadle.ir.lengths import larger
+from treadle.ir.op import FIXED, LEADING, Joint, Needs
 from treadle.ir.primitives.reductions import reduce_sum, sum_to
 from treadle.ir.types import Shape, ShapeError, TensorType, broadcast_shapes
 from treadle.nn.functional.common import operand, require_floating, require_shape, require_tensors
@@ -25,22 +27,26 @@ from treadle.ops.promotion import promote_types, widened
 class _Plan(NamedTuple):
     """All that tells one norm from another."""
 
-    #: The axes that statistics are taken over, and how many values each statistic covers.
+    #: The axes that statistics are taken over.
     axes: Shape
-    size: int
     #: The shape, of the same rank, that weight and bias are seen as.
     affine: Shape
     eps: float
     #: How many neighbouring channels share their statistics.
     group: int = 1
+    #: How many values each statistic covers. As a parameter it has none, and so fits any length.
+    size: int = 0
+
+    def of(self, x: Tensor) -> _Plan:
+        return self._replace(size=math.prod([x._shape[axis] for axis in self.axes]) * self.group)
 
     def mean(self, x: Tensor) -> Tensor:
         total = _sum(x, self.axes)
         if self.group > 1:
             # Each channel gets a copy, since a loop over the few of one group fills no vector.
-            groups = total.reshape(len(x), x.shape[1] // self.group, self.group)
+            groups = total.reshape(x.shape[0], x.shape[1] // self.group, self.group)
             total = _sum(groups, [2]).expand(groups.shape).reshape(total.shape)
-        return total / max(self.size, 1)
+        return total / larger(self.size, 1)
 
     def scale(self, x: Tensor, weight: Tensor | None) -> Tensor:
         return x if weight is None else x * weight.to(x.dtype).reshape(self.affine)
@@ -69,7 +75,7 @@ def _standardize_vjp(
 
     dx = (h - mean(h) - u * mean(h * u)) / sqrt(variance + eps)
     """
-    grad = widened(zeros_like(x) if grads[0] is None else grads[0])
+    plan, grad = plan.of(x), widened(zeros_like(x) if grads[0] is None else grads[0])
     inverse = (variance + plan.eps).rsqrt()
     centered = widened(x) - estimate - correction
     unit = centered * inverse
@@ -98,7 +104,7 @@ def _standardize(
 
     The two stay apart, since the rounding of a large mean can exceed the spread around it.
     """
-    wide = widened(x)
+    plan, wide = plan.of(x), widened(x)
     estimate = plan.mean(wide)
     deviations = wide - estimate
     correction = plan.mean(deviations)
@@ -131,7 +137,7 @@ def _row_norm(
     require_shape(name, shape, **affine)
     leading = x.ndim - len(shape)
     eps = finfo(x.dtype.compute).eps if eps is None else eps
-    plan = _Plan((leading,), size := math.prod(shape), (1,) * leading + (size,), eps)
+    plan = _Plan((leading,), (1,) * leading + (math.prod(shape),), eps)
     if len(shape) == 1:
         return norm(x, *affine.values(), plan=plan)
     vectors = [None if y is None else y.flatten() for y in affine.values()]
@@ -158,7 +164,7 @@ def layer_norm(
 def _rms_norm_vjp(
     grad: Tensor, x: Tensor, weight: Tensor | None, plan: _Plan
 ) -> tuple[Tensor, Tensor | None]:
-    grad, y = widened(grad), widened(x)
+    plan, grad, y = plan.of(x), widened(grad), widened(x)
     inverse = (plan.mean(y * y) + plan.eps).rsqrt()
     unit, scaled = y * inverse, plan.scale(grad, weight)
     grad_x = ((scaled - unit * plan.mean(scaled * unit)) * inverse).to(x.dtype)
@@ -167,7 +173,7 @@ def _rms_norm_vjp(
 
 @composite(Joint(_rms_norm_vjp), lengths=(LEADING,))
 def _rms_norm(x: Tensor, weight: Tensor | None, *, plan: _Plan) -> Tensor:
-    y = widened(x)
+    plan, y = plan.of(x), widened(x)
     return plan.scale(y * (plan.mean(y * y) + plan.eps).rsqrt(), weight).to(x.dtype)
 
 
@@ -197,7 +203,7 @@ def _channel_plan(name: str, x: Tensor, eps: float, **per_channel: Tensor | None
                 f"{label} has shape {list(vector.shape)}."
             )
     affine = (1, channels) + (1,) * (x.ndim - 2)
-    return _Plan(tuple(range(2, x.ndim)), math.prod(x._shape[2:]), affine, eps)
+    return _Plan(tuple(range(2, x.ndim)), affine, eps)
 
 
 @function(autocast="widen on cuda")
@@ -213,8 +219,7 @@ def group_norm(
     channels = input._shape[1]
     if num_groups < 1 or channels % num_groups:
         raise ShapeError(f"group_norm: {channels} channels do not split into {num_groups} groups.")
-    group = channels // num_groups
-    plan = plan._replace(size=plan.size * group, group=group)
+    plan = plan._replace(group=channels // num_groups)
     return _standardize_channels(input, weight, bias, plan=plan)[0]
 
 
@@ -233,7 +238,7 @@ def _standardize_by(
     return plan.shift((widened(x) - mean) * factor, bias).to(x.dtype)
 
 
-@Fused
+@functools.partial(Fused, lengths=(FIXED, FIXED, slice(1)))
 def _track(
     running_mean: Tensor,
     running_var: Tensor,
@@ -241,12 +246,12 @@ def _track(
     correction: Tensor,
     variance: Tensor,
     momentum: Tensor,
-    *,
-    size: int,
+    size: Tensor,
 ) -> None:
     mean = estimate + correction
     momentum = momentum.to(mean.dtype)
-    for running, seen in (running_mean, mean), (running_var, variance * (size / (size - 1))):
+    unbiased = variance * (size.double() / (size - 1).double()).to(mean.dtype)
+    for running, seen in (running_mean, mean), (running_var, unbiased):
         running.copy_((1 - momentum) * running + momentum * seen.mean(0).flatten())
 
 
@@ -266,7 +271,7 @@ def _channel_norm(
     vectors = {"running_mean": mean, "running_var": variance, "weight": weight, "bias": bias}
     plan = _channel_plan(name, x, eps, **vectors)
     if across_batch:
-        plan = plan._replace(axes=(0, *plan.axes), size=len(x) * plan.size)
+        plan = plan._replace(axes=(0, *plan.axes))
     if (mean is None) != (variance is None) or (mean is None and not measure):
         raise ValueError(f"{name}: expected both running_mean and running_var.")
     if not measure:
@@ -274,14 +279,14 @@ def _channel_norm(
         if mode.grad:  # a training call may move them before the backward pass
             mean, variance = mean.clone(), variance.clone()
         return _standardize_by(x, mean, variance, weight, bias, plan=plan)
-    if plan.size == 1:
+    if (size := plan.of(x).size) == 1:
         raise ValueError(
             f"{name}: expected more than 1 value per channel when training, but got an input of "
             f"shape {list(x.shape)}."
         )
     out, *measured = _standardize_channels(x, weight, bias, plan=plan)
     if mean is not None and x.numel():
-        _track(mean, variance, *measured, operand(momentum), size=plan.size)
+        _track(mean, variance, *measured, operand(momentum), size)
     return out
 
 

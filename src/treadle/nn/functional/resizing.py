@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
-from treadle.ir.dtypes import float32, uint8
-from treadle.ir.primitives.creation import constant
+from treadle.ir.dtypes import DType, bool_, float32, int64, uint8
+from treadle.ir.interpreter import QUIET
+from treadle.ir.lengths import computed, larger, least, most, settled, smaller
+from treadle.ir.primitives.creation import tabulated
 from treadle.ir.primitives.indexing import gather
 from treadle.ir.primitives.views import overwrite
-from treadle.ir.types import Array, Shape, ShapeError
+from treadle.ir.spans import span, whole
+from treadle.ir.symbolic import LONGEST
+from treadle.ir.types import Array, Shape, ShapeError, TensorType
 from treadle.nn.functional.common import require_choice, require_floating, require_tensors
 from treadle.nn.functional.filters import LOW_PASSES, antialiased, cubic_far, cubic_near, overlaps
 from treadle.ops.arguments import as_ints
@@ -36,16 +41,28 @@ _INTERPOLATIONS = {
 }
 
 
-def _along(x: Tensor, axis: int, values: Array) -> Tensor:
-    """The vector `values` as a tensor that lies along `axis` of `x`."""
-    shape = [len(values) if i == axis else 1 for i in range(x.ndim)]
-    return constant.beside(x, array=values.reshape(shape).copy())
+#: From one new element to the next, in old ones. With None, the two ends of the axis stay put.
+type Step = float | None
 
 
-def _take(x: Tensor, axis: int, positions: Array) -> Tensor:
-    """Positions beyond either end read the element at that end."""
-    positions = positions.clip(0, x.shape[axis] - 1).astype(np.int64)
-    return gather(x, _along(x, axis, positions), axis=axis)
+def _along(x: Tensor, axis: int, size: int, dtype: DType, *recipe: Any) -> Tensor:
+    """A vector that lies along `axis` of `x`. `recipe` is a function and its arguments."""
+    shape = tuple(size if i == axis else 1 for i in range(x.ndim))
+    return tabulated(x, TensorType(shape, dtype), *recipe)
+
+
+def _take(x: Tensor, axis: int, size: int, *recipe: Any) -> Tensor:
+    """Positions beyond either end read the element at that end, as in any `gather`."""
+    return gather(x, _along(x, axis, size, int64, *recipe), axis=axis)
+
+
+def _item(position: int, function: Callable[..., Any], *arguments: Any) -> Array:
+    return function(*arguments)[position]
+
+
+def _count(function: Callable[..., int], *sizes: int) -> int:
+    """A number of taps or of repeats, which is the same for many sizes."""
+    return settled(computed(function, *sizes, low=0, high=LONGEST))
 
 
 def _sides(x: Tensor, pad: Shape) -> list[tuple[int, int, int]]:
@@ -54,15 +71,15 @@ def _sides(x: Tensor, pad: Shape) -> list[tuple[int, int, int]]:
 
 
 def _pad_with(x: Tensor, pad: Shape, value: float) -> Tensor:
-    shape, key = list(x.shape), [range(size) for size in x.shape]
+    shape, key = list(x.shape), list(map(whole, x.shape))
     for axis, before, after in _sides(x, pad):
-        kept = x.shape[axis] + min(before, 0) + min(after, 0)
+        kept = x.shape[axis] + smaller(before, 0) + smaller(after, 0)
         if kept < 0:
             raise ShapeError(f"pad: {list(pad)} cuts off more than shape {list(x.shape)} has.")
         if kept < x.shape[axis]:
-            x = x.narrow(axis, max(-before, 0), kept)
+            x = x.narrow(axis, larger(-before, 0), kept)
         shape[axis] += before + after
-        key[axis] = range(max(before, 0), max(before, 0) + kept)
+        key[axis] = span(larger(before, 0), kept)
     return overwrite(x.new_full(shape, value), x, key=tuple(key))
 
 
@@ -70,20 +87,24 @@ def _pad_with(x: Tensor, pad: Shape, value: float) -> Tensor:
 def _pad(x: Tensor, *, pad: Shape, mode: str) -> Tensor:
     for axis, before, after in _sides(x, pad):
         size = x.shape[axis]
-        start, kept = max(-before, 0), size + min(before, 0) + min(after, 0)
-        most = {"reflect": size - 1, "circular": kept}.get(mode, math.inf)
-        if max(before, after, 0) > most or min(size, size + before + after) < 1:
+        kept = size + min(before, 0) + min(after, 0)
+        limit = {"reflect": size - 1, "circular": kept}.get(mode, math.inf)
+        if max(before, after, 0) > limit or size < 1 or size + before + after < 1:
             raise ShapeError(
                 f"pad: dimension {axis} of shape {list(x.shape)} is too small for {mode} padding "
                 f"of ({before}, {after})."
             )
-        positions = np.arange(-before, size + after)
-        if mode == "reflect":
-            positions = most - abs(most - abs(positions))
-        elif mode == "circular":
-            positions = start + (positions - start) % kept
-        x = _take(x, axis, positions)
+        x = _take(x, axis, before + size + after, _padded_positions, size, before, after, mode)
     return x
+
+
+def _padded_positions(size: int, before: int, after: int, mode: str) -> Array:
+    positions, start = np.arange(-before, size + after), max(-before, 0)
+    if mode == "reflect":
+        return size - 1 - abs(size - 1 - abs(positions))
+    if mode == "circular":
+        return start + (positions - start) % (size + min(before, 0) + min(after, 0))
+    return positions
 
 
 def pad(
@@ -109,61 +130,91 @@ def _cubic(distance: Array) -> Array:
     return np.where(distance <= 1, cubic_near(distance), cubic_far(distance))
 
 
-def _taps(old: int, new: int, step: float, mode: str, corners: bool) -> list[tuple[Array, Array]]:
-    """Pairs of positions and weights, whose weighted sum makes `new` elements out of `old`."""
-    outputs = np.arange(new)
+@functools.lru_cache(16)
+def _taps(old: int, new: int, step: Step, mode: str, corners: bool) -> list[Array]:
+    """Positions and weights in turn, whose weighted sum makes `new` elements out of `old`."""
+    outputs, step = np.arange(new), step or old / new
     centres = np.linspace(0, old - 1, new) if corners else (outputs + 0.5) * step - 0.5
     if mode == "bicubic":
         nearby = [np.floor(centres) + tap for tap in (-1, 0, 1, 2)]
-        return [(positions, _cubic(abs(positions - centres))) for positions in nearby]
+        return [x for positions in nearby for x in (positions, _cubic(abs(positions - centres)))]
     below, fraction = np.divmod(centres, 1)
-    return [(below, 1 - fraction), (below + 1, fraction)]
+    return [below, 1 - fraction, below + 1, fraction]
 
 
-def _nearest_positions(new: int, step: float, exact: bool = False) -> Array:
+def _nearest_positions(old: int, new: int, step: Step, exact: bool) -> Array:
     # In float32, because its rounding decides ties as PyTorch does.
     outputs = np.arange(new, dtype=np.float32)
-    return np.floor((outputs + 0.5 if exact else outputs) * np.float32(step))
+    return np.floor((outputs + 0.5 if exact else outputs) * np.float32(step or old / new))
 
 
-def _repeats(positions: Array, old: int) -> bool:
-    """Whether `positions` takes each of `old` elements equally often."""
-    new = len(positions)
-    return new % old == 0 and (positions == np.arange(new) // (new // old)).all()
+def _repeats(old: int, new: int, step: Step, exact: bool = False) -> int:
+    """How often each of the `old` elements is the nearest, if all are equally often. Else zero."""
+    return _count(_repeats_for(step, exact), old, new)
 
 
-def _nearest(x: Tensor, axis: int, new: int, step: float, exact: bool) -> Tensor:
-    old, positions = x.shape[axis], _nearest_positions(new, step, exact)
-    if not _repeats(positions, old):
-        return _take(x, axis, positions)
+@functools.lru_cache(64)
+def _repeats_for(step: Step, exact: bool) -> Callable[[int, int], int]:
+    def repeats(old: int, new: int) -> int:
+        positions = _nearest_positions(old, new, step, exact)
+        is_even = new % old == 0 and (positions == np.arange(new) // (new // old)).all()
+        return new // old if is_even else 0
+
+    return repeats
+
+
+def _nearest(x: Tensor, axis: int, new: int, step: Step, exact: bool) -> Tensor:
+    old = x.shape[axis]
+    if not (repeats := _repeats(old, new, step, exact)) or old * repeats != new:
+        return _take(x, axis, new, _nearest_positions, old, new, step, exact)
     # Plain repeats need no gather, and their gradient is a sum and no scatter.
     before, after = x.shape[:axis], x.shape[axis + 1 :]
-    return x.unsqueeze(axis + 1).expand(*before, old, new // old, *after).flatten(axis, axis + 1)
+    return x.unsqueeze(axis + 1).expand(*before, old, repeats, *after).flatten(axis, axis + 1)
 
 
-def _is_ambiguous(old: Shape, sizes: Shape, steps: tuple[float, ...], mode: str) -> bool:
+def _is_ambiguous(old: Shape, sizes: Shape, steps: tuple[Step, ...], mode: str) -> bool:
     """Whether some of PyTorch's kernels use the fraction of the factor, and others drop it."""
     if mode == "bicubic":
-        return sizes == old and any(step != 1 for step in steps)
+        return any(step not in (None, 1) for step in steps) and sizes == old
     return mode == "nearest" and any(
-        new in (n, 2 * n) and not _repeats(_nearest_positions(new, step), n)
+        step and new in (n, 2 * n) and not _repeats(n, new, step)
         for n, new, step in zip(old, sizes, steps, strict=True)
     )
 
 
+def adaptive_windows(old: int, new: int) -> tuple[Array, Array]:
+    """The positions of each of `new` windows, at the width of the widest, and where it stops."""
+    outputs = np.arange(new)[:, None]
+    first, stops = outputs * old // new, -(-(outputs + 1) * old // new)
+    return first + np.arange((stops - first).max()), stops
+
+
+def _widest(old: int, new: int) -> int:
+    return adaptive_windows(old, new)[0].shape[1]
+
+
+def widest_window(old: int, new: int) -> int:
+    return computed(_widest, old, new, low=1, high=most(old) // least(new) + 2)
+
+
+def _area_tables(old: int, new: int) -> tuple[Array, Array, Array]:
+    positions, stops = adaptive_windows(old, new)
+    return positions, positions < stops, stops - positions[:, :1]
+
+
 def _area(x: Tensor, axis: int, new: int) -> Tensor:
     """The means of windows, each read at the width of the widest and then masked."""
-    old, outputs = x.shape[axis], np.arange(new)
-    first, stop = outputs * old // new, -(-(outputs + 1) * old // new)
-    positions = first[:, None] + np.arange((stop - first).max())
-    inside = _along(x, axis, (positions < stop[:, None]).ravel())
-    windows = where(inside, _take(x, axis, positions.ravel()), 0).unflatten(axis, positions.shape)
-    return windows.sum(axis + 1) / _along(x, axis, (stop - first).astype(x.dtype.numpy))
+    old = x.shape[axis]
+    width, tables = widest_window(old, new), (_area_tables, old, new)
+    inside = _along(x, axis, new * width, bool_, _item, 1, *tables)
+    windows = where(inside, _take(x, axis, new * width, _item, 0, *tables), 0)
+    counts = _along(x, axis, new, x.dtype, _item, 2, *tables)
+    return windows.unflatten(axis, (new, width)).sum(axis + 1) / counts
 
 
 @composite()
 def _interpolate(
-    x: Tensor, *, sizes: Shape, steps: tuple[float, ...], mode: str, corners: bool
+    x: Tensor, *, sizes: Shape, steps: tuple[Step, ...], mode: str, corners: bool
 ) -> Tensor:
     if not corners and _is_ambiguous(x.shape[2:], sizes, steps, mode):
         raise ValueError(
@@ -177,10 +228,12 @@ def _interpolate(
             y = _nearest(y, axis, new, step, exact=mode != "nearest")
         elif mode == "area":
             y = _area(y, axis, new)
-        elif new != y.shape[axis] or (mode == "bicubic" and step != 1):
+        elif new != y.shape[axis] or (mode == "bicubic" and step not in (None, 1)):
+            taps = _taps, y.shape[axis], new, step, mode, corners
             first, *others = (
-                _take(y, axis, positions) * _along(y, axis, weights.astype(y.dtype.numpy))
-                for positions, weights in _taps(y.shape[axis], new, step, mode, corners)
+                _take(y, axis, new, _item, i, *taps)
+                * _along(y, axis, new, y.dtype, _item, i + 1, *taps)
+                for i in range(0, 8 if mode == "bicubic" else 4, 2)
             )
             y = sum(others, first)
     return y.to(x.dtype)
@@ -192,16 +245,24 @@ def _filter(x: Tensor, *, sizes: Shape, steps: tuple[float, ...], mode: str) -> 
     y = widened(x)
     for axis, (new, step) in enumerate(zip(sizes, steps, strict=True), 2):
         old = y.shape[axis]
+        tables: tuple[Any, ...] = antialiased, old, new, step, mode
         if mode == "inter-area":
-            positions, weights = overlaps(old, new, step, shrinking=min(steps) >= 1)
+            tables = overlaps, old, new, step, min(steps) >= 1
         elif new == old:
             continue
-        else:
-            positions, weights = antialiased(old, new, step, mode)
-        factors = _along(y, axis, weights.ravel().astype(y.dtype.numpy))
-        terms = where(factors == 0, 0, _take(y, axis, positions.ravel())) * factors
-        y = terms.unflatten(axis, positions.shape).sum(axis)
+        taps = len(
+            QUIET.copy().run(tables[0], 2, 1, *tables[3:])[0]
+        )  # which follows from the step alone
+        factors = _along(y, axis, taps * new, y.dtype, _item, 1, *tables)
+        terms = where(factors == 0, 0, _take(y, axis, taps * new, _item, 0, *tables)) * factors
+        y = terms.unflatten(axis, (taps, new)).sum(axis)
     return y.to(x.dtype)
+
+
+def _scaled(size: int, factor: float) -> int:
+    """`floor(size * factor)`, as a formula wherever rounding plays no part."""
+    top, bottom = factor.as_integer_ratio()
+    return size * top // bottom if bottom <= 1024 else math.floor(size * factor)
 
 
 def _for_each_axis(name: str, value: Any, x: Tensor) -> list[Any]:
@@ -251,16 +312,16 @@ def interpolate(
     old = input.shape[2:]
     if size is None:
         factors = [float(f) for f in _for_each_axis("scale_factor", scale_factor, input)]
-        sizes = tuple(math.floor(n * factor) for n, factor in zip(old, factors, strict=True))
+        sizes = tuple(map(_scaled, old, factors))
     else:
         sizes = as_ints("interpolate", (_for_each_axis("size", size, input),))
-    if min(*old, *sizes) < 1:
+    if any(n < 1 for n in (*old, *sizes)):
         raise ShapeError(f"interpolate: expected positive sizes, but got {old} and {sizes}.")
+    steps: tuple[Step, ...] = (None,) * len(old)
     if size is None and not recompute_scale_factor:
         steps = tuple(1 / factor for factor in factors)
-    else:
-        steps = tuple(n / new for n, new in zip(old, sizes, strict=True))
     if antialias or mode == "inter-area":
+        steps = tuple(step or n / new for n, new, step in zip(old, sizes, steps, strict=True))
         if align_corners:
             steps = tuple(
                 (n - 1) / (m - 1) if m > 1 else 0 for n, m in zip(old, sizes, strict=True)

@@ -16,7 +16,7 @@ type Sizes = int | Sequence[int]
 def per_axis(operation: str, name: str, sizes: Sizes, spatial: int, least: int = 1) -> Shape:
     """`sizes` as one integer, of `least` or more, for each of the `spatial` dimensions."""
     values = as_ints(operation, (sizes,))
-    if len(values) not in (1, spatial) or min(values) < least:
+    if len(values) not in (1, spatial) or any(n < least for n in values):
         count = "an integer" if spatial == 1 else f"one or {spatial} integers"
         raise ShapeError(
             f"{operation}: expected {name} to be {count} of at least {least}, but got {sizes}."
