@@ -45,6 +45,8 @@ class Counts:
     compiles = _Count()
     #: Traces that were made only to check a recording.
     audits = _Count()
+    #: Recordings and plans that were meant for many lengths, but needed the actual one.
+    pins = _Count()
 
     def __init__(self) -> None:
         self._start = dataclasses.asdict(totals)

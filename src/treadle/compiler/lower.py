@@ -23,8 +23,8 @@ from treadle.ir.graph import Graph, Node, Value
 from treadle.ir.lengths import same, usual, varies
 from treadle.ir.primitives.control import check, opaque, region
 from treadle.ir.primitives.creation import constant, full, iota, table
-from treadle.ir.primitives.indexing import gather, scatter_add
-from treadle.ir.primitives.pointwise import Elementwise, add, bit_or
+from treadle.ir.primitives.indexing import Combining, gather
+from treadle.ir.primitives.pointwise import Elementwise, bit_or
 from treadle.ir.primitives.products import matmul, terms
 from treadle.ir.primitives.reductions import Reduction, Running
 from treadle.ir.primitives.scan import scan
@@ -347,8 +347,8 @@ class _Lowering:
         if node.op is overwrite:
             self.copy(node.inputs[1], home.seen(subscript, **node.params))
             return
-        (_, index, source), axis = node.inputs, node.params["axis"]
-        combine = operation_name(add, source.dtype) if node.op is scatter_add else None
+        op, (_, index, source), axis = node.op, node.inputs, node.params["axis"]
+        combine = operation_name(op.combine, source.dtype) if isinstance(op, Combining) else None
         rows = self._rows_before_reshape(source, index) if combine and axis == 0 else None
         body = self.expression((rows or source).shape, node)
         if rows:

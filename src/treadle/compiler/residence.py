@@ -8,12 +8,12 @@ from typing import NamedTuple
 from treadle.ir.graph import Graph, Node, Value
 from treadle.ir.lengths import usual
 from treadle.ir.primitives.creation import full, iota
-from treadle.ir.primitives.indexing import scatter, scatter_add
+from treadle.ir.primitives.indexing import COMBINING, scatter
 from treadle.ir.primitives.pointwise import Elementwise
 from treadle.ir.primitives.views import View, overwrite, subscript
 
 #: These give their first operand with a part of it replaced.
-UPDATES = (overwrite, scatter, scatter_add)
+UPDATES = (overwrite, scatter, *COMBINING)
 #: Operations that take less time than a load from the cache.
 CHEAP = frozenset({"add", "sub", "mul", "neg", "abs", "cast", "where", "maximum", "minimum"}) | {
     *("eq", "ne", "lt", "le", "and", "or", "xor", "not", "shift_left", "shift_right")

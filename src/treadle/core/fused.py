@@ -20,7 +20,7 @@ from treadle.core.trace import Trace
 from treadle.ir import dtypes
 from treadle.ir.graph import Graph
 from treadle.ir.interpreter import QUIET
-from treadle.ir.op import SMALL, Lengths, Params
+from treadle.ir.op import ALL, SMALL, Lengths, Params
 from treadle.ir.primitives.control import region
 from treadle.ir.symbolic import Symbols
 from treadle.ir.types import Scalar, TensorType
@@ -112,6 +112,11 @@ class Fused:
         self.name = name or function.__name__
         self.lengths = lengths
 
+    @staticmethod
+    def with_lengths(function: Callable[..., Any]) -> Fused:
+        """For a function that meets many shapes: each program serves a range of them."""
+        return Fused(function, lengths=(ALL,))
+
     def __call__(self, *operands: Any, **params: Any) -> Any:
         return self.call(operands, params)
 
@@ -169,7 +174,7 @@ class Fused:
 
     def if_large(self, size: int) -> Callable[..., Any]:
         """Itself for work on `size` elements, or its function where NumPy would be as quick."""
-        return self if size > SMALL and mode.trace is None else self.function
+        return self if mode.trace is None and size > SMALL else self.function
 
     def _step_by_step(self, operands: Sequence[Any], params: Params) -> Any:
         with using(grad=False, autocast=()):

@@ -36,7 +36,12 @@ def pattern_of(
             shape, dtype, backend, strides = entry
             general = _shape(shape, lengths[min(position, last)], sizes)
             if ... in general:
-                entry = general, dtype, backend, _steps(shape, strides, dtype.itemsize, sizes)
+                entry = (
+                    general,
+                    dtype,
+                    backend,
+                    strides and _steps(shape, strides, dtype.itemsize, sizes),
+                )
         entries.append(entry)
     return tuple(entries), _params(params, lengths, sizes)
 

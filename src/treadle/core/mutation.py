@@ -44,7 +44,7 @@ def may_overlap(x: Tensor, y: Tensor) -> bool:
     return x._storage is y._storage or (x._storage.lent and y._storage.lent)
 
 
-@Fused
+@Fused.with_lengths
 def _copy(target: Tensor, new: Tensor) -> None:
     write(target, expand(new, shape=target._shape))
 

@@ -1,4 +1,4 @@
-"""Functions of sizes, each of which is an `int` or a `Symbolic`. Only `settled` sets a condition."""
+"""Functions of sizes, each of which is an `int` or a `Symbolic`."""
 
 from __future__ import annotations
 

@@ -59,6 +59,10 @@ class Saves(NamedTuple):
 
 
 def positional_names(function: Callable[..., Any]) -> tuple[str, ...]:
+    if inspect.isfunction(function) and not hasattr(function, "__wrapped__"):
+        # Each rule comes here at import, and a signature takes twenty times as long.
+        code = function.__code__
+        return code.co_varnames[code.co_posonlyargcount : code.co_argcount]
     parameters = inspect.signature(function).parameters.values()
     return tuple(p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD)
 

@@ -89,7 +89,7 @@ class Symbols:
 
     def counted(self, bound: Any) -> Any:
         """A length between 0 and `bound` that the program finds from the values of a tensor."""
-        high = max(2, bound.high if type(bound) is Symbolic else bound)
+        high = min(max(2, bound.high if type(bound) is Symbolic else bound), LONGEST)
         self.counts.append(symbol := self.atom(Atom(2, 2, high, True, None, (bound,))))
         return symbol
 
@@ -117,6 +117,10 @@ class Symbols:
             return bool(self.guard(*sizes))
         except ZeroDivisionError:
             return False
+
+    def refusal(self, message: str) -> Exception:
+        """The error to raise where a length is needed that is not known."""
+        return NeedsLength(message)
 
     def as_float(self, size: Symbolic) -> Any:
         """What stands for `size` in arithmetic with floats."""
@@ -185,7 +189,8 @@ class Source:
 
     def function(self, parameters: Sequence[Symbolic], result: str) -> Callable[..., Any]:
         head = f"def sizes({', '.join(map(self.name, parameters))}):"
-        exec("\n ".join([head, *self.lines, f"return {result}"]), self.functions)
+        text = "\n ".join([head, *self.lines, f"return {result}"])
+        exec(compile(text, f"{_IR}<sizes>", "exec"), self.functions)
         function: Callable[..., Any] = self.functions["sizes"]
         return function
 
@@ -423,9 +428,11 @@ class Symbolic:
 
     def _require_size_at_hand(self) -> None:
         if self.is_counted:
-            raise NeedsLength("This needs a length that depends on the values of a tensor.")
+            raise self.symbols.refusal(
+                "This needs a length that depends on the values of a tensor."
+            )
         if not self.symbols.is_open:
-            raise NeedsLength("This needs a length that was kept from a recording.")
+            raise self.symbols.refusal("This needs a length that was kept from a recording.")
 
     def _assume(self, size: Symbolic) -> None:
         """Have the program check `size >= 0`, unless the code that asks is right either way."""

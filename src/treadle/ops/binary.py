@@ -13,6 +13,7 @@ from treadle.core.fused import number
 from treadle.core.tensor import Tensor, not_a_tensor
 from treadle.ir import dtypes
 from treadle.ir.dtypes import DType
+from treadle.ir.lengths import varies
 from treadle.ir.primitives import derived, pointwise
 from treadle.ir.primitives.pointwise import Elementwise
 from treadle.ir.types import DTypeError
@@ -92,7 +93,9 @@ def _comparison(name: str, op: Elementwise, *aliases: str, swap: bool = False) -
             if input.dtype is not other.dtype and input.dtype.kind != "float" != other.dtype.kind:
                 input = to_dtype(input, promote_types(input.dtype, other.dtype))
                 other = to_dtype(other, input.dtype)
-        elif isinstance(input, Tensor) and isinstance(other, _INTEGERS) and not 0 <= other < 128:
+        elif (
+            isinstance(input, Tensor) and isinstance(other, _INTEGERS) and _may_round(other, input)
+        ):
             other = int(other)
             if (nearest := _nearest(other, input.dtype)) != other:
                 # No element lies between the two, so only a tie with `nearest` can change.
@@ -106,6 +109,13 @@ def _comparison(name: str, op: Elementwise, *aliases: str, swap: bool = False) -
 
 _INTEGERS = (int, np.integer)
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+
+
+def _may_round(value: Any, x: Tensor) -> bool:
+    """Whether the dtype of `x` might not hold `value`. A length should not have to be read."""
+    if varies(value) and x.dtype.itemsize >= 4:
+        return x.dtype.itemsize == 4 and not -(1 << 24) <= value <= 1 << 24
+    return not 0 <= value < 128
 
 
 def _nearest(value: int, dtype: DType) -> int | float:

@@ -194,7 +194,7 @@ def checked_number(name: str, value: Any, dtype: DType) -> Scalar:
     return number_as(value, dtype)
 
 
-@Fused
+@Fused.with_lengths
 def _assign(target: Tensor, source: Tensor) -> None:
     source = to_dtype(source, target.dtype)
     numpy_stretches = mode.trace is None and target._storage.backend is CPU

@@ -18,6 +18,7 @@ from treadle.core.tensor import Tensor, wrap
 from treadle.ir import dtypes
 from treadle.ir.dtypes import DType
 from treadle.ir.interpreter import QUIET
+from treadle.ir.lengths import larger, varies
 from treadle.ir.op import SMALL, THREADED_COPY
 from treadle.ir.primitives import creation, pointwise, views
 from treadle.ir.types import DTypeError, Scalar, Shape, ShapeError
@@ -72,7 +73,7 @@ def tensor(
         wanted = as_dtype("tensor", dtype, data.dtype)
         backend = as_backend(device, data._storage.backend)
         return _leaf(converted(data._alias(), wanted, backend, copy=True), requires_grad)
-    if data.__class__ is float and mode.trace is not None:  # it may be an input of the recording
+    if (data.__class__ is float or varies(data)) and mode.trace is not None:  # it may change
         return full((), data, dtype=dtype, device=device, requires_grad=requires_grad)
     leaves = list(_representatives(data))
     wanted = (
@@ -318,7 +319,7 @@ def _place(device: DeviceLike) -> Tensor:
     return _filled((0,), None, dtypes.bool_, as_backend(device))
 
 
-@Fused
+@Fused.with_lengths
 def _arange(
     place: Tensor, start: Any, step: Any, *, size: int, whole: bool, dtype: DType
 ) -> Tensor:
@@ -326,12 +327,12 @@ def _arange(
     return to_dtype((index if whole else index.double()) * step + start, dtype)
 
 
-@Fused
+@Fused.with_lengths
 def _linspace(place: Tensor, start: Any, end: Any, *, size: int, dtype: DType) -> Tensor:
-    index, last = creation.iota.beside(place, size=size).double(), max(size - 1, 1)
+    index, last = creation.iota.beside(place, size=size).double(), larger(size - 1, 1)
     step = (end - start) / last
     # Each half counts from its own end, so that both ends are exact.
-    values = pointwise.where(index < last / 2, start + index * step, end - (last - index) * step)
+    values = pointwise.where(index * 2 < last, start + index * step, end - (last - index) * step)
     return to_dtype(values, dtype)
 
 
@@ -349,14 +350,18 @@ def arange(
     if end is None:
         start, end = 0, start
     start, end, step = [as_number("arange", x) for x in (start, end, step)]
-    if not (step and math.isfinite(end - start) and (end - start) * step >= 0):
+    whole = not any(isinstance(x, float) for x in (start, end, step))
+    if not (step and (whole or math.isfinite(end - start)) and (end - start) * step >= 0):
         raise RuntimeError(f"arange: steps of {step} do not lead from {start} to {end}.")
-    whole = not isinstance(start + end + step, float)
-    size = -int((start - end) // step) if whole else math.ceil((end - start) / step)
+    size = (
+        (abs(end - start) + abs(step) - 1) // abs(step)
+        if whole
+        else math.ceil((end - start) / step)
+    )
     wanted = as_dtype("arange", dtype, dtypes.int64 if whole else get_default_dtype())
-    for value in (start, start + (size - 1) * step) if size else ():
+    for value in (start, start + (size - 1) * step) if varies(size) or size else ():
         check_fits("arange", value, wanted)
-    if start == 0 and step == 1 and size <= SMALL:
+    if start == 0 and step == 1 and (mode.trace is not None or size <= SMALL):
         values = to_dtype(apply(creation.iota, (), {"size": size}, as_backend(device)), wanted)
     else:
         count = _arange.if_large(size)

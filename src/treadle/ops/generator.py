@@ -25,7 +25,7 @@ from treadle.core.programs import launch
 from treadle.core.storage import Storage
 from treadle.core.tensor import Tensor, wrap
 from treadle.ir.dtypes import BY_NUMPY, int64
-from treadle.ir.op import Params
+from treadle.ir.op import ALL, FIXED, Params
 from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.pointwise import add
 from treadle.ir.types import Array
@@ -193,7 +193,7 @@ class Draw:
             write(target, draw(state, *operands, shape=target._shape, dtype=target.dtype))
 
         self._name = sample.__name__.lstrip("_")
-        self._draw, self._fill = Fused(draw, self._name), Fused(fill, self._name)
+        self._draw, self._fill = (Fused(f, self._name, (FIXED, ALL)) for f in (draw, fill))
 
     def new(
         self,

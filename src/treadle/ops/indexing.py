@@ -20,6 +20,7 @@ from treadle.core.views import can_reshape, memoised, view_of
 from treadle.ir.dtypes import bool_, int32, int64
 from treadle.ir.op import SMALL, Operand
 from treadle.ir.primitives.control import check
+from treadle.ir.primitives.counting import repeats_of, true_positions
 from treadle.ir.primitives.pointwise import copy, where
 from treadle.ir.primitives.selection import (
     Put,
@@ -31,20 +32,17 @@ from treadle.ir.primitives.selection import (
     repeated_positions,
     take,
 )
-from treadle.ir.primitives.views import View, reshape, subscript
-from treadle.ir.types import Array, DTypeError, Shape, ShapeError
+from treadle.ir.primitives.views import View, reshape, stack, subscript
+from treadle.ir.types import DTypeError, Shape, ShapeError
 from treadle.ops import keys
 from treadle.ops.arguments import as_axis, as_int, as_shape, check_tensors
 from treadle.ops.conversion import checked_number, converted
+from treadle.ops.counted import READ_ADVICE, can_count, counted, values_for_shape
 from treadle.ops.creation import arange, tensor
 from treadle.ops.declaration import attach, operation
 from treadle.ops.promotion import to_dtype
 from treadle.ops.shaping import broadcast_tensors
 
-_READ_ADVICE = (
-    "Keep the shape and mask the values: x[mask].sum() is td.where(mask, x, 0).sum(), and "
-    "x[mask].mean() is td.where(mask, x, 0).sum() / mask.sum()."
-)
 _WRITE_ADVICE = (
     "Assign one value, as in x[mask] = 0, or choose from a tensor of the same shape: "
     "x[mask] = y[mask] is x = td.where(mask, y, x)."
@@ -52,23 +50,21 @@ _WRITE_ADVICE = (
 _FEW = 1024
 
 
-def values_for_shape(x: Tensor, use: str, advice: str = _READ_ADVICE) -> Array:
-    """The array of `x`, for a `use` whose result has a shape that depends on it."""
-    if mode.trace is not None:
-        raise CaptureError.at(
-            f"The shape of {use} depends on values, but {mode.trace.name} is being recorded.",
-            advice,
-        )
-    return x._values(use)
-
-
-def _true_positions(x: Tensor, shape: Shape, use: str, advice: str = _READ_ADVICE) -> list[Array]:
+def _true_positions(x: Tensor, shape: Shape, use: str, advice: str = READ_ADVICE) -> list[Tensor]:
     """For each dimension of `x` seen as `shape`, the positions of the nonzero elements."""
-    truth = values_for_shape(x, use, advice).astype(bool, copy=False)
+    if can_count(x):
+        size = math.prod(shape)
+        return _unravelled(counted(true_positions, x.bool().reshape(size), size), shape)
+    truth, backend = values_for_shape(x, use, advice).astype(bool, copy=False), x._storage.backend
     # Only for a flat mask does NumPy have a fast way.
     if len(shape) > 1 and truth.size <= _FEW:
-        return list(truth.reshape(shape).nonzero())
-    (flat,) = truth.ravel().nonzero()
+        columns = truth.reshape(shape).nonzero()
+    else:
+        columns = _unravelled(truth.ravel().nonzero()[0], shape)
+    return [wrap(backend.xp.ascontiguousarray(column), backend) for column in columns]
+
+
+def _unravelled(flat: Any, shape: Shape) -> list[Any]:
     positions = []
     for size in reversed(shape[1:]):
         rest = flat // size
@@ -86,10 +82,12 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """`[count, ndim]`, the positions of the elements that are not zero; or a tuple of columns."""
     columns, backend = _true_positions(input, input._shape, "nonzero()"), input._storage.backend
     if as_tuple:
-        return tuple([wrap(backend.xp.ascontiguousarray(column), backend) for column in columns])
-    rows = backend.for_result((len(columns[0]), len(input._shape)), int64)
+        return tuple(columns)
+    if mode.trace is not None:
+        return stack(*columns, axis=1)[:, : len(input._shape)]
+    rows = backend.for_result((*columns[0]._shape, len(input._shape)), int64)
     for axis in range(len(input._shape)):
-        rows[:, axis] = columns[axis]
+        rows[:, axis] = columns[axis]._array
     return wrap(rows, backend)
 
 
@@ -105,13 +103,12 @@ def _integer_indices(
         if index.dtype is not bool_:
             indices[axis] = index
             continue
-        shape, backend = index._shape, view._storage.backend
+        shape = index._shape
         if len(tensors) == 1 and len(shape) > 1:
             merged = (*view._shape[:axis], math.prod(shape), *view._shape[axis + len(shape) :])
             if can_reshape(view, merged):
                 view, shape = view_of(reshape, view, {"shape": merged}), (merged[axis],)
-        for offset, array in enumerate(_true_positions(index, shape, "x[mask]", advice)):
-            indices[axis + offset] = wrap(backend.xp.ascontiguousarray(array), backend)
+        indices.update(enumerate(_true_positions(index, shape, "x[mask]", advice), axis))
 
     # In a trace, a tensor without dimensions stands for an int. Beside the first true index it has
     # no say in where the indexed dimensions go, as an int has none.
@@ -188,7 +185,7 @@ def _get_by_any_key(self: Tensor, key: Any) -> Tensor:
         self = view_of(subscript, self, {"key": tuple(selection.view)})
     if not selection.tensors:
         return self
-    view, indices, sites = _integer_indices(self, selection.tensors, _READ_ADVICE)
+    view, indices, sites = _integer_indices(self, selection.tensors, READ_ADVICE)
     result = apply(take, (view, *indices), {"sites": sites})
     if mode.trace is not None and not any(index._shape for index in indices):
         return view_of(_Snapshot(self, mode.trace), result, {})
@@ -331,7 +328,8 @@ def repeat_interleave(
     """Repeat each element along `dim`, by default of the flattened tensor, `repeats` times.
 
     `repeats` is an int, or a tensor with a count for each element. The total of those is the size
-    of the result, so a trace needs it as `output_size`. Given only counts, it repeats `0, 1, ...`.
+    of the result, which a trace has to count unless it is given as `output_size`. Given only
+    counts, it repeats `0, 1, ...`.
     """
     if repeats is None:
         input, repeats = arange(input.numel(), dtype=input.dtype, device=input.device), input
@@ -349,6 +347,8 @@ def repeat_interleave(
     return _repeated(input, axis=axis, count=count)
 
 
+#: A recording has room for this many on average. A call with more runs eagerly.
+_MOST_REPEATS = 256
 _NEGATIVE_COUNT = "repeat_interleave: repeats cannot be negative, but got {}."
 _WRONG_TOTAL = "repeat_interleave: the repeats add up to {}, but output_size is {}."
 
@@ -359,6 +359,12 @@ def _repeated(x: Tensor, *, axis: int, count: int) -> Tensor:
     return copy(x.unsqueeze(axis + 1).expand(shape)).flatten(axis, axis + 1)
 
 
+def _check_counts(counts: Tensor) -> None:
+    if counts._shape[0]:
+        fewest = counts.amin()
+        check(fewest < 0, fewest, error=RuntimeError, message=_NEGATIVE_COUNT)
+
+
 def _repeated_positions(counts: Tensor, size: int, total: int | None) -> Tensor:
     """The positions `[0, size)`, each as often as `counts` says."""
     counts = as_index_vector("repeat_interleave", counts)
@@ -366,15 +372,16 @@ def _repeated_positions(counts: Tensor, size: int, total: int | None) -> Tensor:
         raise ShapeError(f"repeat_interleave: got {counts._shape[0]} repeats for {size} elements.")
     if counts._shape[0] != size:
         counts = counts.expand(size)
+    if total is None and can_count(counts):
+        _check_counts(counts)
+        return counted(repeats_of, counts, _MOST_REPEATS * size)
     if total is None:
         advice = "Pass output_size=, the sum of the repeats."
         values = values_for_shape(counts, "repeat_interleave()", advice)
         if size and (lowest := least(values)) < 0:
             raise RuntimeError(_NEGATIVE_COUNT.format(lowest))
         return repeated_positions(counts, total=int(values.sum()))
-    if size:
-        fewest = counts.amin()
-        check(fewest < 0, fewest, error=RuntimeError, message=_NEGATIVE_COUNT)
+    _check_counts(counts)
     (total,), found = as_shape("repeat_interleave", (total,)), counts.sum()
-    check(found != total, found, error=ShapeError, message=_WRONG_TOTAL.format("{}", total))
+    check(found != total, found, found.new_full((), total), error=ShapeError, message=_WRONG_TOTAL)
     return repeated_positions(counts, total=total)

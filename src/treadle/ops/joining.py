@@ -12,6 +12,7 @@ from treadle.core.dispatch import apply, unary
 from treadle.core.tensor import Tensor
 from treadle.core.views import view_of
 from treadle.ir.primitives import pointwise, views
+from treadle.ir.spans import backward, whole
 from treadle.ir.types import Shape, ShapeError
 from treadle.ops.arguments import as_axes, as_axis, as_ints, as_shape, check_tensors
 from treadle.ops.creation import empty, meshgrid
@@ -203,7 +204,7 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
 @functools.lru_cache(1024)
 def _flipping_key(shape: Shape, dims: Shape) -> views.Key:
     flipped = as_axes("flip", dims, len(shape)) if dims else ()
-    return tuple(range(n - 1, -1, -1) if i in flipped else range(n) for i, n in enumerate(shape))
+    return tuple(backward(n) if i in flipped else whole(n) for i, n in enumerate(shape))
 
 
 @operation

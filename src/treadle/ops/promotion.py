@@ -17,6 +17,7 @@ from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
 from treadle.ir.dtypes import DType
 from treadle.ir.interpreter import QUIET
+from treadle.ir.lengths import varies
 from treadle.ir.primitives.pointwise import INTEGERS, NUMBERS, cast
 from treadle.ir.types import DTypeError, Scalar
 from treadle.ops.arguments import as_number, check_tensors
@@ -125,6 +126,8 @@ def check_fits(name: str, value: Scalar, dtype: DType) -> None:
 
 def number_as(value: Scalar, dtype: DType) -> Scalar:
     """The Python number that `value` becomes in `dtype`. Integers wrap around."""
+    if varies(value) and dtype in (dtypes.float32, dtypes.float64, dtypes.int64):
+        return value  # the program converts it
     if dtype.is_complex:
         return value if isinstance(value, float | complex) else float(value)
     if dtype.is_floating_point:
@@ -136,6 +139,8 @@ def number_as(value: Scalar, dtype: DType) -> Scalar:
     if not -(1 << 63) <= value < 1 << 64:
         raise OverflowError(f"{value} does not fit into {dtype.name}.")
     values = integer_range(dtype)
+    if varies(value) and values.start <= value < values.stop:
+        return value
     return (int(value) - values.start) % (values.stop - values.start) + values.start
 
 

@@ -19,6 +19,7 @@ from treadle.ir.primitives.control import check
 from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.ordering import count_before, is_short, order, sort_keys
 from treadle.ir.primitives.pointwise import where
+from treadle.ir.spans import whole
 from treadle.ir.types import DTypeError, Scalar, Shape, ShapeError, broadcast_shapes
 from treadle.ops.arguments import (
     DeviceLike,
@@ -350,7 +351,7 @@ def _randperm(state: Tensor, *, n: int, dtype: DType) -> Tensor:
     width = max(n - 1, 0).bit_length()
     keys = random.bits(random.words(state, (n,))[:2], 63) >> width << width
     if is_short((n,), 0):
-        return to_dtype(order(keys, axis=0, descending=False, ranks=range(n)), dtype)
+        return to_dtype(order(keys, axis=0, descending=False, ranks=whole(n)), dtype)
     return to_dtype(sort_keys(keys | iota.beside(state, size=n)) & ((1 << width) - 1), dtype)
 
 
@@ -426,7 +427,7 @@ def _multinomial(state: Tensor, weights: Tensor, *, count: int, replacement: boo
         return count_before(totals[..., :-1], limits, with_ties=True)
     # In a race of exponential clocks with the weights for rates, they ring in the order of draws.
     speeds = weights / random.exponential(state, weights._shape, float32)
-    return order(speeds, axis=len(weights._shape) - 1, descending=True, ranks=range(count))
+    return order(speeds, axis=len(weights._shape) - 1, descending=True, ranks=whole(count))
 
 
 @operation

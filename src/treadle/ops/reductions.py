@@ -13,7 +13,7 @@ from treadle.core.composite import composite
 from treadle.core.dispatch import apply, unary
 from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
-from treadle.ir.op import LEADING, SMALL, Op, Primitive
+from treadle.ir.op import SMALL, Op, Primitive
 from treadle.ir.primitives import pointwise, reductions, views
 from treadle.ir.primitives.pointwise import where
 from treadle.ir.primitives.reductions import kept, reduce_max, reduce_min, reduce_sum, without
@@ -374,7 +374,7 @@ def _softmax_vjp(grad: Tensor, out: Tensor, axes: Shape) -> Tensor:
     return to_dtype(weights * (wide - reduce_sum(wide * weights, axes=axes)), out.dtype)
 
 
-@composite(vjp=_softmax_vjp, lengths=(LEADING,))
+@composite(vjp=_softmax_vjp)
 def _softmax(x: Tensor, *, axes: Shape) -> Tensor:
     powers = _shifted(x, axes).exp()
     return to_dtype(powers * (1 / reduce_sum(powers, axes=axes)), x.dtype)
@@ -385,7 +385,7 @@ def _log_softmax_vjp(grad: Tensor, out: Tensor, axes: Shape) -> Tensor:
     return to_dtype(wide - widened(out).exp() * reduce_sum(wide, axes=axes), out.dtype)
 
 
-@composite(vjp=_log_softmax_vjp, lengths=(LEADING,))
+@composite(vjp=_log_softmax_vjp)
 def _log_softmax(x: Tensor, *, axes: Shape) -> Tensor:
     shifted = _shifted(x, axes)
     return to_dtype(shifted - reduce_sum(shifted.exp(), axes=axes).log(), x.dtype)

@@ -17,6 +17,7 @@ from treadle.ir.primitives.pointwise import copy, where
 from treadle.ir.primitives.reductions import kept
 from treadle.ir.primitives.selection import Put, Sites, along, check_range, put, put_add
 from treadle.ir.primitives.views import overwrite, subscript
+from treadle.ir.spans import Run, count_of, whole
 from treadle.ir.types import DTypeError, Shape, ShapeError, TensorType, broadcast_shapes
 from treadle.ops.arguments import as_axis, check_tensors
 from treadle.ops.conversion import checked_number
@@ -28,9 +29,9 @@ def _with_dimensions(x: Tensor) -> Tensor:
     return x if x._shape else x.reshape(1)
 
 
-def reach(shape: Shape, index: Tensor, axis: int) -> tuple[range, ...]:
+def reach(shape: Shape, index: Tensor, axis: int) -> tuple[Run, ...]:
     """The key of the corner of a tensor of `shape` that `index` can point into."""
-    return tuple(range(shape[i] if i == axis else size) for i, size in enumerate(index._shape))
+    return tuple(whole(shape[i] if i == axis else size) for i, size in enumerate(index._shape))
 
 
 def check_index_shape(name: str, x: Tensor, index: Tensor, axis: int) -> None:
@@ -56,7 +57,7 @@ def _read(x: Tensor, index: Tensor, axis: int) -> Tensor:
 
 def _written(x: Tensor, index: Tensor, source: Tensor, axis: int, add: bool) -> Tensor:
     key, op = reach(x._shape, index, axis), indexing.accumulate if add else indexing.scatter
-    if tuple(map(len, key)) == x._shape:
+    if tuple(map(count_of, key)) == x._shape:
         return op(x, index, source, axis=axis)
     return overwrite(x, op(subscript(x, key=key), index, source, axis=axis), key=key)
 
@@ -127,12 +128,12 @@ def source_for(name: str, x: Tensor, index: Tensor, src: Any) -> Tensor:
         return src
     src = _with_dimensions(src)
     sizes = zip(index._shape, src._shape, strict=False)
-    if len(src._shape) != len(index._shape) or any(size > whole for size, whole in sizes):
+    if len(src._shape) != len(index._shape) or any(size > limit for size, limit in sizes):
         raise ShapeError(
             f"{name}: an index of shape {list(index._shape)} must have the rank of the source, of "
             f"shape {list(src._shape)}, and not exceed it."
         )
-    return subscript(src, key=tuple(map(range, index._shape)))
+    return subscript(src, key=tuple(map(whole, index._shape)))
 
 
 def _check_dtypes(name: str, x: Tensor, source: Tensor) -> None:

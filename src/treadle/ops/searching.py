@@ -16,8 +16,8 @@ from treadle.ir.primitives.selection import least
 from treadle.ir.primitives.views import stack
 from treadle.ir.types import DTypeError, ShapeError
 from treadle.ops.arguments import as_number, as_shape, check_tensors
+from treadle.ops.counted import values_for_shape
 from treadle.ops.declaration import function, operation
-from treadle.ops.indexing import values_for_shape
 from treadle.ops.promotion import (
     TensorOrNumber,
     in_one_dtype,

@@ -11,8 +11,10 @@ from treadle.core.dispatch import apply, unary
 from treadle.core.tensor import Size, Tensor, not_a_tensor
 from treadle.core.views import can_reshape, memoised, view_of
 from treadle.ir import types
+from treadle.ir.lengths import settled
 from treadle.ir.primitives import pointwise, views
 from treadle.ir.rounding import ceil_div
+from treadle.ir.spans import Run, span, whole
 from treadle.ir.types import Shape, ShapeError
 from treadle.ops import memory_formats as formats
 from treadle.ops.arguments import (
@@ -40,7 +42,7 @@ def _resolved(name: str, shape: Shape, count: int) -> Shape:
         position, others = shape.index(-1), -math.prod(shape)
         if others > 0 and count % others == 0:
             shape = (*shape[:position], count // others, *shape[position + 1 :])
-    if math.prod(shape) != count or (shape and min(shape) < 0):
+    if math.prod(shape) != count or any(size < 0 for size in shape):
         raise ShapeError(f"{name}: shape {list(shape)} is invalid for {count} elements.")
     return shape
 
@@ -223,7 +225,7 @@ attach(property(_transposed_matrices, doc="A view with the last two dimensions s
 def _expand(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
     """Repeat dimensions of size one, and add leading ones, without a copy. -1 keeps a size."""
     shape = as_ints("expand", sizes if size is None else (*sizes, size))
-    if shape and min(shape) < 0:
+    if any(size < 0 for size in shape):
         old = (-1,) * (len(shape) - len(self._shape)) + self._shape
         kept = [was if new == -1 else new for was, new in zip(old, shape, strict=False)]
         shape = as_shape("expand", kept)
@@ -268,8 +270,8 @@ def _existing_axis(name: str, x: Tensor, dim: int) -> int:
     return as_axis(name, dim, len(x._shape))
 
 
-def _part(x: Tensor, axis: int, part: int | range) -> Tensor:
-    return view_of(views.subscript, x, {"key": (*map(range, x._shape[:axis]), part)})
+def _part(x: Tensor, axis: int, part: int | Run) -> Tensor:
+    return view_of(views.subscript, x, {"key": (*map(whole, x._shape[:axis]), part)})
 
 
 @operation(view=True)
@@ -282,7 +284,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
         raise ShapeError(
             f"narrow: {length} elements from {start} do not lie in a dimension of size {size}."
         )
-    return _part(input, axis, range(first, first + length))
+    return _part(input, axis, span(first, length))
 
 
 @operation(view=True)
@@ -292,7 +294,7 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     size, index = input._shape[axis], as_int("select", index)
     if not -size <= index < size:
         raise IndexError(f"select: index {index} is out of range for a dimension of size {size}.")
-    return _part(input, axis, index % size)
+    return _part(input, axis, index + size if index < 0 else index)
 
 
 @function(view=True, aliases=("unsafe_split",))
@@ -306,8 +308,8 @@ def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Te
         size = as_int("split", split_size_or_sections)
         if size < (1 if total else 0):
             raise ShapeError(f"split: cannot cut {total} elements into pieces of {size}.")
-        count, rest = divmod(total, size or 1)
-        sizes = (size,) * count + ((rest,) if rest or not total else ())
+        count = settled(ceil_div(total, size)) - 1 if total else 0
+        sizes = (*[size] * count, total - size * count)
     return apply(views.split, (tensor,), {"axis": axis, "sizes": sizes})
 
 

@@ -9,14 +9,16 @@ from treadle.core.composite import composite
 from treadle.core.dispatch import apply
 from treadle.core.tensor import Tensor, wrap
 from treadle.ir.primitives import ordering
+from treadle.ir.primitives.counting import distinct, unique_parts
 from treadle.ir.primitives.creation import zeros
 from treadle.ir.primitives.indexing import gather, scatter
 from treadle.ir.primitives.ordering import is_few_of_many, is_short, order, ranked
 from treadle.ir.primitives.pointwise import where
+from treadle.ir.spans import Run, span, whole
 from treadle.ir.types import ShapeError, TensorType
 from treadle.ops.arguments import as_axis, as_int, check_floating
+from treadle.ops.counted import can_count, counted, values_for_shape
 from treadle.ops.declaration import operation
-from treadle.ops.indexing import values_for_shape
 from treadle.ops.joining import cat
 from treadle.ops.promotion import to_dtype, widened
 
@@ -39,15 +41,15 @@ def _placed(grad: Tensor, indices: Tensor, types: tuple[TensorType], axis: int) 
 
 
 @composite(vjp=_placed, results=("values", "indices"))
-def _sort(x: Tensor, *, axis: int, descending: bool, ranks: range) -> tuple[Tensor, Tensor]:
+def _sort(x: Tensor, *, axis: int, descending: bool, ranks: Run) -> tuple[Tensor, Tensor]:
     indices = order(x, axis=axis, descending=descending, ranks=ranks)
     return gather(x, indices, axis=axis), indices
 
 
 def _ranked(x: Tensor, axis: int, descending: bool, count: int) -> Ranked:
     """The first `count` elements of the order."""
-    params = {"axis": axis, "descending": bool(descending), "ranks": range(count)}
-    if is_short(x._shape, axis) or is_few_of_many(x._shape, axis, range(count)):
+    params = {"axis": axis, "descending": bool(descending), "ranks": whole(count)}
+    if is_short(x._shape, axis) or is_few_of_many(x._shape, axis, whole(count)):
         return Ranked(*apply(_sort, (x,), params))
     # The host does all of the work, so a program for each new shape would gain nothing.
     indices = apply(ranked, (x,), params)
@@ -70,7 +72,7 @@ def argsort(
     size = input._shape[axis]
     if is_short(input._shape, axis):
         return _ranked(input._alias(), axis, descending, size).indices
-    return ranked(input, axis=axis, descending=bool(descending), ranks=range(size))
+    return ranked(input, axis=axis, descending=bool(descending), ranks=whole(size))
 
 
 @operation
@@ -103,7 +105,7 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
 @composite(vjp=_placed, results=("values", "indices"))
 def _median(x: Tensor, *, axis: int, keepdim: bool) -> tuple[Tensor, Tensor]:
     rank = (x._shape[axis] - 1) // 2
-    indices = order(x, axis=axis, descending=False, ranks=range(rank, rank + 1))
+    indices = order(x, axis=axis, descending=False, ranks=span(rank, 1))
     if x.dtype.is_floating_point:
         has_nan, first_nan = (x != x).max(axis, keepdim=True)
         indices = where(has_nan, first_nan, indices)
@@ -148,19 +150,16 @@ def unique(
         return_inverse: also where each element or slice of `input` is found among them.
         return_counts: also how often each occurs.
     """
-    advice = "Keep the shape: sort, and mark where neighbours differ with s[1:] != s[:-1]."
-    array, backend = (
-        values_for_shape(widened(input._alias()), "unique()", advice),
-        input._storage.backend,
-    )
+    x, backend = widened(input._alias()), input._storage.backend
     axis = None if dim is None or not input._shape else as_axis("unique", dim, len(input._shape))
-    # Asked for the counts, NumPy sorts, which is quicker than the hashing that it does otherwise.
-    distinct, *inverse, counts = backend.xp.unique(
-        array, return_inverse=return_inverse, return_counts=True, axis=axis, equal_nan=False
-    )
-    extras = [x.reshape(input._shape if axis is None else -1) for x in inverse]
-    extras += [counts] if return_counts else []
-    values, *others = (wrap(backend.xp.asarray(x, order="C"), backend) for x in (distinct, *extras))
+    options: dict[str, Any] = {"axis": axis, "with_inverse": bool(return_inverse)}
+    if can_count(x):
+        found = counted(distinct, x, x.numel() if axis is None else x._shape[axis], **options)
+    else:
+        advice = "Keep the shape: sort, and mark where neighbours differ with s[1:] != s[:-1]."
+        arrays = unique_parts(backend.xp, values_for_shape(x, "unique()", advice), **options)
+        found = [wrap(backend.xp.asarray(array, order="C"), backend) for array in arrays]
+    values, *others = found if return_counts else found[:-1]
     values = to_dtype(values, input.dtype)
     return (values, *others) if others else values
 

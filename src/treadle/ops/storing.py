@@ -97,7 +97,7 @@ def take_memory(x: Tensor, other: Tensor) -> None:
         x._rebind(other)
 
 
-@Fused
+@Fused.with_lengths
 def _update(self: Tensor, *values: Any, name: str, compute: Any, keywords: tuple[str, ...]) -> None:
     count = len(values) - len(keywords)
     kwargs = dict(zip(keywords, values[count:], strict=True))

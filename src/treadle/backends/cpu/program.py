@@ -97,8 +97,9 @@ class Program(Executable):
             self._load(())
 
     def at(self, sizes: Sequence[int]) -> Program:
-        counts = self._symbols and self._symbols.counts
-        program = object.__new__(_Counting if counts else Program)
+        if not self._symbols:
+            return self
+        program = object.__new__(_Counting if self._symbols.counts else Program)
         vars(program).update(vars(self))
         program._load(sizes)
         return program

@@ -8,7 +8,6 @@ from typing import Any
 from treadle.ir.dtypes import BY_NUMPY, DType, int64
 from treadle.ir.lengths import is_counted
 from treadle.ir.op import ALWAYS, THREADED_COPY, Operand, Primitive
-from treadle.ir.symbolic import NeedsLength
 from treadle.ir.types import Array, Scalar, Shape, TensorType, Typed
 
 
@@ -55,8 +54,8 @@ def tabulated(
     neighbour: Operand, like: Typed, function: Callable[..., Array], *arguments: Any
 ) -> Any:
     """`function(*arguments)`, which is called again for other lengths among them."""
-    if is_counted(*arguments):
-        raise NeedsLength("Positions along a length that depends on values cannot be tabulated.")
+    for size in filter(is_counted, arguments):
+        raise size.symbols.refusal("This needs a length that depends on the values of a tensor.")
     settings = {"function": function, "arguments": arguments}
     return table.beside(neighbour, shape=tuple(like.shape), dtype=like.dtype, **settings)
 

@@ -16,7 +16,6 @@ from treadle.core.fused import Fused
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import int64
 from treadle.ir.lengths import settled
-from treadle.ir.op import ALL
 from treadle.ir.primitives.convolution import Windows
 from treadle.ir.primitives.creation import tabulated
 from treadle.ir.primitives.pointwise import add, floor_divide, remainder
@@ -80,7 +79,7 @@ def _fitted(
     return windows
 
 
-@functools.partial(Fused, lengths=(ALL,))
+@Fused.with_lengths
 def _flat_indices(tap: Tensor, *, size: Shape, sliding: Sliding) -> Tensor:
     """Where the chosen taps lie in the flattened spatial dimensions of the input."""
     rest, parts, scale = tap.long(), [], 1

@@ -250,9 +250,8 @@ def _filter(x: Tensor, *, sizes: Shape, steps: tuple[float, ...], mode: str) -> 
             tables = overlaps, old, new, step, min(steps) >= 1
         elif new == old:
             continue
-        taps = len(
-            QUIET.copy().run(tables[0], 2, 1, *tables[3:])[0]
-        )  # which follows from the step alone
+        # The number of taps follows from the step alone.
+        taps = len(QUIET.copy().run(tables[0], 2, 1, *tables[3:])[0])
         factors = _along(y, axis, taps * new, y.dtype, _item, 1, *tables)
         terms = where(factors == 0, 0, _take(y, axis, taps * new, _item, 0, *tables)) * factors
         y = terms.unflatten(axis, (taps, new)).sum(axis)
