@@ -78,7 +78,8 @@ class _Walk:
         if isinstance(edge, tuple):
             node, index = edge
             shape, dtype = node.result_types[index]
-            if grad._shape != shape or grad.dtype is not dtype:
+            # Tuples compare their items before their lengths, which would set idle conditions.
+            if len(grad._shape) != len(shape) or grad._shape != shape or grad.dtype is not dtype:
                 grad = _fit(grad, shape, dtype)
             grads = self.pending.get(node)
             if grads is None:

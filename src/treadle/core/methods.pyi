@@ -1004,8 +1004,8 @@ class Methods:
         """Repeat each element along `dim`, by default of the flattened tensor, `repeats` times.
 
         `repeats` is an int, or a tensor with a count for each element. The total of those is the size
-        of the result, which a trace has to count unless it is given as `output_size`. Given only counts,
-        it repeats `0, 1, ...`."""
+        of the result, which a trace has to count unless it is given as `output_size`. Given only
+        counts, it repeats `0, 1, ...`."""
     def requires_grad_(self, requires_grad: builtins.bool = True) -> Tensor:
         """Set `requires_grad`, and return the tensor."""
     def reshape(self, *sizes: Any, shape: Sequence[builtins.int] | None = None) -> Tensor:

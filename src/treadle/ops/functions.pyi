@@ -652,7 +652,8 @@ def repeat_interleave(input: Tensor, repeats: Any = None, dim: int | None = None
     """Repeat each element along `dim`, by default of the flattened tensor, `repeats` times.
 
     `repeats` is an int, or a tensor with a count for each element. The total of those is the size
-    of the result, so a trace needs it as `output_size`. Given only counts, it repeats `0, 1, ...`."""
+    of the result, which a trace has to count unless it is given as `output_size`. Given only
+    counts, it repeats `0, 1, ...`."""
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
     """A view if strides can express it, or else a copy. One size may be -1."""
 def resize_as_(input: Tensor, other: Tensor) -> Tensor:

@@ -36,7 +36,7 @@ def reach(shape: Shape, index: Tensor, axis: int) -> tuple[Run, ...]:
 
 def check_index_shape(name: str, x: Tensor, index: Tensor, axis: int) -> None:
     sizes = enumerate(zip(index._shape, x._shape, strict=False))
-    if len(index._shape) != len(x._shape) or any(n > m and i != axis for i, (n, m) in sizes):
+    if len(index._shape) != len(x._shape) or any(i != axis and n > m for i, (n, m) in sizes):
         raise ShapeError(
             f"{name}: an index of shape {list(index._shape)} must have the rank of shape "
             f"{list(x._shape)}, and not exceed it outside dimension {axis}."

@@ -16,7 +16,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from treadle.ir.op import Params, Primitive
+from treadle.ir.op import ALL, FIXED, Params, Primitive
 from treadle.ir.spans import Run, span
 from treadle.ir.types import Array, DTypeError, Shape, ShapeError, TensorType, Typed
 
@@ -214,3 +214,6 @@ conv_weight_grad: Primitive = Primitive(
     ),
     direct=0,
 )
+
+# Weights have no lengths.
+conv.lengths = conv_input_grad.lengths = (ALL, FIXED, ALL)

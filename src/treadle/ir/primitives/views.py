@@ -167,7 +167,7 @@ def _subscripted(x: Layout, *, key: Key) -> Layout:
         _, stride = next(dimensions)
         if isinstance(part, RUNS):
             kept.append((count_of(part), stride * part.step))
-            offset += part.start * stride if part else 0
+            offset += part.start * stride if type(part) is not range or part else 0
         else:
             offset += part * stride
     kept.extend(dimensions)

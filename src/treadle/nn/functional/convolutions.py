@@ -9,6 +9,7 @@ from treadle.backends.precision import matmul
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import float32
+from treadle.ir.op import ALL, FIXED
 from treadle.ir.primitives.convolution import Padding, conv, conv_input_grad
 from treadle.ir.types import Shape, ShapeError
 from treadle.nn.functional.common import (
@@ -86,7 +87,7 @@ def _plus_bias(name: str, out: Tensor, bias: Tensor | None) -> Tensor:
     return out if bias is None else out + bias.reshape(-1, *[1] * (out.ndim - 2))
 
 
-@composite()
+@composite(lengths=(ALL, FIXED, FIXED, ALL))
 def _convolution(
     x: Tensor, weight: Tensor, bias: Tensor | None, *, name: str, **params: Any
 ) -> Tensor:
@@ -94,7 +95,7 @@ def _convolution(
     return _plus_bias(name, conv(x, weight, **params), bias)
 
 
-@composite()
+@composite(lengths=(ALL, FIXED, FIXED, ALL))
 def _transposed_convolution(
     x: Tensor,
     weight: Tensor,
@@ -115,7 +116,7 @@ def _transposed_convolution(
         )
     least = transposed_size(x._shape[2:], weight._shape[2:], stride, padding, dilation)
     size = tuple(n + e for n, e in zip(least, extra, strict=True))
-    if min(size) < 1:
+    if any(n < 1 for n in size):
         raise ShapeError(f"{name}: a padding of {padding} leaves an output of size {list(size)}.")
     # An output_padding of a whole stride makes room for windows that the input does not have.
     missing = tuple((0, e // s) for e, s in zip(extra, stride, strict=True))

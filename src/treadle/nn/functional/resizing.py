@@ -13,10 +13,11 @@ from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import DType, bool_, float32, int64, uint8
 from treadle.ir.interpreter import QUIET
-from treadle.ir.lengths import computed, larger, least, most, settled, smaller
+from treadle.ir.lengths import computed, larger, settled, smaller
 from treadle.ir.primitives.creation import tabulated
 from treadle.ir.primitives.indexing import gather
 from treadle.ir.primitives.views import overwrite
+from treadle.ir.rounding import ceil_div
 from treadle.ir.spans import span, whole
 from treadle.ir.symbolic import LONGEST
 from treadle.ir.types import Array, Shape, ShapeError, TensorType
@@ -58,11 +59,6 @@ def _take(x: Tensor, axis: int, size: int, *recipe: Any) -> Tensor:
 
 def _item(position: int, function: Callable[..., Any], *arguments: Any) -> Array:
     return function(*arguments)[position]
-
-
-def _count(function: Callable[..., int], *sizes: int) -> int:
-    """A number of taps or of repeats, which is the same for many sizes."""
-    return settled(computed(function, *sizes, low=0, high=LONGEST))
 
 
 def _sides(x: Tensor, pad: Shape) -> list[tuple[int, int, int]]:
@@ -150,7 +146,7 @@ def _nearest_positions(old: int, new: int, step: Step, exact: bool) -> Array:
 
 def _repeats(old: int, new: int, step: Step, exact: bool = False) -> int:
     """How often each of the `old` elements is the nearest, if all are equally often. Else zero."""
-    return _count(_repeats_for(step, exact), old, new)
+    return settled(computed(_repeats_for(step, exact), old, new, low=0, high=LONGEST))
 
 
 @functools.lru_cache(64)
@@ -186,15 +182,12 @@ def adaptive_windows(old: int, new: int) -> tuple[Array, Array]:
     """The positions of each of `new` windows, at the width of the widest, and where it stops."""
     outputs = np.arange(new)[:, None]
     first, stops = outputs * old // new, -(-(outputs + 1) * old // new)
-    return first + np.arange((stops - first).max()), stops
-
-
-def _widest(old: int, new: int) -> int:
-    return adaptive_windows(old, new)[0].shape[1]
+    return first + np.arange(widest_window(old, new)), stops
 
 
 def widest_window(old: int, new: int) -> int:
-    return computed(_widest, old, new, low=1, high=most(old) // least(new) + 2)
+    """No adaptive window is wider: it starts at most `(new - 1) / new` of an element early."""
+    return ceil_div(old + new - 1, new)
 
 
 def _area_tables(old: int, new: int) -> tuple[Array, Array, Array]:
