@@ -46,7 +46,11 @@ def _constructed(args: Sequence[Any], dtype: DType, device: DeviceLike) -> Tenso
     return tensor(args[0], dtype=dtype, device=device)
 
 
-def _init(self: Tensor, *args: Any, device: DeviceLike = None) -> None:
+def _init(self: Tensor, *args: Any, device: DeviceLike = None, **others: Any) -> None:
+    if type(self).__new__ is not object.__new__ and hasattr(self, "_storage"):
+        return  # the `__new__` of a subclass has made the whole tensor
+    if others:
+        raise TypeError(f"Tensor: got the unexpected argument {min(others)!r}.")
     self._become(_constructed(args, get_default_dtype(), device))
 
 

@@ -137,6 +137,15 @@ def from_numpy(array: np.ndarray[Any, Any]) -> Tensor:
 
 
 @function(out=False)
+def frombuffer(
+    buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, requires_grad: bool = False
+) -> Tensor:
+    """A vector of `count` elements on the memory of `buffer`, from the byte `offset` on."""
+    array = np.frombuffer(buffer, dtype.numpy, count, offset)
+    return from_numpy(array).requires_grad_(requires_grad)
+
+
+@function(out=False)
 def from_dlpack(source: Any) -> Tensor:
     """A tensor on the memory of any object that has `__dlpack__`."""
     if not hasattr(source, "__dlpack_device__"):

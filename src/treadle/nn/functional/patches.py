@@ -118,27 +118,35 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     return squares.reshape(*batch, channels // r**2, height * r, width * r)
 
 
+@composite()
+def _pixel_unshuffle(x: Tensor, *, r: int) -> Tensor:
+    if x.ndim < 3 or r < 1 or x.shape[-2] % r or x.shape[-1] % r:
+        raise ShapeError(
+            f"pixel_unshuffle: expected a shape (..., C, H r, W r) and r > 0, but got "
+            f"{list(x.shape)} and r = {r}."
+        )
+    *batch, height, width = x.shape
+    squares = x.reshape(*batch, height // r, r, width // r, r).movedim((-3, -1), (-4, -3))
+    return squares.flatten(-5, -3)
+
+
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     """(..., C, H r, W r) to (..., C r^2, H, W), which undoes `pixel_shuffle`."""
     require_tensors("pixel_unshuffle", input=input)
-    r = downscale_factor
-    if input.ndim < 3 or r < 1 or input.shape[-2] % r or input.shape[-1] % r:
+    return _pixel_unshuffle(input, r=downscale_factor)
+
+
+@composite()
+def _channel_shuffle(x: Tensor, *, groups: int) -> Tensor:
+    if x.ndim < 3 or groups < 1 or x.shape[1] % groups:
         raise ShapeError(
-            f"pixel_unshuffle: expected a shape (..., C, H r, W r) and r > 0, but got "
-            f"{list(input.shape)} and r = {r}."
+            f"channel_shuffle: expected a shape (N, C, ...) whose channels split into {groups} "
+            f"groups, but got {list(x.shape)}."
         )
-    *batch, height, width = input.shape
-    squares = input.reshape(*batch, height // r, r, width // r, r).movedim((-3, -1), (-4, -3))
-    return squares.clone().flatten(-5, -3)
+    return x.unflatten(1, (groups, x.shape[1] // groups)).transpose(1, 2).flatten(1, 2)
 
 
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     """Interleave the `groups` runs of channels of (N, C, ...)."""
     require_tensors("channel_shuffle", input=input)
-    if input.ndim < 3 or groups < 1 or input.shape[1] % groups:
-        raise ShapeError(
-            f"channel_shuffle: expected a shape (N, C, ...) whose channels split into {groups} "
-            f"groups, but got {list(input.shape)}."
-        )
-    runs = input.unflatten(1, (groups, input.shape[1] // groups))
-    return runs.transpose(1, 2).clone().flatten(1, 2)
+    return _channel_shuffle(input, groups=groups)

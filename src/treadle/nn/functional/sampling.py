@@ -18,7 +18,12 @@ from treadle.core.tensor import Tensor
 from treadle.ir.primitives.indexing import gather
 from treadle.ir.types import Shape, ShapeError
 from treadle.nn.functional.activations import clipped
-from treadle.nn.functional.common import require_choice, require_dtype_of, require_floating
+from treadle.nn.functional.common import (
+    require_choice,
+    require_dtype_of,
+    require_floating,
+    require_tensors,
+)
 from treadle.nn.functional.filters import cubic_far, cubic_near
 from treadle.ops.arguments import as_ints
 from treadle.ops.creation import arange
@@ -72,6 +77,25 @@ def _taps(coordinate: Tensor, size: int, mode: str, padding: str, corners: bool)
 
 @composite()
 def _grid_sample(x: Tensor, grid: Tensor, *, mode: str, padding: str, corners: bool) -> Tensor:
+    # Checks in here run once for each kind of call, not on every call.
+    require_floating("grid_sample", input=x, grid=grid)
+    require_dtype_of("grid_sample", x, grid=grid)
+    require_choice("grid_sample", "mode", mode, MODES)
+    require_choice("grid_sample", "padding_mode", padding, PADDINGS)
+    image, at = x._shape, grid._shape
+    if (
+        len(image) not in (4, 5)
+        or len(at) != len(image)
+        or (at[0], at[-1]) != (image[0], len(image) - 2)
+    ):
+        raise ShapeError(
+            "grid_sample: expected an input [N, C, H, W] and a grid [N, H', W', 2], or the like in "
+            f"three dimensions, but got {list(image)} and {list(at)}."
+        )
+    if 0 in image[2:]:
+        raise ShapeError(
+            f"grid_sample: expected an image with pixels, but got shape {list(image)}."
+        )
     size, pixels = x.shape[2:], widened(x).flatten(2)
     coordinates = widened(grid).flatten(1, -2).unsqueeze(1).unbind(-1)[::-1]
     axes = [_taps(c, n, mode, padding, corners) for c, n in zip(coordinates, size, strict=True)]
@@ -97,18 +121,7 @@ def grid_sample(
     `mode` is "bilinear", "nearest" or "bicubic". Outside the image are "zeros", its "border" or its
     "reflection".
     """
-    require_floating("grid_sample", input=input, grid=grid)
-    require_dtype_of("grid_sample", input, grid=grid)
-    require_choice("grid_sample", "mode", mode, MODES)
-    require_choice("grid_sample", "padding_mode", padding_mode, PADDINGS)
-    x, at = input._shape, grid._shape
-    if len(x) not in (4, 5) or len(at) != len(x) or (at[0], at[-1]) != (x[0], len(x) - 2):
-        raise ShapeError(
-            "grid_sample: expected an input [N, C, H, W] and a grid [N, H', W', 2], or the like in "
-            f"three dimensions, but got {list(x)} and {list(at)}."
-        )
-    if 0 in x[2:]:
-        raise ShapeError(f"grid_sample: expected an image with pixels, but got shape {list(x)}.")
+    require_tensors("grid_sample", grid=grid)
     return _grid_sample(input, grid, mode=mode, padding=padding_mode, corners=bool(align_corners))
 
 
