@@ -17,6 +17,7 @@ import numpy as np
 import torch
 
 import treadle as td
+from benchmarks import layers
 from tests.ops.harness import Call, OpCase, Sample, X, all_cases
 from tests.ops.records.linalg import matrices, positive
 
@@ -165,7 +166,7 @@ def main():
     parser.add_argument("--size", choices=SIZES)
     parser.add_argument("--slice", default=":", help="a part of the records, by position")
     arguments = parser.parse_args()
-    cases = [case for case in all_cases() if case.sized is not False] + UNCOMPARED
+    cases = [case for case in all_cases() if case.sized is not False] + UNCOMPARED + layers.CASES
     if unknown := set(arguments.names) - {case.name for case in cases}:
         parser.error(f"no records are named {sorted(unknown)}")
     cases = [case for case in cases if case.name in arguments.names] or cases

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from numpy import ndarray
 from treadle.core.tensor import Size
 from treadle.core.tensor import Tensor
+from treadle.ir.dtypes import DType
 from treadle.ops.arguments import DTypeLike
 from treadle.ops.arguments import DeviceLike
 from treadle.ops.arguments import Dims
@@ -331,6 +332,8 @@ def from_dlpack(source: Any) -> Tensor:
     """A tensor on the memory of any object that has `__dlpack__`."""
 def from_numpy(array: ndarray[Any, Any]) -> Tensor:
     """A tensor on the memory of `array`."""
+def frombuffer(buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, requires_grad: bool = False) -> Tensor:
+    """A vector of `count` elements on the memory of `buffer`, from the byte `offset` on."""
 def full(size: Sequence[int], fill_value: Any, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False, pin_memory: bool = False, out: Any = None) -> Tensor:
     """A tensor of `size` that is filled with one value."""
 def full_like(input: Tensor, fill_value: Any, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False, out: Any = None, memory_format: memory_format | None = None) -> Tensor:
