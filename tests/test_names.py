@@ -11,7 +11,7 @@ import treadle as td
 MODULES = """
     amp autograd autograd.functional cuda distributions distributions.constraints func linalg nn
     distributions.transforms nn.functional nn.init nn.utils nn.utils.rnn optim optim.lr_scheduler
-    optim.swa_utils testing utils utils.checkpoint utils.data
+    optim.swa_utils fft signal signal.windows special testing utils utils.checkpoint utils.data
 """
 
 

@@ -158,6 +158,19 @@ def test_a_later_write_to_what_is_read_but_not_saved_is_an_error_too(run, inner)
         run(step)
 
 
+@pytest.mark.parametrize("read", [td.neg, lambda x: x > 1, lambda x: x.softmax(0), td.sum])
+def test_a_later_write_to_what_needs_no_gradient_is_an_error_too(run, read):
+    x, outside = td.ones(2, requires_grad=True), td.ones(2)
+
+    def step():
+        y = checkpoint(lambda x: (x * read(outside)).sin(), x)
+        outside[0] += 1
+        y.backward()
+
+    with pytest.raises(RuntimeError, match="inplace"):
+        run(step)
+
+
 def test_arguments_that_share_memory_do_so_in_the_second_run(run):
     x = td.tensor([1.0, 2.0], requires_grad=True)
 

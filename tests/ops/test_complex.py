@@ -9,6 +9,7 @@ import safetensors.torch
 import torch
 
 import treadle as td
+from treadle.fabric.collectives import flat_block, parts_of
 
 
 def written_through_parts(T, z, w, x):
@@ -141,3 +142,55 @@ def test_converting_a_module_keeps_the_imaginary_parts():
     module = td.nn.ParameterList([td.tensor([1j])])
     assert module.to("cpu")[0].dtype is td.cfloat
     assert (module.to(td.float64)[0].dtype, module[0].item()) == (td.cdouble, 1j)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("SGD", {"momentum": 0.9}),
+        ("AdamW", {"amsgrad": True}),
+        ("Adagrad", {"initial_accumulator_value": 0.5}),
+        ("Rprop", {}),
+        ("LBFGS", {"max_iter": 3, "line_search_fn": "strong_wolfe"}),
+    ],
+)
+def test_optimizers_take_the_parts_for_two_parameters(name, options):
+    def trained(T, wrap=lambda function: function):
+        z = T.nn.Parameter(T.tensor([1 + 2j, -0.5j], dtype=T.cdouble))
+        optimizer = getattr(T.optim, name)([z], lr=0.1, **options)
+
+        def closure():
+            optimizer.zero_grad()
+            loss = (z * z - 1j).abs().square().sum()
+            loss.backward()
+            T.nn.utils.clip_grad_norm_([z], 20.0)
+            return loss.detach()
+
+        def step():
+            return optimizer.step(closure)
+
+        run = step if name == "LBFGS" else wrap(step)  # LBFGS branches on values
+        for _ in range(3):
+            run()
+        optimizer.load_state_dict(copy.deepcopy(optimizer.state_dict()))
+        step()
+        return z.tolist()
+
+    expected = pytest.approx(trained(torch))
+    assert trained(td) == expected
+    assert trained(td, td.capture) == expected
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, td.capture], ids=["eager", "captured"])
+def test_a_checkpoint_takes_a_view_of_parts(wrap):
+    def gradient(z):
+        z = z.clone().requires_grad_()
+        y = td.utils.checkpoint.checkpoint(td.square, (z * 1).imag)
+        return td.autograd.grad(y.sum(), z)[0]
+
+    assert wrap(gradient)(td.tensor([1 + 2j])).tolist() == [4j]
+
+
+def test_the_block_that_ranks_exchange_holds_both_parts():
+    tensors = [td.ones(3), td.tensor([[1 + 2j, 3j]]), td.tensor(4j, dtype=td.cdouble)]
+    td.testing.assert_close(parts_of(flat_block(tensors), tensors), tensors)

@@ -71,7 +71,7 @@ def apply(op: Any, operands: Sequence[Any], params: Params, backend: Backend = C
         result = found and tuple(map(_adopt, found, route.dtypes))
     else:
         result = _adopt(_quiet().run(op.reference, np, *arrays, **params), route.dtypes[0])
-    if tracked:
+    if tracked or mode.keeper:
         record(op, operands, params, result if op.returns_tuple else (result,))
     return result
 
@@ -111,7 +111,7 @@ def unary(op: Primitive, x: Tensor, params: Params = _NO_PARAMS) -> Tensor:
         op.infer(x, **params)  # says what is wrong in our own words
         raise
     result = _adopt(array, op.returns or params.get("dtype", dtype))
-    if x._requires_grad or x._base is not None:
+    if x._requires_grad or x._base is not None or mode.keeper:
         record(op, (x,), params, (result,))
     return result
 
@@ -139,7 +139,7 @@ def binary(op: Elementwise, x: Any, y: Any) -> Tensor:
     except ValueError:
         op.infer(x, y)  # says what is wrong in our own words
         raise
-    if tracked:
+    if tracked or mode.keeper:
         record(op, (x, y), _NO_PARAMS, (result,))
     return result
 

@@ -133,7 +133,7 @@ class Keeper:
         """Called once `op` has saved its operands, and before it saves its results."""
 
     def on_read(self, operand: Tensor) -> None:
-        """`operand` goes into an operation on the tape, here or under an inner keeper."""
+        """`operand` goes into an operation, here or under an inner keeper."""
 
     def on_write(self, target: Tensor) -> None:
         """`target` still has its old values."""
@@ -301,6 +301,8 @@ def record(op: Op, operands: Sequence[Any], params: Params, results: Sequence[Te
             if edge is not None:
                 OpNode(op, edges, operands, params, results)
                 return
+    if mode.keeper is not None:
+        mode.keeper.after_read(operands)
 
 
 @functools.lru_cache(1024)

@@ -15,6 +15,7 @@ from treadle.core.mode import mode, using
 from treadle.core.storage import Storage
 from treadle.ir.dtypes import BY_NUMPY, DType
 from treadle.ir.op import Op, Params
+from treadle.ir.primitives.complex import RETYPING, as_complex
 from treadle.ir.primitives.strides import restride
 from treadle.ir.primitives.views import View, expand
 from treadle.ir.types import Array, DTypeError, Layout, Shape, ShapeError
@@ -164,7 +165,17 @@ class Tensor(Methods):
             )
         if self._array is None:
             raise leaked()
+        if mode.keeper is not None:
+            mode.keeper.after_read((self,))
         return self._array
+
+    @property
+    def _storage_dtype(self) -> DType:
+        """A view, as of the real parts, may have another dtype than its storage."""
+        for view, _ in self._chain:
+            if view in RETYPING:
+                return self.dtype.to_real() if view is as_complex else self.dtype.to_complex()
+        return self.dtype
 
     def _rejoin(self) -> None:
         """Renew the history of a view whose base has got a new one."""

@@ -10,7 +10,6 @@ from treadle.backends.base import Backend
 from treadle.core.errors import CaptureError, user_source
 from treadle.core.storage import Storage
 from treadle.core.tensor import Chain, Tensor, make
-from treadle.ir.dtypes import BY_NUMPY
 from treadle.ir.graph import Graph, Source, Value
 from treadle.ir.op import Operand, Params, Primitive
 from treadle.ir.types import Shape, TensorType, Typed
@@ -76,9 +75,7 @@ class Trace:
     def _whole(self, tensor: Tensor) -> Value:
         storage = tensor._storage
         if storage not in self.values:
-            # A view, as of the real parts, may have another dtype than its storage.
-            dtype = tensor.dtype if storage.array is None else BY_NUMPY[storage.array.dtype]
-            like = TensorType(storage.shape, dtype)
+            like = TensorType(storage.shape, tensor._storage_dtype)
             value = self.graph.add_input(like, storage.layout.strides)
             self.inputs[storage] = self.values[storage] = value
         return self.values[storage]

@@ -19,6 +19,7 @@ from treadle.ir.op import ALWAYS, Primitive
 from treadle.ir.primitives.control import check, region
 from treadle.ir.primitives.pointwise import bit_or
 from treadle.ir.types import TensorType, type_of
+from treadle.ops.complex import as_pairs, view_as_complex
 from treadle.ops.creation import zeros
 from treadle.ops.joining import cat
 
@@ -53,8 +54,19 @@ _ECHOES: Mapping[type[Exception], str] = {
 
 def flat_block(tensors: Sequence[Tensor]) -> Tensor:
     """The elements of all `tensors` in a row: in float32, or in float64 if one of them is."""
-    dtype = float64 if any(x.dtype is float64 for x in tensors) else float32
-    return cat([x.reshape(-1).to(dtype) for x in tensors])
+    dtype = float64 if any(x.dtype.to_real() is float64 for x in tensors) else float32
+    return cat([as_pairs(x).reshape(-1).to(dtype) for x in tensors])
+
+
+def parts_of(block: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
+    """The inverse of `flat_block(tensors)` along the last axis of `block`."""
+    parts = block.split([as_pairs(x).numel() for x in tensors], -1)
+    shaped = (
+        part.reshape((*block.shape[:-1], *as_pairs(x).shape)).to(x.dtype.to_real())
+        for x, part in zip(tensors, parts, strict=True)
+    )
+    both = zip(tensors, shaped, strict=True)
+    return [view_as_complex(part) if x.dtype.is_complex else part for x, part in both]
 
 
 def average(world: World, purpose: str, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -73,11 +85,7 @@ def average(world: World, purpose: str, tensors: Sequence[Tensor]) -> list[Tenso
 @Fused
 def _average(*tensors: Tensor, world: World, purpose: str) -> tuple[Tensor, ...]:
     total = all_reduce(flat_block(tensors), world=world, purpose=purpose, operation="sum")
-    parts = total.split([x.numel() for x in tensors])
-    return tuple(
-        (part * (1 / world.size)).reshape(x.shape).to(x.dtype)
-        for x, part in zip(tensors, parts, strict=True)
-    )
+    return tuple(parts_of(total * (1 / world.size), tensors))
 
 
 def of_rank_zero(world: World, purpose: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -89,13 +97,13 @@ def of_rank_zero(world: World, purpose: str, tensors: Sequence[Tensor]) -> Seque
 def _of_rank_zero(*tensors: Tensor, world: World, purpose: str) -> tuple[Tensor, ...]:
     found: dict[int, Tensor] = {}
     for is_float in True, False:
-        if alike := {i: x for i, x in enumerate(tensors) if x.dtype.is_floating_point == is_float}:
+        if alike := {i: x for i, x in enumerate(tensors) if x.dtype.is_inexact == is_float}:
             parts = list(alike.values())
             block = flat_block(parts) if is_float else cat([x.reshape(-1).to(int64) for x in parts])
             block = block if world.rank == 0 else block.new_zeros(block.shape)
             total = all_reduce(block, world=world, purpose=purpose, operation="sum")
-            found.update(zip(alike, total.split([x.numel() for x in parts]), strict=True))
-    return tuple(found[i].reshape(x.shape).to(x.dtype) for i, x in enumerate(tensors))
+            found.update(zip(alike, parts_of(total, parts), strict=True))
+    return tuple(found[i] for i in range(len(tensors)))
 
 
 def _failures_so_far() -> dict[type[Exception], Tensor]:

@@ -14,6 +14,7 @@ from treadle.fabric import collectives
 from treadle.fabric.nested import keys_of
 from treadle.fabric.world import OutOfStep, World
 from treadle.ir.dtypes import int64
+from treadle.ops.complex import view_as_complex, view_as_real
 from treadle.ops.creation import as_tensor
 from treadle.ops.joining import stack
 from treadle.ops.promotion import promote_types
@@ -51,6 +52,8 @@ def reduced(world: World, purpose: str, value: Any, operation: str) -> Tensor:
 
 
 def _reduced(world: World, purpose: str, x: Tensor, operation: str) -> Tensor:
+    if x.dtype.is_complex and operation in ("mean", "sum"):
+        return view_as_complex(_reduced(world, f"{purpose}pairs of ", view_as_real(x), operation))
     purpose += x.dtype.name
     is_float = x.dtype.is_floating_point
     total = x.to(x.dtype.compute if is_float else int64, copy=True)

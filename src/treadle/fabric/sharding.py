@@ -12,7 +12,7 @@ from typing import Any
 from treadle.core.fused import Fused
 from treadle.core.mode import using
 from treadle.core.tensor import Tensor
-from treadle.fabric.collectives import all_gather, flat_block
+from treadle.fabric.collectives import all_gather, flat_block, parts_of
 from treadle.fabric.strategies import DDPStrategy, parameters_of
 from treadle.fabric.world import World
 from treadle.ir.rounding import ceil_div
@@ -75,8 +75,8 @@ class ShardedStrategy(DDPStrategy):
         for name, fill in optimizer._first_state(group, optimizer.state.get(p, {})).items():
             if name not in optimizer.state.get(p, {}):
                 with using(trace=None):
-                    optimizer.state[p][name] = optimizer._new_state(piece, name).fill_(fill)
-        optimizer._update(group, piece, grad, optimizer._state_for(group, p))
+                    optimizer.state[p][name] = optimizer._filled_state(piece, name, fill)
+        optimizer._update_parts(group, piece, grad, optimizer._state_for(group, p))
         return piece
 
     def get_optimizer_state(self, optimizer: Optimizer) -> dict[str, Any]:
@@ -85,7 +85,8 @@ class ShardedStrategy(DDPStrategy):
         for number, state in whole["state"].items() if self.world.size > 1 else ():
             for name in _elementwise(optimizer, state):
                 purpose = "the state_dict() of a sharded optimizer"
-                pieces = all_gather(state[name], world=self.world, purpose=purpose)
+                block = all_gather(flat_block([state[name]]), world=self.world, purpose=purpose)
+                (pieces,) = parts_of(block, [state[name]])
                 state[name] = _joined(pieces, parameters[number]).clone()
         return whole
 
@@ -120,5 +121,5 @@ def _assemble(*tensors: Tensor, world: World) -> None:
     """Given parameters and then this rank's piece of each, fill them with all ranks' pieces."""
     parameters, pieces = tensors[: len(tensors) // 2], tensors[len(tensors) // 2 :]
     block = all_gather(flat_block(pieces), world=world, purpose="a sharded update")
-    for p, columns in zip(parameters, block.split([len(x) for x in pieces], 1), strict=True):
+    for p, columns in zip(parameters, parts_of(block, pieces), strict=True):
         p.copy_(_joined(columns, p))

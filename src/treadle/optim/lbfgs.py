@@ -12,6 +12,7 @@ from treadle.core.tensor import Tensor
 from treadle.core.watched import WatchedDict
 from treadle.nn.functional.common import require_choice
 from treadle.nn.utils.vectors import parameters_to_vector, vector_to_parameters
+from treadle.ops.complex import as_pairs
 from treadle.ops.creation import zeros_like
 from treadle.optim.groups import Number
 from treadle.optim.line_search import Point, strong_wolfe
@@ -94,6 +95,8 @@ class _Objective:
         #: -1 to maximize.
         self.sign = sign
         self.parameters = parameters
+        #: Their values, with a complex number as two real ones.
+        self.values = [as_pairs(p.detach()) for p in parameters]
         self.calls = 0
 
     def evaluate(self) -> tuple[Any, float, Tensor]:
@@ -102,15 +105,15 @@ class _Objective:
             loss = self.closure()
         self.calls += 1
         grads = [zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
-        grad = parameters_to_vector(grads)
+        grad = parameters_to_vector(map(as_pairs, grads))
         return loss, self.sign * float(loss), grad if self.sign > 0 else -grad
 
     def move(self, origin: Tensor, direction: Tensor, length: float) -> None:
-        vector_to_parameters(origin + direction * length, self.parameters)
+        vector_to_parameters(origin + direction * length, self.values)
 
     def search(self, start: Point, direction: Tensor, length: float, budget: int) -> Point:
         """Move to a good point on the line. If the closure raises, move back to where it starts."""
-        origin = parameters_to_vector(self.parameters)
+        origin = parameters_to_vector(self.values)
 
         def probe(length: float) -> Point:
             self.move(origin, direction, length)
@@ -120,7 +123,7 @@ class _Objective:
         try:
             point = strong_wolfe(probe, start, length, _largest(direction), budget)
         except BaseException:
-            vector_to_parameters(origin, self.parameters)
+            vector_to_parameters(origin, self.values)
             raise
         self.move(origin, direction, point.length)
         return point
@@ -222,7 +225,7 @@ def _iterate(
             length, loss, _, grad = objective.search(start, direction, length, budget)
             state.update(proposal, t=length)
         else:
-            objective.move(parameters_to_vector(objective.parameters), direction, length)
+            objective.move(parameters_to_vector(objective.values), direction, length)
             state.update(proposal)
             if remaining:
                 _, loss, grad = objective.evaluate()

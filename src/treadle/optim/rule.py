@@ -9,8 +9,9 @@ from typing import Any, ClassVar
 from treadle.core.mode import using
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import DType, float64
-from treadle.ir.types import Shape
+from treadle.ir.types import DTypeError, Shape
 from treadle.nn.parameter import allocate
+from treadle.ops.complex import as_pairs
 from treadle.ops.elementwise import where
 from treadle.ops.limits import finfo
 from treadle.optim.groups import ParamGroup
@@ -54,8 +55,19 @@ class RuleOptimizer(Optimizer, ABC):
         for group in self.param_groups:
             group.read_tensors()
         for group, p, grad in updates:
-            self._update(group, p, grad, self._state_for(group, p))
+            self._update_parts(group, p, grad, self._state_for(group, p))
         return loss
+
+    def _update_parts(
+        self, group: ParamGroup, p: Tensor, grad: Tensor, state: dict[str, Tensor]
+    ) -> None:
+        """`_update`, for which the two parts of a complex number are two parameters."""
+        if p.dtype.is_complex:
+            if not self.is_elementwise:
+                raise DTypeError(f"{type(self).__name__} does not take complex parameters.")
+            p, grad = as_pairs(p.detach()), as_pairs(grad.detach())
+            state = {name: as_pairs(x) for name, x in state.items()}
+        self._update(group, p, grad, state)
 
     def _state_for(self, group: ParamGroup, p: Tensor) -> dict[str, Tensor]:
         state = self.state.get(p, {})
@@ -64,7 +76,7 @@ class RuleOptimizer(Optimizer, ABC):
             if state.get(name) is None:
                 with using(trace=None):
                     state = self.state[p]
-                    state[name] = self._new_state(p, name).fill_(fill)
+                    state[name] = self._filled_state(p, name, fill)
             elif state[name]._storage.backend is not p._storage.backend:
                 raise RuntimeError(
                     f"{type(self).__name__}: the {name} of a parameter is on {state[name].device}, "
@@ -85,6 +97,11 @@ class RuleOptimizer(Optimizer, ABC):
     def _new_state(self, p: Tensor, name: str) -> Tensor:
         dtype = float64 if name in self._scalars else p.dtype.compute
         return allocate(p, self._state_shape(p, name), dtype)
+
+    def _filled_state(self, p: Tensor, name: str, fill: float) -> Tensor:
+        state = self._new_state(p, name)
+        as_pairs(state).fill_(fill)
+        return state
 
     def _restored(self, p: Tensor, name: str, value: Any) -> Any:
         if name in self._scalars:

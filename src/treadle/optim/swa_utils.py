@@ -29,7 +29,7 @@ type MultiAverage = Callable[[Sequence[Tensor], Sequence[Tensor], Tensor], None]
 
 @Fused
 def _towards(average: Tensor, value: Tensor, share: Tensor) -> Tensor:
-    old = widened(average) if average.dtype.is_floating_point else average.double()
+    old = widened(average) if average.dtype.is_inexact else average.double()
     return (old + (value - old) * share.to(old.dtype)).to(average.dtype)
 
 

@@ -87,7 +87,7 @@ class BodyTrace(Trace):
         storage = tensor._storage
         if self._is_outside(storage):
             self.outside.setdefault(
-                storage, make(storage, storage.array, storage.shape, tensor.dtype)
+                storage, make(storage, storage.array, storage.shape, tensor._storage_dtype)
             )
             if mode.grad and tensor.requires_grad:
                 self.tracked[tensor] = None

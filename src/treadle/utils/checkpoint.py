@@ -144,7 +144,7 @@ class _Segment(Keeper):
         made_here = base._edge is not None and base._edge[0].number > self.first_node
         if not made_here and target._storage not in self.before:
             with using(grad=False):
-                self.before[target._storage] = copy(_whole(target._storage, target.dtype))
+                self.before[target._storage] = copy(_whole(target._storage, target._storage_dtype))
 
     def close(self) -> None:
         """Evict only now, since the function may run a backward pass of its own."""
@@ -184,7 +184,7 @@ class _Segment(Keeper):
                 return with_history(x, edge)
             if isinstance(edge, Tensor):
                 return opaque(edge)
-            return with_history(through(x._chain, hidden(x._storage, x.dtype)), edge)
+            return with_history(through(x._chain, hidden(x._storage, x._storage_dtype)), edge)
 
         with using(keeper=None, grad=True):
             args, kwargs = mapped(
