@@ -32,6 +32,7 @@ nav:
       - systems.md
   - Models:
       - tensors.md
+      - mathematics.md
       - nn.md
       - autodiff.md
       - scan.md

@@ -97,6 +97,28 @@ def sharding_takes_the_optimizers_that_update_each_element_on_its_own(folder):
 
 
 @scenario
+def complex_parameters_follow_the_mean_gradient(folder):
+    def trained(model, optimizer, backward, target):
+        for _ in range(2):
+            optimizer.zero_grad()
+            backward((model.weight - target).abs().square().sum())
+            optimizer.step()
+        return [model.weight.detach(), optimizer.state_dict()["state"]]
+
+    def start(value):
+        model = nn.Module()
+        model.weight = nn.Parameter(td.full((3,), value))
+        return model, td.optim.Adam(model.parameters())
+
+    alone = trained(*start(1 + 1j), td.Tensor.backward, 0.5 - 1j)
+    for strategy in STRATEGIES:
+        fabric, rank = on_cpu(strategy)
+        ours = trained(*fabric.setup(*start(1 + 1j + rank)), fabric.backward, rank * (1 - 2j))
+        assert_close(ours, alone)
+        assert fabric.all_reduce(td.tensor(rank * 2j)).item() == 1j
+
+
+@scenario
 def sharding_halves_the_state_of_each_parameter(folder):
     fabric, _ = on_cpu("sharded")
     run = Run(fabric, 0).until(1)

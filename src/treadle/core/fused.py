@@ -121,6 +121,8 @@ class Fused:
         return self.call(operands, params)
 
     def call(self, operands: Sequence[Any], params: Params) -> Any:
+        if mode.keeper is not None:
+            mode.keeper.after_read(operands)
         if mode.trace is not None:
             return self._trace(mode.trace, operands, params)
         # This is the path of every composite, so it has no comprehensions, which cost a call each.

@@ -80,6 +80,7 @@ def write(target: Tensor, new: Tensor, *, derived: bool = False) -> None:
         )
     require_writable(target)
     if mode.keeper is not None:
+        mode.keeper.after_read((new,))
         mode.keeper.before_write(target)
 
     if trace is not None:

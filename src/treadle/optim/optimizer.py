@@ -235,8 +235,10 @@ class Optimizer(Watched):
     def _restored(self, p: Tensor, name: str, value: Any) -> Any:
         """A copy of the saved `value`, fit to be the state `name` of `p`."""
         if isinstance(value, Tensor):
-            follows = value.dtype.is_inexact and name != "step"
-            return allocate(p, value.shape, p.dtype if follows else value.dtype).copy_(value)
+            dtype = value.dtype
+            if dtype.is_inexact and name != "step":
+                dtype = p.dtype.to_complex() if dtype.is_complex else p.dtype.to_real()
+            return allocate(p, value.shape, dtype).copy_(value)
         if type(value) in (list, tuple):
             return type(value)(self._restored(p, name, item) for item in value)
         return copy.deepcopy(value)
