@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from treadle.compiler.fuse import fuse
-from treadle.compiler.lower import lower
+# Importing a module sets its name here, so a lazy import of a function by that name would be lost.
+from treadle.compiler import fuse, lower, precompute, recompute, simplify
 from treadle.compiler.memory import assign_memory
 from treadle.compiler.pitch import pad_rows
 from treadle.compiler.plan import Plan
-from treadle.compiler.precompute import precompute
-from treadle.compiler.recompute import recompute
-from treadle.compiler.simplify import remove_dead_nodes, simplify
 from treadle.compiler.stretch import Stretching
 from treadle.compiler.tasks import Target, form_kernels
 from treadle.ir.graph import Graph
@@ -21,14 +18,16 @@ VALIDATE = False
 def make_plan(graph: Graph, target: Target) -> Plan:
     if graph.symbols:
         target = Stretching(target)
-    graph = simplify(graph, target.lowerings, use_winograd=target.takes_winograd)
-    precompute(graph)
-    recompute(graph)
-    remove_dead_nodes(graph)
+    graph = simplify.simplify(graph, target.lowerings, use_winograd=target.takes_winograd)
+    precompute.precompute(graph)
+    recompute.recompute(graph)
+    simplify.remove_dead_nodes(graph)
     if VALIDATE:
         graph.validate()
-    plan = lower(graph, lambda body: make_plan(body, target.inside_a_loop()), target.fixes_sums)
-    for run_pass in (fuse, pad_rows, lambda plan: form_kernels(plan, target), assign_memory):
+    plan = lower.lower(
+        graph, lambda body: make_plan(body, target.inside_a_loop()), target.fixes_sums
+    )
+    for run_pass in (fuse.fuse, pad_rows, lambda plan: form_kernels(plan, target), assign_memory):
         if VALIDATE:
             plan.validate()
         run_pass(plan)
