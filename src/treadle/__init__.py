@@ -30,6 +30,7 @@ from treadle.capturing import capture_step as capture_step
 from treadle.capturing import print as print
 from treadle.core.errors import CaptureError as CaptureError
 from treadle.core.errors import NonFiniteError as NonFiniteError
+from treadle.core.missing import lacking as _lacking
 from treadle.core.tensor import Size as Size
 from treadle.core.tensor import Tensor as Tensor
 from treadle.ir import dtypes as _dtypes
@@ -88,6 +89,7 @@ if TYPE_CHECKING:
 
     __version__: str
 else:
+    _refuse = _lacking(__name__)
     _LOADED_LATE = {"Fabric": "fabric", "load": "serialization", "save": "serialization"}
     _LOADED_LATE |= importlib.import_module("treadle.ops.deferred").DEFERRED
 
@@ -99,7 +101,7 @@ else:
             return getattr(importlib.import_module(f"treadle.{_LOADED_LATE[name]}"), name)
         if name.isidentifier() and importlib.util.find_spec(f"treadle.{name}") is not None:
             return importlib.import_module(f"treadle.{name}")
-        raise AttributeError(f"Treadle lacks '{name}': there is no treadle.{name}.", name=name)
+        return _refuse(name)
 
     def __dir__():
         """Notebooks complete these names, so they include what has not been loaded yet."""

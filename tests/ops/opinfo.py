@@ -25,13 +25,21 @@ import treadle as td
 LEFT_OUT = {
     "max_pool2d_with_indices_backward": "a kernel behind torch.ops, not a public function",
     "native_dropout_backward": "a kernel behind torch.ops, not a public function",
+    "slice": "a kernel behind torch.ops; `x[a:b]` is the public form",
+    "chalf": "there is no complex32",
+    "hash_tensor": "its hash is PyTorch's own, and may change",
+    "as_strided.partial_views": "a recording refuses to reach outside an argument that is a view",
 }
 #: Their results have a sign or a basis that is free. Each sample says what is unique in them.
 UP_TO_SIGN = ("svd", "linalg.svd", "linalg.eig", "linalg.eigh")
+#: PyTorch's gradient is not the true one, so tests/ops/test_strides.py checks it by differences.
+VALUES_ONLY = ("as_strided_scatter",)
 #: Their results hold whatever was in the memory.
 UNSET = ("empty*", "new_empty*", "resize_*")
 
 RTOL, ATOL = 1e-4, 1e-5
+#: What comes of a sample that PyTorch itself refuses.
+SKIPPED = object()
 
 
 class MismatchError(AssertionError):
@@ -72,14 +80,26 @@ def function_of(op, library):
     if library is torch or function is not op.op:
         return function
     path = op.name.split(".")
-    return functools.reduce(getattr, path, td if hasattr(torch, path[0]) else td.Tensor)
+    is_method = isinstance(getattr(torch, path[0], torch.long), torch.dtype)
+    return functools.reduce(getattr, path, td.Tensor if is_method else td)
+
+
+def _memory(x):
+    x = x.detach().resolve_conj().resolve_neg()
+    return x.as_strided((x.untyped_storage().nbytes() // x.element_size(),), (1,), 0)
+
+
+def _leaf_on(memory, like):
+    leaf = memory.as_strided(like.shape, like.stride(), like.storage_offset()).detach()
+    return leaf.requires_grad_(like.requires_grad)
 
 
 def to_treadle(x):
     if isinstance(x, torch.Tensor):
-        dtype = to_treadle(x.dtype)
-        values = x.detach().float() if x.dtype is torch.bfloat16 else x.detach()
-        return td.tensor(values.numpy(force=True), dtype=dtype).requires_grad_(x.requires_grad)
+        memory = td.tensor(_array(_memory(x)), dtype=to_treadle(x.dtype))
+        if x.is_contiguous() and x.numel() == len(memory):
+            return td.tensor(_array(x), dtype=memory.dtype, requires_grad=x.requires_grad)
+        return _leaf_on(memory, x)
     if isinstance(x, torch.dtype | torch.memory_format | torch.layout):
         return getattr(td, str(x).removeprefix("torch."))
     if isinstance(x, torch.nn.Module):
@@ -91,10 +111,7 @@ def fresh(x, dtype=torch.float32):
     """A leaf with the same values and strides, since some operators write to their operands."""
     if not isinstance(x, torch.Tensor):
         return x
-    memory = x.detach().as_strided((x.untyped_storage().nbytes() // x.element_size(),), (1,), 0)
-    memory = memory.to(dtype if x.dtype is torch.float32 else x.dtype, copy=True)
-    leaf = memory.as_strided(x.shape, x.stride(), x.storage_offset()).detach()
-    return leaf.requires_grad_(x.requires_grad)
+    return _leaf_on(_memory(x).to(dtype if x.dtype is torch.float32 else x.dtype, copy=True), x)
 
 
 def _is_tensor(x):
@@ -224,13 +241,14 @@ def check_sample(op, sample, captured):
     state = torch.get_rng_state()
     expected, differentiated = from_pytorch(torch.float32)
     if expected is None:
-        return
+        return SKIPPED
     is_fixed = torch.equal(state, torch.get_rng_state()) and not is_among(op.name, UNSET)
     exact = (lambda: from_pytorch(torch.float64)[0]) if is_fixed else None
     call = _caller(td, op, sample)
     compare(call(mapped(to_treadle, given), differentiated)[0], expected, exact)
     if captured and any(map(_is_tensor, expected)):
         compare(_captured(call, mapped(to_treadle, given), differentiated), expected, exact)
+    return None
 
 
 def _spread(items, count):
@@ -241,15 +259,16 @@ def _spread(items, count):
 
 def check(op, samples, captured, verbose=False, run=check_sample):
     """The verdict, and an example of a failure."""
-    failures = {}
+    failures, skipped = {}, 0
     with warnings.catch_warnings(action="ignore"):
         torch.manual_seed(0)
-        found = op.sample_inputs("cpu", torch.float32, requires_grad=op.supports_autograd)
+        has_gradients = op.supports_autograd and op.name not in VALUES_ONLY
+        found = op.sample_inputs("cpu", torch.float32, requires_grad=has_gradients)
         chosen = _spread(list(found), samples)
         also_captured = set(map(id, _spread(chosen, captured)))
         for sample in chosen:
             try:
-                run(op, sample, id(sample) in also_captured)
+                skipped += run(op, sample, id(sample) in also_captured) is SKIPPED
             except Exception as error:
                 if (verdict := _verdict(error)) not in failures:
                     problem = f"{type(error).__name__}: {error}".splitlines()[0]
@@ -258,6 +277,8 @@ def check(op, samples, captured, verbose=False, run=check_sample):
                         traceback.print_exc()
                 if verdict == "missing":
                     break
+    if skipped == len(chosen):
+        return "untested", "PyTorch refuses every sample"
     worst = (x for x in ("wrong", "missing", "refuses", "eager only") if x in failures)
     return (verdict := next(worst, "pass")), failures.get(verdict, "")
 

@@ -86,8 +86,9 @@ import treadle
 before = set(dir(treadle.Tensor))
 assert {"backward", "name", "sum"} <= before
 import importlib, pkgutil
+optional = "__main__", ".cli.", ".cuda.", "tensorboard", "bridge"
 for found in pkgutil.walk_packages(treadle.__path__, "treadle."):
-    if not any(part in found.name for part in ("__main__", ".cli.", ".cuda.", "tensorboard")):
+    if not any(part in found.name for part in optional):
         importlib.import_module(found.name)
 assert set(dir(treadle.Tensor)) == before
 """

@@ -13,6 +13,11 @@ def test_operators_give_what_pytorch_gives(part):
     failures = []
     for i, (name, op) in enumerate(list(opinfo.operators().items())[part::PARTS]):
         verdict, example = opinfo.check(op, samples=1, captured=int(i % 10 == 0))
-        if verdict == "wrong":
+        if verdict not in ("pass", "untested") and name not in opinfo.LEFT_OUT:
             failures.append(f"{name}: {verdict}: {example}")
     assert not failures, "\n".join(failures)
+
+
+def test_few_operators_are_left_out():
+    assert opinfo.LEFT_OUT.keys() <= opinfo.operators().keys()
+    assert len(opinfo.LEFT_OUT) <= 0.05 * len(opinfo.operators())

@@ -82,3 +82,17 @@ def test_repeat_and_swapaxes_take_the_keywords_of_pytorch():
     assert x.repeat(repeats=(2, 1)).shape == (4, 3)
     assert td.swapaxes(x, axis0=0, axis1=1).shape == (3, 2)
     assert x.swapaxes_(axis0=0, axis1=1).shape == x.shape == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "nearest"),
+    [
+        (td, "concatenat", "treadle.concatenate"),
+        (td.ones(1), "unsqeeze", "Tensor.unsqueeze"),
+        (td.nn, "Conv2D", "treadle.nn.Conv2d"),
+    ],
+    ids=["treadle", "Tensor", "nn"],
+)
+def test_a_missing_name_suggests_the_nearest(owner, name, nearest):
+    with pytest.raises(AttributeError, match=f"The nearest name is {nearest}.$"):
+        getattr(owner, name)

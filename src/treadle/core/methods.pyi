@@ -1176,6 +1176,8 @@ class Methods:
         """Repeat the whole tensor along each dimension."""
     def to(self, *targets: Any, dtype: Any = None, device: DeviceLike = None, non_blocking: builtins.bool = False, copy: builtins.bool = False, memory_format: memory_format | None = None) -> Tensor:
         """`to(dtype)`, `to(device)`, `to(device, dtype)` or `to(other_tensor)`."""
+    def to_dense(self) -> Tensor:
+        """The tensor itself, since all are dense."""
     def tolist(self) -> Any:
         """The elements, as nested lists of Python numbers."""
     def topk(self, k: builtins.int, dim: builtins.int = -1, largest: builtins.bool = True, sorted: builtins.bool = True) -> Ranked:

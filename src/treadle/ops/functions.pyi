@@ -828,6 +828,8 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """A view with a new dimension of size one at `dim`."""
 def unsqueeze_copy(input: Tensor, *args: Any, out: Any = None, **kwargs: Any) -> Any:
     """A contiguous copy of what `unsqueeze` gives."""
+def vander(x: Tensor, N: int | None = None, increasing: bool = False, *, out: Any = None) -> Tensor:
+    """A row of the powers `N - 1` down to 0, or up if `increasing`, for each element of `x`."""
 def var(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Any = None) -> Tensor:
     """`sum((x - mean(x)) ** 2) / (n - correction)`, where `correction` is one by default."""
 def var_mean(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Any = None) -> tuple[Tensor, Tensor]:

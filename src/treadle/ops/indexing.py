@@ -153,7 +153,7 @@ class _Snapshot(View):
         )
 
 
-def _are_positions(x: Tensor, parts: Sequence[Any]) -> bool:
+def are_positions(x: Tensor, parts: Sequence[Any]) -> bool:
     """Whether `parts` index the leading dimensions of `x` just as `take` and `put` want them."""
     for part in parts:
         is_index = type(part) is Tensor and part.dtype is int64 and part._shape
@@ -173,7 +173,7 @@ def _get(self: Tensor, key: Any) -> Tensor:
         if type(key) is slice:
             return view_of(subscript, self, {"key": (keys.span(key, shape[0]),)})
         parts = key if type(key) is tuple else (key,)
-        if _are_positions(self, parts):
+        if are_positions(self, parts):
             return apply(take, (self, *parts), {"sites": _at(tuple(range(len(parts))))})
     return _get_by_any_key(self, key)
 

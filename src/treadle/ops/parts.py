@@ -10,7 +10,6 @@ from treadle.core.dispatch import apply
 from treadle.core.tensor import Tensor
 from treadle.ir.primitives.views import overwrite
 from treadle.ir.types import ShapeError
-from treadle.ops import keys
 from treadle.ops.arguments import as_axis, as_int, as_ints, check_tensors
 from treadle.ops.declaration import function, named, operation
 from treadle.ops.promotion import to_dtype
@@ -106,8 +105,10 @@ def _check_part(name: str, part: Tensor, src: Tensor) -> None:
 
 def _with_part(name: str, x: Tensor, src: Tensor, dim: int, part: slice | int) -> Tensor:
     key = _along(as_axis(name, dim, len(x._shape)), part)
-    _check_part(name, x._alias()[key], src)
-    return apply(overwrite, (x, to_dtype(src, x.dtype)), {"key": tuple(keys.parse(x, key).view)})
+    seen = x._alias()[key]
+    _check_part(name, seen, src)
+    _, where = seen._chain[-1]  # the subscript, which is remembered
+    return apply(overwrite, (x, to_dtype(src, x.dtype)), where)
 
 
 @operation

@@ -199,6 +199,11 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
 def kron(input: Tensor, other: Tensor) -> Tensor:
     """The Kronecker product: a block `input[i, j] * other` for each element of `input`."""
     check_tensors("kron", other)
+    return _kron(input, other)
+
+
+@composite()
+def _kron(input: Tensor, other: Tensor) -> Tensor:
     rank = max(len(input._shape), len(other._shape))
     left, right = ((1,) * (rank - len(x._shape)) + x._shape for x in (input, other))
     outside = input.view(tuple([n for size in left for n in (size, 1)]))
@@ -231,6 +236,17 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
             f"{list(x._shape)} and {list(y._shape)}."
         )
     return _cross(x, y, axis=axis)
+
+
+@function
+def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
+    """A row of the powers `N - 1` down to 0, or up if `increasing`, for each element of `x`."""
+    if len(x._shape) != 1:
+        raise ShapeError(f"vander: expected a vector, but got shape {list(x._shape)}.")
+    (count,) = x._shape if N is None else as_shape("vander", (N,))
+    factors = x.unsqueeze(1).repeat(1, count)
+    factors[:, :1] = 1
+    return factors.cumprod(1) if increasing else factors.cumprod(1).flip(1)
 
 
 def _operator(self: Tensor, other: Any) -> Tensor:

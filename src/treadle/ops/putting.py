@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -15,12 +16,18 @@ from treadle.ir.primitives.indexing import gather
 from treadle.ir.primitives.pointwise import where
 from treadle.ir.types import DTypeError, ShapeError
 from treadle.ops.arguments import as_axis, as_shape, check_tensors
+from treadle.ops.conversion import checked_number
 from treadle.ops.declaration import function, method, operation
-from treadle.ops.indexing import as_index, as_index_vector, assign
+from treadle.ops.indexing import are_positions, as_index, as_index_vector, assign
 from treadle.ops.promotion import TensorOrNumber
 from treadle.ops.shaping import broadcast_tensors
 
 _FLAT = {name: selection.Sites((0,), name) for name in ("take", "put", "index_fill")}
+
+
+@functools.cache
+def _leading(count: int) -> selection.Sites:
+    return selection.Sites(tuple(range(count)), "index_put")
 
 
 def _check_source(name: str, x: Tensor, source: Tensor) -> None:
@@ -47,6 +54,10 @@ def index_put(
     input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
 ) -> Tensor:
     """A copy with `out[indices] = values`. With `accumulate` they are added, repeats too."""
+    is_plain = isinstance(values, Tensor) and values.dtype is input.dtype
+    if is_plain and isinstance(indices, tuple | list) and are_positions(input, indices):
+        op, sites = selection.put_add if accumulate else selection.put, _leading(len(indices))
+        return apply(op, (input, values, *indices), {"sites": sites})
     return _index_put_(input.clone(), indices, values, accumulate)
 
 
@@ -69,14 +80,23 @@ def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) 
     return flat.view(input._shape)
 
 
+@composite()
+def _index_fill(x: Tensor, index: Tensor, value: Tensor, *, axis: int) -> Tensor:
+    """By a mask, so that a repeated position counts once in the gradient of `value`."""
+    shape = x._shape
+    unset = x.new_zeros(shape[axis] if shape else 1, dtype=bool_)
+    chosen = selection.put(unset, unset.new_ones(()), index, sites=_FLAT["index_fill"])
+    return x.masked_fill(chosen.view(shape[axis:][:1] + (1,) * len(shape[axis + 1 :])), value)
+
+
 @operation(in_place=True)
 def index_fill(input: Tensor, dim: int, index: Tensor, value: TensorOrNumber) -> Tensor:
     """A copy in which, for `dim=0`, `out[index[i]] = value`."""
-    shape, axis = input._shape, as_axis("index_fill", dim, len(input._shape))
+    axis = as_axis("index_fill", dim, len(input._shape))
     index = as_index_vector("index_fill", index)
-    unset = input.new_zeros(shape[axis] if shape else 1, dtype=bool_)
-    chosen = selection.put(unset, unset.new_ones(()), index, sites=_FLAT["index_fill"])
-    return input.masked_fill(chosen.view(shape[axis:][:1] + (1,) * len(shape[axis + 1 :])), value)
+    if not isinstance(value, Tensor):
+        value = checked_number("index_fill", value, input.dtype)
+    return _index_fill(input, index, value, axis=axis)
 
 
 @composite()

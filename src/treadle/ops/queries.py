@@ -121,6 +121,12 @@ def is_nonzero(input: Tensor) -> bool:
     return bool(input)
 
 
+@method
+def _to_dense(self: Tensor) -> Tensor:
+    """The tensor itself, since all are dense."""
+    return self
+
+
 @method(aliases=("is_shared", "is_inference"))
 def _is_pinned(self: Tensor) -> bool:
     """False: Treadle has no such tensors."""

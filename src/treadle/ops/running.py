@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from treadle.core.composite import composite
-from treadle.core.dispatch import apply
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import bool_, int64
-from treadle.ir.op import ALWAYS, Primitive
-from treadle.ir.primitives.indexing import gather
-from treadle.ir.types import Array, ShapeError, TensorType
+from treadle.ir.primitives.creation import zeros
+from treadle.ir.primitives.indexing import accumulate
+from treadle.ir.primitives.pointwise import Elementwise, maximum, minimum, where
+from treadle.ir.primitives.reductions import Running, positions
+from treadle.ir.types import ShapeError
 from treadle.ops.arguments import as_axis, as_int, as_ints, check_floating, check_tensors
 from treadle.ops.declaration import function, operation
 from treadle.ops.joining import cat
@@ -20,28 +21,33 @@ from treadle.ops.promotion import to_dtype, to_floating, widened
 from treadle.ops.sorting import Ranked
 
 
-def _records(xp: Any, x: Array, *, axis: int, largest: bool) -> Array:
-    best = (xp.maximum if largest else xp.minimum).accumulate(x, axis)
-    places = xp.arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - 1 - axis))
-    found = places * ((x == best) | (x != x))
-    return xp.maximum.accumulate(found, axis, out=found)
+def _running(name: str, combine: Elementwise) -> Running:
+    """Only `_records` calls these, so they need no rule."""
+    return Running(
+        name, combine, lambda xp, x, *, axis: getattr(xp, combine.name).accumulate(x, axis), None
+    )
 
 
-#: The position of the last NaN so far, or else of the last extreme.
-_running_extreme = Primitive(
-    "running_extreme",
-    reference=_records,
-    infer=lambda x, *, axis, largest: TensorType(tuple(x.shape), int64),
-    direct=ALWAYS,
-)
+_cummax, _cummin = _running("cummax", maximum), _running("cummin", minimum)
+
+
+def _records_vjp(grad: Tensor, indices: Tensor, axis: int) -> Tensor:
+    return accumulate(zeros(grad, grad), indices, grad, axis=axis)
+
+
+@composite(vjp=_records_vjp, results=("values", "indices"))
+def _records(x: Tensor, *, axis: int, largest: bool) -> tuple[Tensor, Tensor]:
+    """The position is that of the last NaN so far, or else of the last extreme."""
+    best = (_cummax if largest else _cummin)(x, axis=axis)
+    places = where((x == best) | (x != x), positions(x, x._shape, axis), 0)
+    return best, _cummax(places, axis=axis)
 
 
 def _extremes_so_far(name: str, x: Tensor, dim: int, largest: bool) -> Ranked:
     axis = as_axis(name, dim, len(x._shape))
     if not x._shape or 0 in x._shape:
         return Ranked(x.clone(), x.new_zeros(x._shape, dtype=int64))
-    indices = apply(_running_extreme, (x,), {"axis": axis, "largest": largest})
-    return Ranked(gather(x, indices, axis=axis), indices)
+    return Ranked(*_records(x, axis=axis, largest=largest))
 
 
 @operation

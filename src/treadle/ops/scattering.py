@@ -75,9 +75,10 @@ def _gather(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
 @operation
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """For `dim=0`, `out[i, j] = input[index[i, j], j]`. The gradient is always dense."""
-    axis, index = as_axis("gather", dim, len(input._shape)), as_index("gather", index)
-    if 0 in index._shape:
+    axis = as_axis("gather", dim, len(input._shape))
+    if isinstance(index, Tensor) and 0 in index._shape:
         return copy(input.flatten()[:0].reshape(index._shape))
+    index = as_index("gather", index)
     result = apply(_gather, (_with_dimensions(input), _with_dimensions(index)), {"axis": axis})
     return result if index._shape else result.reshape(())
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import bool_
+from treadle.ir.op import SMALL
 from treadle.ir.primitives import indexing
 from treadle.ir.primitives.selection import along, check_range
 from treadle.ir.primitives.views import expand, overwrite, subscript
@@ -77,7 +78,7 @@ def _reduce(
 
 def _unexpanded(index: Tensor, axis: int) -> Tensor:
     """`index` without the repeats of `expand_as`, so that a kernel sees that whole rows move."""
-    if not index._chain:
+    if not index._chain or (index._array is not None and index._array.size <= SMALL):
         return index
     steps = enumerate(index.stride())
     return index[tuple([slice(None if step or i == axis else 1) for i, step in steps])]
@@ -120,5 +121,5 @@ def index_reduce(
     axis, index = as_axis(name, dim, len(input._shape)), as_index_vector(name, index)
     source = source if source._shape else source.view(1)
     check_slices(name, input if input._shape else input.view(1), index, source, axis)
-    index = index.view([size if i == axis else 1 for i, size in enumerate(source._shape)])
+    index = index.view((1,) * axis + index._shape + (1,) * (len(source._shape) - 1 - axis))
     return _reduce(name, input, axis, index, source, reduce, include_self)

@@ -33,14 +33,14 @@ class Ranked(NamedTuple):
         return f"Ranked(\nvalues={self.values!r},\nindices={self.indices!r})"
 
 
-def _placed(grad: Tensor, indices: Tensor, types: tuple[TensorType], axis: int) -> Tensor:
+def placed(grad: Tensor, indices: Tensor, types: tuple[TensorType], axis: int) -> Tensor:
     """The gradient of values that were taken at distinct `indices`, with or without their axis."""
     if len(indices._shape) < len(types[0].shape):
         grad, indices = grad.unsqueeze(axis), indices.unsqueeze(axis)
     return scatter(zeros(grad, types[0]), indices, grad, axis=axis)
 
 
-@composite(vjp=_placed, results=("values", "indices"))
+@composite(vjp=placed, results=("values", "indices"))
 def _sort(x: Tensor, *, axis: int, descending: bool, ranks: Run) -> tuple[Tensor, Tensor]:
     indices = order(x, axis=axis, descending=descending, ranks=ranks)
     return gather(x, indices, axis=axis), indices
@@ -102,7 +102,7 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     return _ranked(input, axis, largest, k)
 
 
-@composite(vjp=_placed, results=("values", "indices"))
+@composite(vjp=placed, results=("values", "indices"))
 def _median(x: Tensor, *, axis: int, keepdim: bool) -> tuple[Tensor, Tensor]:
     rank = (x._shape[axis] - 1) // 2
     indices = order(x, axis=axis, descending=False, ranks=span(rank, 1))

@@ -32,7 +32,7 @@ from treadle.ops.declaration import function, method, operation
 from treadle.ops.joining import cat
 from treadle.ops.promotion import to_dtype, to_floating, widened
 from treadle.ops.reductions import spread
-from treadle.ops.sorting import Ranked
+from treadle.ops.sorting import Ranked, placed
 
 
 @function
@@ -200,17 +200,18 @@ def _chosen(x: Tensor, rows: Tensor, indices: Tensor, axis: int, keepdim: bool) 
 @operation
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Ranked:
     """`(values, indices)` of the `k`-th smallest along `dim`, counted from one."""
-    (rows, axis), k = _rows("kthvalue", input, dim), as_int("kthvalue", k)
-    if not 1 <= k <= rows._shape[-1]:
-        raise ShapeError(f"kthvalue: expected k in [1, {rows._shape[-1]}], but got {k}.")
-    last = len(rows._shape) - 1
-    indices = _ranks(rows.detach(), axis=last, ranks=range(k - 1, k))
-    return _chosen(input, rows, indices, axis, keepdim)
+    axis, k = as_axis("kthvalue", dim, len(input._shape)), as_int("kthvalue", k)
+    x = input if input._shape else input.view(1)
+    if not 1 <= k <= x._shape[axis]:
+        raise ShapeError(f"kthvalue: expected k in [1, {x._shape[axis]}], but got {k}.")
+    return Ranked(*_kth(x, axis=axis, rank=k - 1, keepdim=bool(keepdim and input._shape)))
 
 
-@composite()
-def _ranks(x: Tensor, *, axis: int, ranks: range) -> Tensor:
-    return order(x, axis=axis, descending=False, ranks=ranks)
+@composite(vjp=placed, results=("values", "indices"))
+def _kth(x: Tensor, *, axis: int, rank: int, keepdim: bool) -> tuple[Tensor, Tensor]:
+    indices = order(x, axis=axis, descending=False, ranks=range(rank, rank + 1))
+    values = gather(x, indices, axis=axis)
+    return (values, indices) if keepdim else (values.squeeze(axis), indices.squeeze(axis))
 
 
 @operation

@@ -10,7 +10,7 @@ from treadle.core.mode import mode
 from treadle.core.tape import edge_of, with_history
 from treadle.core.tensor import Tensor, make, root
 from treadle.core.trace import write_through
-from treadle.core.views import view_of
+from treadle.core.views import memoised, view_of
 from treadle.ir.primitives.complex import RETYPING
 from treadle.ir.primitives.strides import Walk, restride
 from treadle.ir.types import Shape, ShapeError, contiguous_strides
@@ -75,19 +75,22 @@ def _sizes_and_strides(name: str, size: Any, stride: Any) -> tuple[Shape, Shape]
     return size, stride
 
 
-def _strided(name: str, memory: Tensor, size: Any, stride: Any, offset: int) -> Tensor:
-    (size, stride), count = _sizes_and_strides(name, size, stride), math.prod(memory._shape)
+@memoised
+def _strided(memory: Tensor, size: Any, stride: Any, offset: int) -> Tensor:
+    """A view of the vector `memory`."""
+    name = "as_strided"
+    (size, stride), count = _sizes_and_strides(name, size, stride), memory._shape[0]
     if offset < 0 or (0 not in size and offset + _reach(size, stride) > count):
         raise ShapeError(
             f"{name}: sizes {list(size)} and strides {list(stride)}, from offset {offset}, leave "
             f"the {count} elements of the tensor's memory."
         )
-    return view_of(restride, memory.view(count), {"walk": Walk(0, size, stride, offset)})
+    return view_of(restride, memory, {"walk": Walk(0, size, stride, offset)})
 
 
 def _offset(name: str, x: Tensor, given: int | None) -> int:
     if given is None:
-        return x._layout().offset
+        return x._layout().offset if x._chain else 0
     if mode.trace is not None:
         mode.trace.depends_on_offset(x, name)
     return as_int(name, given)
@@ -95,9 +98,12 @@ def _offset(name: str, x: Tensor, given: int | None) -> int:
 
 def _memory_with_history(name: str, x: Tensor) -> Tensor:
     """`_memory`, whose gradient goes to the tensor that `x` is a view of."""
-    memory, base = _memory(name, x), root(x)
+    base = root(x)
     if base._storage is not x._storage:
         base = x
+    if not (base._chain or x._storage.lent) and base.dtype is x.dtype:
+        return base
+    memory = _memory(name, x)
     if not base._chain:
         return base
     if not (mode.grad and base.requires_grad):
@@ -118,7 +124,7 @@ def as_strided(
 ) -> Tensor:
     """A view of the memory of `input`, which by default begins where `input` does."""
     offset = _offset("as_strided", input, storage_offset)
-    return _strided("as_strided", _memory_with_history("as_strided", input), size, stride, offset)
+    return _strided(_memory_with_history("as_strided", input).flatten(), size, stride, offset)
 
 
 @operation
@@ -132,9 +138,9 @@ def as_strided_scatter(
     """A copy of `input` in whose memory the view `as_strided` has been set to `src`."""
     name = "as_strided_scatter"
     check_tensors(name, src)
-    memory = _memory_with_history(name, input).clone()
-    _strided(name, memory, size, stride, _offset(name, input, storage_offset)).copy_(src)
-    return _strided(name, memory, *input._layout())
+    memory = _memory_with_history(name, input).clone().flatten()
+    _strided(memory, size, stride, _offset(name, input, storage_offset)).copy_(src)
+    return _strided(memory, *input._layout())
 
 
 @function
@@ -152,7 +158,7 @@ def empty_strided(
     if stride == contiguous_strides(size):
         return empty(size, dtype=dtype, device=device, requires_grad=requires_grad)
     memory = empty(_reach(size, stride), dtype=dtype, device=device)
-    return _strided("empty_strided", memory, size, stride, 0).detach().requires_grad_(requires_grad)
+    return _strided(memory, size, stride, 0).detach().requires_grad_(requires_grad)
 
 
 @method

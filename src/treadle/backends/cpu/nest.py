@@ -250,7 +250,8 @@ class NestEmitter:
         value = scope.values[store.value]
         offset = None if store.offset is None else scope.values[store.offset]
         if store.combine and store.mode == "scatter":
-            value = operate(store.combine, self._load(place, scope, offset), value)
+            # In the other order, LLVM turns a maximum into a masked store, which is far slower.
+            value = operate(store.combine, value, self._load(place, scope, offset))
         elif store.combine:
             total = self.totals[place]
             value = operate(store.combine, total.value, cast(value, total.value.dtype))
