@@ -1,5 +1,7 @@
 """Treadle: PyTorch-shaped training, compiled into one native program per step."""
 
+__lazy_modules__ = ["pkgutil", "treadle.capturing", "treadle.scanning"]
+
 import importlib
 import importlib.util
 import pkgutil

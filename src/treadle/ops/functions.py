@@ -4,17 +4,16 @@ Loading the modules also gives `Tensor` its methods, so they load here and now, 
 """
 
 import importlib
-import pkgutil
+import os
 
-import treadle.ops
 from treadle.ops.declaration import functions_of
 
 
 def _offered() -> dict[str, object]:
     offered: dict[str, object] = {}
-    for found in pkgutil.iter_modules(treadle.ops.__path__, "treadle.ops."):
-        if found.name != __name__:
-            module = importlib.import_module(found.name)
+    for stem, suffix in sorted(map(os.path.splitext, os.listdir(os.path.dirname(__file__)))):
+        if suffix == ".py" and stem.isidentifier() and stem not in ("__init__", "functions"):
+            module = importlib.import_module(f"treadle.ops.{stem}")
             offered |= {name: getattr(module, name) for name in getattr(module, "__all__", ())}
     return offered | functions_of("treadle.ops")
 
