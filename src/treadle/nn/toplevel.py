@@ -38,7 +38,7 @@ grid_sampler_2d = grid_sampler_3d = grid_sampler
 
 def _statistics(x: Tensor, dims: Sequence[int], eps: float) -> tuple[Tensor, Tensor]:
     """The mean, and the reciprocal of the standard deviation."""
-    y = widened(x.detach())
+    y = widened(x)
     return y.mean(dims).to(x.dtype), (y.var(dims, correction=0) + eps).rsqrt().to(x.dtype)
 
 
@@ -51,7 +51,7 @@ def native_layer_norm(
 ) -> _WithStatistics:
     """`functional.layer_norm`, with the means and the reciprocal deviations that it used."""
     out, count = F.layer_norm(input, normalized_shape, weight, bias, eps), len(normalized_shape)
-    mean, scale = _statistics(input, list(range(-count, 0)), eps)
+    mean, scale = _statistics(input.detach(), list(range(-count, 0)), eps)
     shape = (*mean.shape, *[1] * count)
     return out, mean.view(shape), scale.view(shape)
 
@@ -85,4 +85,4 @@ def native_batch_norm(
     out = F.batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
     if not training:
         return out, input.new_empty(0), input.new_empty(0)
-    return out, *_statistics(input, [0, *range(2, input.ndim)], eps)
+    return out, *_statistics(input.detach(), [0, *range(2, input.ndim)], eps)

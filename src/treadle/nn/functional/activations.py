@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from treadle.core.composite import composite
+from treadle.core.composite import Composite, composite
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import DType, float32
 from treadle.ir.primitives.random import exponential, uniform
@@ -30,11 +30,17 @@ _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
 
 
-def _activate(
-    name: str, op: Callable[..., Tensor], x: Tensor, *numbers: float, inplace: bool = False
-) -> Tensor:
-    require_floating(name, input=x)
-    return applied(lambda x: op(x, *map(operand, numbers)), x, inplace)
+def _activate(name: str, op: Composite, x: Tensor, *numbers: Any, inplace: bool = False) -> Tensor:
+    # On a small tensor, each further call here would cost a tenth of the whole.
+    if not (isinstance(x, Tensor) and x.dtype.is_floating_point):
+        require_floating(name, input=x)
+    for number in numbers:
+        if type(number) is not float:
+            numbers = tuple(map(operand, numbers))
+            break
+    if inplace:
+        return applied(lambda x: op(x, *numbers), x, inplace)
+    return op.call((x, *numbers), {})
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
