@@ -37,8 +37,10 @@ _TWINS = {
     "autograd": "function grad_mode",
     "autograd.functional": "",
     "cuda": "",
-    "distributions": "bernoulli categorical distribution independent kl multivariate_normal normal "
-    "transformed_distribution uniform",
+    "distributions": "bernoulli beta binomial categorical cauchy dirichlet distribution "
+    "exponential gamma gumbel half_normal independent kl laplace log_normal mixture_same_family "
+    "multinomial multivariate_normal normal one_hot_categorical poisson relaxed_bernoulli "
+    "relaxed_categorical studentT transformed_distribution uniform",
     "distributions.constraints": "",
     "distributions.transforms": "",
     "fft": "",
@@ -52,7 +54,8 @@ _TWINS = {
     "nn.utils.parametrize": "",
     "nn.utils.prune": "",
     "nn.utils.rnn": "",
-    "optim": "adadelta adagrad adam adamw lbfgs optimizer radam rmsprop sgd",
+    "optim": "adadelta adagrad adam adamax adamw asgd lbfgs nadam optimizer radam rmsprop rprop "
+    "sgd sparse_adam",
     "optim.lr_scheduler": "",
     "optim.swa_utils": "",
     "serialization": "",

@@ -1,4 +1,5 @@
 import hashlib
+import pickle
 import struct
 from pathlib import Path
 
@@ -42,6 +43,9 @@ for kind in transforms, v2:
         kind.__name__,
         [*out.shape, out.dtype == torch.uint8, kind is transforms or type(out) is tv_tensors.Image],
     )
+boxes = tv_tensors.BoundingBoxes([[1, 2, 6, 8]], format="XYXY", canvas_size=(50, 60))
+_, boxes = v2.RandomHorizontalFlip(1)(image, pickle.loads(pickle.dumps(boxes.clone())))
+report("boxes", boxes[0])
 turned = v2.functional.rotate(x, 30, v2.InterpolationMode.BILINEAR)
 report("functional", v2.functional.gaussian_blur(turned, 3)[0, 0, 16, 10:14])
 

@@ -332,6 +332,7 @@ def _normalize(x: Tensor, *, p: float, dim: int | Shape, eps: float) -> Tensor:
     return (y / y.norm(p, dim, keepdim=True).clamp(min=eps)).to(x.dtype)
 
 
+@function
 def normalize(
     input: Tensor, p: float = 2.0, dim: int | Sequence[int] = 1, eps: float = 1e-12
 ) -> Tensor:
