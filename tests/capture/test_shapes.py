@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 
 import treadle as td
-from tests.capture.support import assert_same, follows_eager
+import treadle.nn.functional as F
+from tests.capture.support import assert_same, eager_step, follows_eager, refused
+from treadle import nn
 from treadle.capturing.replay import audits
+from treadle.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 SIZES = (5, 7, 6, 11, 13, 7, 5)
 
@@ -28,6 +31,7 @@ def over_sizes(function, traces=2, sizes=SIZES, make=lambda n: [td.randn(n, 4)])
         lambda x: x.sum(0) * (1 / x.size(0)) + x.shape[0] ** -0.5,
         lambda x: x.sum() / x.numel(),
         lambda x: x / len(x) + x[: len(x) - 1].sum() * float(len(x)),
+        lambda x: x + td.arange(x.shape[0]).unsqueeze(1),
         lambda x: x[1:] - x[:-1],
         lambda x: x[: x.shape[0] // 2].sum(0),
         lambda x: x[x.shape[0] - 1],
@@ -37,6 +41,7 @@ def over_sizes(function, traces=2, sizes=SIZES, make=lambda n: [td.randn(n, 4)])
         lambda x: x * (2 if type(x.shape[0]) is int else 3),
         lambda x: x * max(x.shape[0], 1),
         lambda x: x * 2 if isinstance(x.shape[0], int) and x.shape[0] < 100 else x,
+        lambda x: (x.shape, x.shape[0] // 2, x.shape[0] / 4),
     ],
 )
 def test_a_size_works_as_an_int_and_needs_no_further_recording(function):
@@ -108,6 +113,23 @@ def test_arguments_may_be_views(view, monkeypatch):
     assert counts.traces <= 3 and counts.audits
 
 
+def test_state_is_viewed_and_written_by_a_size():
+    def program(capture):
+        table, first, seen = nn.Embedding(20, 4).weight, td.randn(1, 4), td.zeros(20, 20)
+
+        @capture
+        def gradient(x):
+            n = len(x)
+            seen[:n, n - 2 : n] += 1
+            y = (x + table[:n] + table[n]) * first.expand(n, -1) + table.T[:, -n:].T
+            return td.autograd.grad(y.square().sum(), table)
+
+        for size in SIZES:
+            yield gradient(td.randn(size, 4)), seen
+
+    follows_eager(program, traces=2)
+
+
 def test_an_int_that_keeps_changing_is_a_size():
     def make(n):
         return [td.randn(2 * n), td.randint(n, (2 * n,)), n]
@@ -176,3 +198,144 @@ def test_a_scan_takes_any_number_of_steps():
             yield gradient(td.randn(steps, batch, 4))
 
     follows_eager(program, traces=2)
+
+
+# Whole steps
+
+
+def text():
+    words, places, head = nn.Embedding(20, 16), nn.Embedding(300, 16), nn.Linear(16, 20)
+    layer = nn.TransformerEncoderLayer(16, 2, 32, 0.1, batch_first=True)
+
+    def loss(tokens):
+        x = words(tokens) + places(td.arange(tokens.size(1)))
+        scores = head(layer(x, src_key_padding_mask=tokens == 0))[:, :-1]
+        return F.cross_entropy(scores.flatten(0, 1), tokens[:, 1:].flatten())
+
+    return [words, places, layer, head], loss, lambda n: [td.randint(20, (n % 2 + 7, n))]
+
+
+def graphs():
+    layer, norm = nn.Linear(8, 8), nn.BatchNorm1d(8)
+
+    def loss(x, edges):
+        return norm(layer(x).index_add(0, edges[1], x[edges[0]])).relu().mean()
+
+    return [layer, norm], loss, lambda n: [td.randn(9 * n, 8), td.randint(9 * n, (2, n * n))]
+
+
+def images():
+    model = nn.Sequential(
+        *(nn.Conv2d(3, 8, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(8, 4, 3, 2)),
+        *(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
+    )
+    return [model], lambda x: model(x).square().mean(), lambda n: [td.randn(2, 3, n, 80 - n)]
+
+
+def packed():
+    lstm = nn.LSTM(3, 8, batch_first=True, bidirectional=True)
+
+    def loss(x, lengths):
+        out = lstm(pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False))[0]
+        return pad_packed_sequence(out, total_length=x.size(1))[0].square().mean()
+
+    return [lstm], loss, lambda n: [td.randn(4, n, 3), td.randint(1, n, (4,))]
+
+
+def losses(make, sizes, *, captured=True, restart_at=None):
+    td.manual_seed(0)
+    modules, loss, draw = make()
+    optimizer = td.optim.SGD(nn.ModuleList(modules).parameters(), 0.1)
+    step, found = td.capture_step(loss, optimizer), []
+    for i, size in enumerate(sizes):
+        if i == restart_at:
+            step = td.capture_step(loss, optimizer)
+        batch = draw(size)
+        found.append(step(*batch).loss if captured else eager_step(loss(*batch), optimizer)[0])
+    return [*found, *optimizer.param_groups[0]["params"]]
+
+
+@pytest.mark.parametrize("make", [text, graphs, images, packed])
+def test_a_step_follows_eager_code_and_gives_the_same_bits_after_a_restart(make):
+    sizes = (34, 37, 43, 38)
+    with td.profiler.counters() as counts:
+        unbroken = losses(make, sizes)
+    assert counts.traces == 2
+    assert_same(unbroken, losses(make, sizes, captured=False), 2e-4)
+    assert_same(unbroken, losses(make, sizes, restart_at=3), 0)
+
+
+# Lengths that depend on values
+
+
+def test_a_masked_loss_captures_and_is_a_transaction():
+    def run(captured):
+        td.manual_seed(0)
+        model = nn.Linear(4, 3)
+        optimizer = td.optim.SGD(model.parameters(), 0.1)
+
+        def loss(x, y, mask):
+            return F.cross_entropy(model(x)[mask], y[mask])
+
+        step = td.capture_step(loss, optimizer)
+        step = step if captured else lambda *batch: eager_step(loss(*batch), optimizer)
+        for size, count in (9, 4), (9, 7), (9, 1), (12, 12), (7, 2):
+            x, y, mask = td.randn(size, 4), td.randint(3, (size,)), td.randperm(size) < count
+            step(x, y, mask)
+            with pytest.raises(IndexError):
+                step(x, y + 3, mask)
+        return list(model.parameters())
+
+    with td.profiler.counters() as counts:
+        got = run(captured=True)
+    assert_same(got, run(captured=False))
+    assert counts.traces == 2
+
+
+def test_experts_run_on_their_own_tokens_even_if_some_get_none():
+    def program(capture):
+        router, experts = nn.Linear(4, 4), [nn.Linear(4, 4) for _ in range(4)]
+        weights = [router.weight, *(expert.weight for expert in experts)]
+
+        def gradients(x):
+            weight, chosen = router(x).softmax(-1).topk(2, -1)
+            out = td.zeros_like(x)
+            for i, expert in enumerate(experts):
+                token, slot = td.where(chosen == i)
+                out.index_add_(0, token, F.gelu(expert(x[token])) * weight[token, slot, None])
+            return td.autograd.grad(out.square().mean(), weights)
+
+        gradients = capture(gradients)
+        for x in td.randn(12, 4), td.randn(12, 4), td.ones(12, 4):
+            yield gradients(x)
+
+    follows_eager(program, traces=1)
+
+
+def test_a_selection_is_returned_and_differentiated_outside():
+    def program(capture):
+        select = capture(lambda x: ((x * x)[x > 0].sin(), x[x > 0].shape[0]))
+        for count in 3, 5, 0, 1, 3:
+            x = (td.randperm(6) - 5.5 + count).requires_grad_()
+            selected, found = select(x)
+            yield selected, found, td.autograd.grad(selected.sum(), x)
+
+    follows_eager(program, traces=1)
+
+
+def test_a_test_for_emptiness_is_right_either_way():
+    def program(capture):
+        @capture
+        def mean(x):
+            positive = x[x > 0]
+            return positive.mean() if positive.numel() > 0 else x.sum()
+
+        for shift in 1, -9, 2:
+            yield mean(td.randn(8) + shift)
+
+    follows_eager(program)
+
+
+def test_python_cannot_have_a_length_that_depends_on_values():
+    with refused("depends on the values", "range"):
+        td.capture(lambda x: [x * i for i in range(x[x > 0].shape[0])])(td.ones(3))

@@ -72,6 +72,10 @@ class Trace:
         self.values[storage] = write_through(tensor._chain, self._whole(tensor), self.read(new))
         self.writes[storage] = self.writes.get(storage, 0) + 1
 
+    def meet(self, tensor: Tensor) -> None:
+        """Take in the storage of `tensor`, as reading it would."""
+        self._whole(tensor)
+
     def _whole(self, tensor: Tensor) -> Value:
         storage = tensor._storage
         if storage not in self.values:

@@ -17,6 +17,8 @@ from treadle.ir.op import Params
 from treadle.ir.primitives.complex import RETYPING, as_complex
 from treadle.ir.primitives.pointwise import copy
 from treadle.ir.primitives.views import Bound, View, reshape
+from treadle.ir.spans import Span
+from treadle.ir.symbolic import Symbolic
 from treadle.ir.types import Array, Shape
 
 
@@ -35,6 +37,10 @@ def take_view(view: View, x: Tensor, params: Params) -> Tensor:
         return take_view(view, copy(x._alias()), params)._alias()
     if view in RETYPING:
         return _retyped(view, x, params)
+    if array is not None and mode.trace is not None and _has_lengths(params):
+        # A view such as `table[:n]` exists only in the trace, which must know whose it is.
+        mode.trace.meet(x)
+        array = None
     if array is None:
         return _joined(x, None, view.infer(x, **params).shape, ((view, params),))
     try:
@@ -43,6 +49,11 @@ def take_view(view: View, x: Tensor, params: Params) -> Tensor:
         view.infer(x, **params)  # says what is wrong in our own words
         raise
     return _joined(x, array, array.shape, ((view, params),))
+
+
+def _has_lengths(params: Params) -> bool:
+    parts = (part for value in params.values() if isinstance(value, tuple) for part in value)
+    return any(type(part) in (Symbolic, Span) for part in parts)
 
 
 def _retyped(view: View, x: Tensor, params: Params) -> Tensor:

@@ -27,7 +27,7 @@ from treadle.capturing.replay.differentiable import sources_of
 from treadle.capturing.replay.outputs import Outputs
 from treadle.capturing.tracing.floats import Number, ValueNeeded
 from treadle.capturing.tracing.recorder import Recorder
-from treadle.capturing.tracing.shapes import ExactSizesNeeded, History, refusal
+from treadle.capturing.tracing.shapes import ExactSizesNeeded, History
 from treadle.capturing.tracing.side_effects import Changes
 from treadle.capturing.tracing.signals import signals_held
 from treadle.core import epoch
@@ -38,7 +38,6 @@ from treadle.core.tape import anomaly
 from treadle.core.tensor import Tensor
 from treadle.core.traced import TracedFunction
 from treadle.core.watched import WatchedDict, WatchedList
-from treadle.ir.symbolic import NeedsLength
 from treadle.ir.types import Shape
 from treadle.ops.exchange import from_numpy
 from treadle.ops.promotion import get_default_dtype, set_default_dtype
@@ -237,10 +236,7 @@ class TracedCall:
 
     def _run(self, observer: Observer, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         recorder = self.recorder
-        try:
-            result = self.subject.run(*args, **kwargs)
-        except NeedsLength as error:
-            raise refusal(recorder.name, error) from error
+        result = self.subject.run(*args, **kwargs)
         if recorder.dependencies.may_test_types:
             recorder.shapes.give_up()
             if recorder.floats.roots:

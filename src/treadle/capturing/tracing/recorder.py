@@ -135,7 +135,6 @@ class Recorder(Trace):
     def seal(self) -> None:
         """End the recording. Backward passes may still be traced, but can add no guards."""
         self.floats.sealed = True
-        self.shapes.seal()
         self.new_state = NewState()
         self.given.let_go()
         self.dependencies = self.given.dependencies = Dependencies(self.name)

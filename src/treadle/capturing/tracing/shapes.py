@@ -7,19 +7,19 @@ symbol. Sizes of 0 and 1 stay exact, since they broadcast and reduce in ways of 
 from __future__ import annotations
 
 import contextlib
-import traceback
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, final
 
 from treadle.capturing.tracing.floats import Floats
-from treadle.core.errors import PACKAGE, CaptureError, user_source
+from treadle.core.errors import CaptureError, user_source
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.core.trace import Trace
 from treadle.ir.graph import Source as Line
 from treadle.ir.lengths import varies
 from treadle.ir.substitution import formula
-from treadle.ir.symbolic import NeedsLength, Symbolic, Symbols
+from treadle.ir.symbolic import Symbolic, Symbols
 from treadle.ir.types import Layout, Shape, contiguous_strides
 
 #: A smaller `int` that changes may be an axis or a choice, and not a size.
@@ -62,10 +62,11 @@ class Shapes(Symbols):
 
     def __init__(self, history: History | None, floats: Floats) -> None:
         super().__init__()
-        self._history, self._floats = history, floats
+        self._history = history
+        # Caches of regions outlive a trace and hold its symbols, but must not hold its state.
+        self._floats: Floats = weakref.proxy(floats)
         self._met: dict[Slot, tuple[int, bool, Hashable]] = {}
         self._by_group: dict[Hashable, Symbolic] = {}
-        self._as_floats: dict[Symbolic, Any] = {}
         #: For each symbol, the slot that gives its size.
         self.slots: list[Slot] = []
 
@@ -170,17 +171,12 @@ class Shapes(Symbols):
         """A float that the replay computes, as it does those that come from float arguments."""
         floats, key = self._floats, ("the size", size.text)
         in_a_region = type(mode.trace) is Trace  # whose graph cannot take such a float
-        if size.is_counted or floats.sealed or key in floats.fixed or in_a_region:
+        if size.is_counted or in_a_region or not self.is_open or floats.sealed:
             return float(size)
-        if size not in self._as_floats:
-            variable = floats.code.variable()
-            floats.lines.append(f"{variable} = float({self.spelled(size)})")
-            self._as_floats[size] = floats.root(variable, float(size.at_hand), key)
-        return self._as_floats[size]
-
-    def seal(self) -> None:
-        self.close()
-        self._as_floats.clear()
+        if key in floats.fixed:
+            return float(size)
+        floats.roots.add(key)
+        return floats.derive(f"float({self.spelled(size)})", float(size.at_hand), frozenset([key]))
 
     @contextlib.contextmanager
     def reopened(self, sizes: Sequence[int]) -> Iterator[None]:
@@ -210,21 +206,18 @@ class Shapes(Symbols):
         #: The first line that needed the size of a symbol as a number.
         self.needed_at: Line | None = (self.needed_at or user_source()) if needed else None
 
+    def refusal(self, message: str) -> Exception:
+        if not self.is_open:
+            return super().refusal(message)
+        return CaptureError.at(
+            "Python needs a size as a number, but that size depends on the values of a tensor.",
+            "Use the size only in operations on tensors, or keep the shape, as with td.where.",
+        )
+
     def give_up(self) -> None:
         """Trace again with exact sizes, because the function can tell a symbol from an `int`."""
         if self.given:
             raise ExactSizesNeeded
-
-
-def refusal(name: str, error: NeedsLength) -> CaptureError:
-    """The error for a function that has asked for more than a counted length can tell."""
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [Line(x.filename, x.lineno or 0) for x in frames if not x.filename.startswith(PACKAGE)]
-    return CaptureError.at(
-        f"{name} needs a size as a number, but that size depends on the values of a tensor.",
-        "Use the size only in operations on tensors, or keep the shape, as with td.where.",
-        lines[-1] if lines else None,
-    )
 
 
 def _length(x: Tensor) -> int:
