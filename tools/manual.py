@@ -20,7 +20,8 @@ README = Path(__file__).parent.parent / "README.md"
 
 #: Each has a page in the reference.
 MODULES = """
-    nn nn.functional nn.init nn.utils nn.utils.rnn optim optim.lr_scheduler optim.swa_utils amp
+    nn nn.functional nn.init nn.utils nn.utils.parametrizations nn.utils.parametrize nn.utils.prune
+    nn.utils.rnn optim optim.lr_scheduler optim.swa_utils amp
     autograd autograd.function autograd.functional cuda distributions distributions.constraints
     fabric flow func linalg profiler serialization static testing utils.checkpoint utils.data
     utils.tensorboard fft signal.windows special
