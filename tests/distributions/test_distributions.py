@@ -1,10 +1,14 @@
 """Distributions against PyTorch, in values and gradients, and their checks in captured code."""
 
+import contextlib
 import math
+import re
 from functools import partial
 
 import numpy as np
 import pytest
+import scipy.special
+import scipy.stats
 import torch
 
 import treadle as td
@@ -46,16 +50,48 @@ class Kit:
         if value.requires_grad and bool(value.isfinite().all()):
             weights = self.lib.tensor(np.random.default_rng(1).normal(size=tuple(value.shape)))
             total = (value * weights).sum()
-            grads = self.lib.autograd.grad(total, self.leaves, retain_graph=True, allow_unused=True)
+            with contextlib.suppress(NotImplementedError):  # as of Gamma's cdf, in both
+                grads = self.lib.autograd.grad(
+                    total, self.leaves, retain_graph=True, allow_unused=True
+                )
         zeros = [np.zeros(tuple(leaf.shape)) for leaf in self.leaves]
         grads = [zero if g is None else g.numpy() for g, zero in zip(grads, zeros, strict=False)]
         return [value.detach().numpy(), *(grads or zeros)]
+
+
+@pytest.fixture(autouse=True)
+def _constants_of_pytorch_in_float64():
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
 
 
 def assert_same(ours, theirs, what):
     assert (ours is None) == (theirs is None), what
     for got, expected in zip(ours or (), theirs or (), strict=True):
         np.testing.assert_allclose(got, expected, rtol=1e-7, atol=1e-9, err_msg=what, strict=True)
+
+
+#: By the kinds of their parameters: real, positive, large, a probability, or a temperature.
+FAMILIES = {
+    "rp": "Laplace Cauchy Gumbel LogNormal LogisticNormal VonMises",
+    "p": "Exponential HalfNormal HalfCauchy Chi2 Poisson",
+    "pp": "Gamma",
+    "ll": "Beta Kumaraswamy Weibull InverseGamma FisherSnedecor Pareto",
+    "u": "Geometric ContinuousBernoulli OneHotCategorical OneHotCategoricalStraightThrough",
+    "tu": "RelaxedBernoulli RelaxedOneHotCategorical",
+}
+
+
+def family(name, kinds, k):
+    makers = {
+        "r": lambda: k.real(3) / 2,
+        "p": lambda: k.positive(2, 3),
+        "l": lambda: k.positive(2, 3) * 4 + 12,
+        "u": lambda: k.real(2, 3).sigmoid(),
+        "t": lambda: k.positive() + 1,
+    }
+    return getattr(k.d, name)(*(makers[kind]() for kind in kinds))
 
 
 CASES = {
@@ -70,6 +106,26 @@ CASES = {
     "covariance": lambda k: k.d.MultivariateNormal(k.real(2, 3), k.definite(3, 3)),
     "precision": lambda k: k.d.MultivariateNormal(k.real(3), None, k.definite(2, 3, 3)),
     "scale_tril": lambda k: k.d.MultivariateNormal(k.real(2, 3), scale_tril=k.lower(2, 3, 3)),
+    "low rank": lambda k: k.d.LowRankMultivariateNormal(k.real(2, 3), k.real(3, 2), k.positive(3)),
+    "wishart": lambda k: k.d.Wishart(k.positive(2) + 5, k.definite(3, 3) / 9),
+    "lkj": lambda k: k.d.LKJCholesky(4, k.positive(2)),
+    "dirichlet": lambda k: k.d.Dirichlet(k.positive(2, 3) + 1),
+    "student": lambda k: k.d.StudentT(k.positive(2, 3) + 9, k.real(3), k.positive(3)),
+    "generalized pareto": lambda k: k.d.GeneralizedPareto(
+        k.real(3), k.positive(2, 3), k.real(3) / 9
+    ),
+    "binomial": lambda k: k.d.Binomial(6, logits=k.real(2, 3)),
+    "negative binomial": lambda k: k.d.NegativeBinomial(k.positive(3) * 4, k.real(2, 3).sigmoid()),
+    "multinomial": lambda k: k.d.Multinomial(4, logits=k.real(2, 3)),
+    "mixture": lambda k: k.d.MixtureSameFamily(k.d.Categorical(k.positive(2, 3)), k.normal(2, 3)),
+    "mixture of vectors": lambda k: k.d.MixtureSameFamily(
+        k.d.Categorical(k.positive(2, 3)), k.d.Independent(k.normal(2, 3, 2), 1)
+    ),
+    **{
+        name: partial(family, name, kinds)
+        for kinds, names in FAMILIES.items()
+        for name in names.split()
+    },
     "independent": lambda k: k.d.Independent(k.normal(2, 3), 1),
     "independent bernoulli": lambda k: k.d.Independent(k.d.Bernoulli(logits=k.real(2, 3)), 2),
     "tanh": lambda k: k.d.TransformedDistribution(k.normal(2, 3), k.d.TanhTransform()),
@@ -91,6 +147,14 @@ CASES = {
 }
 ATTRIBUTES = ["mean", "mode", "variance", "stddev", "probs", "logits", "scale_tril"]
 ATTRIBUTES += ["covariance_matrix", "precision_matrix"]
+#: Where PyTorch is no oracle: it lacks it, gives NaN, or uses short polynomials.
+UNLIKE = {
+    ("RelaxedBernoulli", "icdf"),
+    ("Kumaraswamy", "mode"),
+    ("VonMises", "log_prob"),
+    ("VonMises", "variance"),
+    ("VonMises", "stddev"),
+}
 
 
 @pytest.mark.parametrize("expand", [False, True], ids=["plain", "expanded"])
@@ -121,12 +185,46 @@ def test_values_and_gradients_match_pytorch(build, expand):
         if hasattr(type(theirs), name):
             questions[name] = lambda lib, d, name=name: getattr(d, name)
     for name, ask in questions.items():
+        if (type(ours).__name__, name) in UNLIKE:
+            continue
         assert_same(
             *(k.outcome(partial(ask, k.lib, d)) for k, d in zip(kits, pair, strict=True)), name
         )
 
 
-PAIRS = {name: (build, build) for name, build in CASES.items() if "affine" not in name} | {
+def built(kind):
+    return CASES.get(kind.__name__) or CASES[re.sub(r"\B(?=[A-Z])", " ", kind.__name__).lower()]
+
+
+OF_SEVERAL_KINDS = {
+    "Independent",
+    "TransformedDistribution",
+    "ExponentialFamily",
+    "Bernoulli",
+    "Categorical",
+}
+PAIRS = {
+    name: (build, build)
+    for name, build in CASES.items()
+    if "affine" not in name and name != "wishart"
+} | {
+    **{
+        f"{p.__name__}, {q.__name__}": (built(p), built(q))
+        for p, q in torch.distributions.kl._KL_REGISTRY
+        if p is not q
+        and not (
+            p.__name__ in OF_SEVERAL_KINDS
+            or "Multivariate" in p.__name__
+            or q.__name__ == "Bernoulli"
+        )
+    },
+    "uniform in beta": (lambda k: k.d.Uniform(k.positive(2, 3) / 9, 0.9), CASES["Beta"]),
+    "uniform in gamma": (lambda k: k.d.Uniform(k.positive(2, 3), 2), CASES["Gamma"]),
+    "uniform in pareto": (lambda k: k.d.Uniform(k.positive(3) + 20, 30), CASES["Pareto"]),
+    "pareto in pareto": (CASES["Pareto"], lambda k: k.d.Pareto(k.positive(3), 2)),
+    "bernoulli, poisson": (CASES["bernoulli probs"], CASES["Poisson"]),
+    "low rank, precision": (CASES["low rank"], CASES["precision"]),
+    "covariance, low rank": (CASES["covariance"], CASES["low rank"]),
     "uniform in uniform": (CASES["uniform"], lambda k: k.d.Uniform(k.real() - 9, 9)),
     "uniform, normal": (CASES["uniform"], CASES["normal"]),
     "normal, uniform": (CASES["normal"], CASES["uniform"]),
@@ -142,19 +240,172 @@ def test_divergences_match_pytorch(p, q):
     assert_same(*outcomes, "kl_divergence")
 
 
-@pytest.mark.parametrize(
-    "name", ["normal", "uniform", "bernoulli logits", "covariance", "precision"]
-)
-def test_samples_have_the_stated_moments(name):
+def test_the_divergence_of_wisharts_has_the_value_of_pytorch_and_a_gradient():
+    """PyTorch's has none with respect to `p`, and mixes the members of a batch."""
+
+    def divergence(lib, df, factor):
+        p = lib.distributions.Wishart(df, factor @ factor.mT)
+        return lib.distributions.kl_divergence(
+            p, lib.distributions.Wishart(7.0, lib.eye(2).double())
+        )
+
+    ours, theirs = ([k.positive() + 5, k.lower(2, 2)] for k in (Kit(td), Kit(torch)))
+    assert divergence(td, *ours).item() == pytest.approx(divergence(torch, *theirs).item())
+    assert td.autograd.gradcheck(
+        partial(divergence, td), [x.detach().requires_grad_() for x in ours]
+    )
+
+
+def defined(ask):
+    with contextlib.suppress(NotImplementedError):
+        return ask() if ask().isfinite().all() else None
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if "categorical " not in name])
+def test_samples_follow_the_density(name):
     td.manual_seed(0)
-    with td.no_grad():
-        d = CASES[name](Kit(td))
-        draws = d.sample((20_000,))
-        standard = ((draws - d.mean) / d.stddev).numpy()
-        surprise = -d.log_prob(draws).mean(0)
-        np.testing.assert_allclose(standard.mean(0), 0, atol=0.03)
-        np.testing.assert_allclose(standard.var(0), 1, atol=0.05)
-        np.testing.assert_allclose(surprise.numpy(), d.entropy().numpy(), atol=0.04)
+    d = CASES[name](kit := Kit(td))
+    draws = d.sample((20_000,))
+
+    def assert_near_zero(values):
+        values = values.detach().numpy()
+        assert (abs(values.mean(0)) <= 5 * values.std(0) / len(values) ** 0.5 + 1e-9).all()
+
+    logs = d.log_prob(draws)
+    if (variance := defined(lambda: d.variance)) is not None and name != "VonMises":
+        assert_near_zero(draws - d.mean)
+        assert_near_zero((draws - d.mean).square() - variance)
+    if (entropy := defined(d.entropy)) is not None:
+        assert_near_zero(logs + entropy)
+    if not hasattr(d.support, "lower_bound") or not isinstance(d.support.lower_bound, td.Tensor):
+        # The gradient of the log density has a mean of zero.
+        parts = [
+            td.autograd.grad(x.mean(), kit.leaves, retain_graph=True, allow_unused=True)
+            for x in logs.chunk(20)
+        ]
+        for grads in zip(*parts, strict=True):
+            if grads[0] is not None:
+                assert_near_zero(td.stack(grads))
+
+
+@pytest.mark.parametrize("concentration", [1e-2, 0.3, 1, 2.5, 9, 150, 1e5])
+def test_the_gradient_of_a_gamma_draw_is_that_of_its_quantile(concentration):
+    td.manual_seed(0)
+    a = td.full((400,), concentration, dtype=td.float64, requires_grad=True)
+    (x := D.Gamma(a, 1).rsample()).sum().backward()
+    x, step = x.detach().numpy(), 1e-5 * concentration
+    level = scipy.special.gammainc(concentration, x)
+    low, high = (scipy.special.gammaincinv(concentration + h, level) for h in (-step, step))
+    expected = x * np.log(high / low) / (2 * step)
+    np.testing.assert_allclose(a.grad.numpy()[x > 1e-300], expected[x > 1e-300], rtol=1e-5)
+
+
+def test_beta_and_dirichlet_draws_have_the_gradient_of_their_mean():
+    td.manual_seed(0)
+    a = td.tensor([0.4, 1.0, 3.0], requires_grad=True)
+    for d in D.Dirichlet(a), D.Beta(a, a.flip(0)):
+        found, expected = (
+            td.autograd.grad(x[0], a, retain_graph=True)
+            for x in (d.rsample((40_000,)).mean(0), d.mean)
+        )
+        td.testing.assert_close(found, expected, rtol=0.03, atol=1e-3)
+
+
+def test_tiny_concentrations_give_draws_at_the_ends_with_finite_densities():
+    td.manual_seed(0)
+    d = D.Beta(1e-3, 3e-3)
+    draws = d.sample((4000,))
+    assert ((draws - 0.5).abs() > 0.49).float().mean() > 0.98
+    assert draws.mean().item() == pytest.approx(0.25, abs=0.03)
+    assert d.log_prob(draws).isfinite().all()
+
+
+def test_what_pytorch_only_approximates_is_exact():
+    x = np.array([-3.0, 0.1, 2.0])
+    for k in 0.01, 3.0, 900.0:
+        found = D.VonMises(0.5, td.tensor(k, dtype=td.float64)).log_prob(td.tensor(x))
+        np.testing.assert_allclose(found.numpy(), scipy.stats.vonmises(k, 0.5).logpdf(x))
+    assert D.Kumaraswamy(2.0, 5.0).mode.item() == pytest.approx(1 / 3)
+    count = td.tensor(5e6)
+    assert D.Poisson(count).log_prob(count).item() == pytest.approx(
+        scipy.stats.poisson(5e6).logpmf(5e6)
+    )
+    for logit in 0.0, 5e-7, -5e-3, 2e-2, 300.0:
+        d = D.ContinuousBernoulli(logits=td.tensor(logit, dtype=td.float64))
+        grid = (td.arange(10**5, dtype=td.float64) + 0.5) / 10**5
+        weights = d.log_prob(grid).exp()
+        found = [weights.mean(), (weights * grid).mean(), (weights * (grid - d.mean) ** 2).mean()]
+        assert [x.item() for x in found] == pytest.approx(
+            [1, d.mean.item(), d.variance.item()], 1e-5
+        )
+        td.testing.assert_close(d.cdf(d.icdf(grid[::999])), grid[::999])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Gamma",
+        "Beta",
+        "Gumbel",
+        "wishart",
+        "lkj",
+        "multinomial",
+        "negative binomial",
+        "mixture",
+        "VonMises",
+        "low rank",
+        "LogisticNormal",
+    ],
+)
+def test_captured_draws_densities_and_gradients_equal_eager_ones(name):
+    kit = Kit(td)
+    CASES[name](kit)
+
+    def run(*leaves):
+        twin, rest = Kit(td), list(leaves)
+        twin.real = lambda *shape: rest.pop(0)
+        d = CASES[name](twin)
+        draw = d.rsample((2,)) if d.has_rsample else d.sample((2,))
+        return draw.detach(), td.autograd.grad(d.log_prob(draw).sum() + draw.sum(), leaves)
+
+    def twice(function):
+        td.manual_seed(0)
+        return [function(*kit.leaves) for _ in range(2)]
+
+    td.testing.assert_close(twice(td.capture(run)), twice(run))
+
+
+def test_an_exponential_family_derives_its_entropy_and_divergence():
+    class Waiting(D.ExponentialFamily):
+        _mean_carrier_measure = 0
+
+        def __init__(self, rate):
+            self.rate = rate
+            super().__init__(rate.shape)
+
+        _natural_params = property(lambda self: (-self.rate,))
+
+        def _log_normalizer(self, natural):
+            return -(-natural).log()
+
+    a, b = td.tensor([0.5, 2.0], requires_grad=True), td.tensor(3.0)
+    found, expected = (
+        kind(a).entropy() + 2 * D.kl_divergence(kind(a), kind(b))
+        for kind in (Waiting, D.Exponential)
+    )
+    td.testing.assert_close(found, expected)
+    td.testing.assert_close(*(td.autograd.grad(x.sum(), a) for x in (found, expected)))
+
+
+def test_poisson_and_binomial_draw_from_the_generator_that_they_are_given():
+    def draws():
+        generator, rates = td.Generator().manual_seed(0), td.full((4000,), 30.0)
+        return td.poisson(rates, generator), td.binomial(rates, rates / 40, generator)
+
+    td.testing.assert_close(found := draws(), draws())
+    assert [x.mean().item() for x in found] == pytest.approx([30, 22.5], rel=0.01)
+    with pytest.raises(RuntimeError, match="rates >= 0"):
+        td.poisson(td.tensor(-1.0))
 
 
 def test_each_row_of_a_categorical_draws_from_its_own_classes():
@@ -227,6 +478,8 @@ CHECKS = {
     "half": (lambda x: D.Bernoulli(0.3).log_prob(x), [1.0], [0.5], "value to be whole"),
     "simplex": (lambda x: D.Categorical(x).entropy(), [1.0, 2], [-1.0, 2], "non-negative"),
     "logits": (lambda x: D.Categorical(logits=x).mode, [1.0, 2], [1, math.nan], "logits"),
+    "rate": (lambda x: D.Poisson(x).sample() * 0, [1.0], [-1.0], "rate to be at least 0"),
+    "count": (lambda x: D.Binomial(3, 0.5).log_prob(x), [3.0], [4.0], "value to be whole"),
     "class": (lambda x: D.Categorical(td.ones(3)).log_prob(x), [2], [3], "from 0 to 2.*holds 3"),
     "covariance": (
         lambda x: D.MultivariateNormal(td.zeros(2), x).entropy(),

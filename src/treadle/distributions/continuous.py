@@ -8,7 +8,9 @@ from collections.abc import Mapping, Sequence
 from treadle.core.tensor import Tensor
 from treadle.distributions import constraints
 from treadle.distributions.constraints import Constraint
+from treadle.distributions.derived import TransformedDistribution
 from treadle.distributions.distribution import Distribution, broadcast_all
+from treadle.distributions.transforms import ExpTransform
 from treadle.ops.arguments import check_tensors
 from treadle.ops.elementwise import where
 from treadle.ops.random import rand, randn
@@ -71,6 +73,24 @@ class Normal(Distribution):
 
     def entropy(self) -> Tensor:
         return self.scale.log() + 0.5 * (1 + LOG_TWO_PI)
+
+
+class LogNormal(TransformedDistribution):
+    """The exponential of `Normal(loc, scale)`."""
+
+    def __init__(
+        self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None
+    ) -> None:
+        super().__init__(Normal(loc, scale, validate_args), ExpTransform(), validate_args)
+
+    loc = property(lambda self: self.base_dist.loc)
+    scale = property(lambda self: self.base_dist.scale)
+    mean = property(lambda self: (self.loc + self.scale.square() / 2).exp())
+    mode = property(lambda self: (self.loc - self.scale.square()).exp())
+    variance = property(lambda self: self.scale.square().expm1() * self.mean.square())
+
+    def entropy(self) -> Tensor:
+        return self.base_dist.entropy() + self.loc
 
 
 class Uniform(Distribution):

@@ -10,9 +10,12 @@ from typing import Any, Self, final
 from treadle.core.mode import using
 from treadle.core.tensor import Size, Tensor
 from treadle.distributions.constraints import Constraint, require
+from treadle.ir.dtypes import float64
 from treadle.ir.types import ShapeError, broadcast_shapes
+from treadle.ops.arguments import check_tensors
 from treadle.ops.creation import full
 from treadle.ops.promotion import get_default_dtype
+from treadle.ops.random import rand
 from treadle.ops.shaping import broadcast_tensors
 
 
@@ -43,6 +46,21 @@ def one_of(owner: str, **choices: Any) -> tuple[str, Any]:
             f"{owner}: expected exactly one of {', '.join(choices)}, but got {len(given)}."
         )
     return given[0]
+
+
+def require_vectors(owner: str, name: str, x: Tensor) -> Tensor:
+    check_tensors(owner, x)
+    if not x.ndim or not x.shape[-1]:
+        raise ShapeError(
+            f"{owner}: expected {name} whose last dimension holds the classes, but got the shape "
+            f"{list(x.shape)}."
+        )
+    return x
+
+
+def open_uniform(shape: Sequence[int], like: Tensor) -> Tensor:
+    """Uniform on (0, 1), in float64: float32 would cut the tails of what is made from it."""
+    return rand(shape, dtype=float64, device=like.device).clamp(2.0**-53, 1 - 2.0**-52)
 
 
 @final
@@ -96,6 +114,14 @@ class Distribution:
     def _parameters(self) -> dict[str, Tensor]:
         """The parameters that it was given, out of those that `arg_constraints` names."""
         return {name: vars(self)[name] for name in self.arg_constraints if name in vars(self)}
+
+    @property
+    def _like(self) -> Tensor:
+        """A parameter, for its dtype and device."""
+        return next(iter(self._parameters().values()))
+
+    def _filled(self, number: float) -> Tensor:
+        return self._like.new_full(self._batch_shape, number)
 
     @property
     def batch_shape(self) -> Size:
@@ -173,7 +199,7 @@ class Distribution:
         expanded = copy.copy(self)
         expanded._batch_shape = Size(batch_shape)
         for name, value in self._parameters().items():
-            own = value.ndim - self.arg_constraints[name].event_dim
+            own = value.ndim - getattr(self.arg_constraints[name], "event_dim", 0)
             vars(expanded)[name] = value.expand(*batch_shape, *value.shape[own:])
         return expanded
 
@@ -183,6 +209,10 @@ class Distribution:
                 f"{type(self).__name__}: expected a shape such as (10,), but got {sample_shape!r}."
             )
         return Size((*sample_shape, *self._batch_shape, *self._event_shape))
+
+    def _get_checked_instance(self, cls: type, _instance: Any = None) -> Any:
+        """An empty instance, for the `expand` of a subclass that follows PyTorch."""
+        return object.__new__(type(self)) if _instance is None else _instance
 
     def _validate_sample(self, value: Tensor) -> None:
         if not self._validate_args:
@@ -208,3 +238,36 @@ class Distribution:
             for name, value in self._parameters().items()
         )
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+class Univariate(Distribution):
+    """A distribution of one number, whose parameters broadcast."""
+
+    def _take(self, validate_args: bool | None, **parameters: Any) -> tuple[Tensor, ...]:
+        """Initialise with these `parameters`, and return them as floating tensors of one shape."""
+        given = parameters.values()
+        floats = [x for x in given if isinstance(x, Tensor) and x.dtype.is_floating_point]
+        dtype = floats[0].dtype if floats else get_default_dtype()
+        whole = [isinstance(x, Tensor) and not x.dtype.is_floating_point for x in given]
+        tensors = broadcast_all(
+            *(x.to(dtype) if cast else x for x, cast in zip(given, whole, strict=True))
+        )
+        vars(self).update(zip(parameters, tensors, strict=True))
+        Distribution.__init__(self, tensors[0].shape, validate_args=validate_args)
+        return tensors
+
+    def _checked(self, value: Tensor | float) -> Tensor:
+        """`value` as a floating tensor, if it is in the support."""
+        tensor = self._like.new_full((), value) if isinstance(value, int | float) else value
+        self._validate_sample(tensor)
+        return tensor if tensor.dtype.is_floating_point else tensor.to(self._like.dtype)
+
+
+class ByQuantile(Univariate):
+    """A draw is the quantile of a uniform number."""
+
+    has_rsample = True
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        like = self._like
+        return self.icdf(open_uniform(self._extended_shape(sample_shape), like)).to(like.dtype)

@@ -10,6 +10,7 @@ from treadle.ops.declaration import attach
 
 #: For each module, its operations that are methods too, and those that are only functions.
 _DECLARED = {
+    "distributions.sampling": ("", "binomial poisson"),
     "linalg.toplevel": (
         "cholesky cholesky_inverse cholesky_solve det geqrf inverse logdet lu lu_solve matrix_exp "
         "matrix_power orgqr ormqr pinverse qr slogdet svd triangular_solve",
