@@ -145,6 +145,14 @@ def test_a_seed_that_is_set_inside_holds_for_the_draws_after_it():
     assert not draws[0][0].equal(draws[1][0]) and draws[0][1].equal(draws[1][1])
 
 
+def test_the_backward_pass_uses_the_mask_of_its_own_call():
+    function = compiled(lambda x: nn.functional.dropout(x, 0.5))
+    x = torch.ones(64, requires_grad=True)
+    first, second = function(x), function(x)
+    assert not first.equal(second)
+    assert all(torch.autograd.grad(y.sum(), x)[0].equal(y) for y in (first, second))
+
+
 def test_calls_may_be_outstanding_and_a_graph_is_freed_unless_it_is_retained():
     model = nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3), nn.Tanh())
     twin, data = copy.deepcopy(model), torch.randn(2, 4, 2)

@@ -65,14 +65,20 @@ def in_a_loop(x):
     return x
 
 
+def busy(x):
+    """Enough work for a program."""
+    for _ in range(4):
+        x = x.sin() + x
+    return x / 4
+
+
 class Around(nn.Module):
     def __init__(self, middle):
         super().__init__()
         self.first, self.middle, self.last = nn.Linear(4, 4), middle, nn.Linear(4, 2)
 
     def forward(self, x):
-        x = self.middle(self.first(x).sin().exp().tanh())
-        return self.last(x).sin().exp().tanh()
+        return busy(self.last(self.middle(busy(self.first(x)))))
 
 
 @pytest.mark.parametrize("entry", ENTRIES)

@@ -60,6 +60,8 @@ def whole(model, x, y):
 
 def broken(model, x, y):
     out = model(x)
+    for _ in range(4):  # enough work for a program
+        out = out * 2 / 2
     torch._dynamo.graph_break()
     return (out - y).square().mean()
 

@@ -25,7 +25,7 @@ journal = contextvars.ContextVar[list[tuple[torch.Tensor, torch.Tensor]] | None]
     "journal", default=None
 )
 #: Between two fallbacks, fewer operations than this do not repay the way to Treadle and back.
-_LEAST_WORK = 4
+_LEAST_WORK = 8
 
 
 def run_in_pytorch(call: Call, values: Values) -> None:
@@ -58,15 +58,17 @@ def other_arguments(segment: Segment, values: Values) -> list[Any]:
     return arguments
 
 
-def writes_overlap(segment: Segment, values: Values, also: Sequence[torch.Tensor] = ()) -> bool:
-    """Whether it writes to memory that it reaches in two ways. `also` are written after it."""
-    written = {id(x): x for x in also}
-    slots = {*segment.stored, *segment.replaced}
-    if not (slots or also):
+def writes_overlap(segment: Segment, values: Values, *, and_update: bool = False) -> bool:
+    """Whether it writes to memory that it reaches in two ways, or the update after it does."""
+    if not (segment.written_inputs or and_update):
         return False
-    read = [values[x] for x in segment.inputs if x not in slots and id(values[x]) not in written]
-    own = [values[x] for x in slots]
-    return memory.overlap([*own, *(x for x in also if not any(x is y for y in own))], read)
+    written: list[torch.Tensor] = []
+    read: list[torch.Tensor] = []
+    for slot in segment.inputs:
+        x = values[slot]
+        is_written = slot in segment.written_inputs or (and_update and x.requires_grad)
+        (written if is_written else read).append(x)
+    return memory.overlap(written, read)
 
 
 @final
@@ -89,9 +91,8 @@ class Compiled:
 
     def run(self, values: Values) -> None:
         segment = self.segment
-        written = [values[slot] for slot in (*segment.stored, *segment.replaced)]
-        if written and (earlier := journal.get()) is not None:
-            earlier += [(x, x.detach().clone()) for x in written]
+        if (earlier := journal.get()) is not None:
+            earlier += [(values[x], values[x].detach().clone()) for x in segment.written_inputs]
         if fallback := self._obstacle(values):
             self._fallbacks.add([fallback])
             self._fallbacks.warn()
@@ -143,7 +144,11 @@ class Graph:
     ) -> None:
         self._inputs, self.outputs = translation.inputs, translation.outputs
         self._constants = translation.constants
-        self._least_work = _LEAST_WORK if is_fragment or translation.fallbacks else 1
+        #: The positions of the arguments from which symbols get their values.
+        self._symbolic = [
+            i for i, x in enumerate(self._inputs) if type(x) is not Slot or any(needs(x.shape))
+        ]
+        least_work = _LEAST_WORK if is_fragment or translation.fallbacks else 1
         self.parts: list[Call | Segment] = []
         wanted = set(needs(self.outputs))
         seen = _seen_by_pytorch(translation) if on_pytorchs_tape else ()
@@ -154,12 +159,13 @@ class Graph:
         self.compiled = {
             part: Compiled(part, fallbacks)
             for part in self.parts
-            if type(part) is Segment and part.work >= self._least_work
+            if type(part) is Segment and part.work >= least_work
         }
 
     def start(self, arguments: Sequence[Any]) -> Values:
-        values = dict(self._constants)
-        bind(self._inputs, arguments, values)
+        values = self._constants | dict(zip(self._inputs, arguments, strict=True))
+        for i in self._symbolic:
+            bind(self._inputs[i], arguments[i], values)
         return values
 
     def __call__(self, *arguments: Any) -> Any:

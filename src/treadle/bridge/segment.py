@@ -52,6 +52,7 @@ class Segment:
         self._written = updated | {slot for slot, _ in targets}
         self.replaced = [x for x in self.inputs if x in tracked]
         self.stored = [x for x in self.inputs if x in self._written and x not in tracked]
+        self.written_inputs = {*self.replaced, *self.stored}
 
         self.permutations = [x.order and _undoing(x.order) for x in self.results]
         self.permutations += [None] * len(self.replaced)

@@ -185,7 +185,7 @@ class TorchStep:
     def accumulate(self, /, *args: Any, **kwargs: Any) -> StepResult:
         return self._run(_Request(self, updates=False), args, kwargs)
 
-    @torch.compiler.disable(recursive=False)
+    @torch.compiler.disable
     def _run(self, request: _Request, args: Any, kwargs: Any) -> StepResult:
         if mode.trace is not None:
             raise CaptureError.at(
@@ -197,14 +197,14 @@ class TorchStep:
         with self._lock:
             self._follow_optimizer()
             earlier: list[tuple[torch.Tensor, torch.Tensor]] = []
-            random_state, skipped, failed = torch.get_rng_state(), self.skipped, True
+            random_state, skipped, failed = torch.get_rng_state(), self.skipped, False
             tokens = _request.set(request), graph.journal.set(earlier)
             try:
                 with torch.enable_grad():
                     result = self._forward_and_update(request, args, kwargs)
                 failed = self.skipped != skipped
-            except KeyboardInterrupt:
-                failed = not self._mirror.has_stepped
+            except BaseException:
+                failed = not self._mirror.has_stepped  # Ctrl-C may come after the update
                 raise
             finally:
                 _request.reset(tokens[0])
@@ -296,12 +296,12 @@ class TorchStep:
         return filled(forward.outputs, values)
 
     def _is_in_the_way(self, segment: Segment, values: Values) -> bool:
-        trained = [x for x in map(values.get, segment.inputs) if x is not None and x.requires_grad]
+        trained = [x for slot in segment.inputs if (x := values[slot]).requires_grad]
         if any(x.grad_fn is not None for x in trained):
             self._fall_back("The backward pass, since an input has a history from before the step")
         elif any(x._backward_hooks or x._post_accumulate_grad_hooks for x in trained):
             self._fall_back("The backward pass, since a weight has a hook")
-        elif graph.writes_overlap(segment, values, trained):
+        elif graph.writes_overlap(segment, values, and_update=True):
             self._fall_back("The backward pass, since an input overlaps a tensor that is written")
         else:
             return False
@@ -319,8 +319,7 @@ class TorchStep:
             self._plans[key] = WholeForward(segment, weights, loss, self._source)
         arguments += graph.other_arguments(segment, values)
         result = self._call_step(self._plans[key], arguments, request.updates)
-        if written := [values[slot] for slot in (*segment.stored, *segment.replaced)]:
-            torch.autograd.graph.increment_version(written)
+        torch.autograd.graph.increment_version([values[x] for x in segment.written_inputs])
         found = gradients.converted(result["results"], segment.permutations)
         values.update(zip(segment.results, found, strict=True))
         if segment.views:
@@ -332,7 +331,6 @@ class TorchStep:
         with using(grad=True, autocast=()):
             return (self._step if updates else self._step.accumulate)(plan, *arguments)
 
-    @torch.compiler.disable
     def _update(self, loss: torch.Tensor, is_last: bool) -> torch.Tensor | None:
         """Differentiate in PyTorch, and go on in Treadle if it can. Returns the norm."""
         grads = updates.gradients_of(loss, self._optimizer)
