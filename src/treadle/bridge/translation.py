@@ -164,7 +164,9 @@ class Translation:
     def _attribute(self, value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
             return value
-        fake = torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device=value.device)
+        fake = torch.empty_strided(
+            value.shape, value.stride(), dtype=value.dtype, device=value.device
+        )
         self.constants[self._recorder.declare(fake, lasts=True)] = value
         return fake
 
