@@ -261,7 +261,8 @@ class _Rows:
             return part
         # Two 16-bit floats may be multiplied at once, and no block may come between them.
         halves = (s.factors[0].buffer.dtype.itemsize == 2 for s, _ in self.members if s.parts)
-        return round_up(at_most(ceil_div(part, count), 2 * wanted), 2 if any(halves) else 1)
+        block = at_most(larger(1, ceil_div(part, count)), 2 * wanted)
+        return round_up(block, 2 if any(halves) else 1)
 
     def _private(self, uses: Counter[Buffer]) -> Iterator[tuple[Buffer, int]]:
         """The buffers that no other kernel touches, each with the elements that all rows span."""

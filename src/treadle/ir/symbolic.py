@@ -257,9 +257,11 @@ def _ratio(symbols: Symbols, x: Any, y: Any) -> Any:
 
 
 def _quotient(symbols: Symbols, x: Any, y: Any) -> Any:
-    if y <= 0:
+    exact = polynomials.exact_quotient(terms_of(x), terms_of(y)) if terms_of(y) else None
+    # A plan divides a size by one of its factors, which is right even where both are zero.
+    if (exact is None or not symbols.is_for_a_plan) and y <= 0:
         return -x // -y if y else 1 // 0
-    if (exact := polynomials.exact_quotient(terms_of(x), terms_of(y))) is not None:
+    if exact is not None:
         return symbols.polynomial(exact)
     if (common := polynomials.common_factor(terms_of(x), terms_of(y))) != {(): 1}:
         factor = symbols.polynomial(common)

@@ -33,6 +33,7 @@ from treadle.ir.primitives.selection import (
     take,
 )
 from treadle.ir.primitives.views import View, reshape, stack, subscript
+from treadle.ir.symbolic import any_length
 from treadle.ir.types import DTypeError, Shape, ShapeError
 from treadle.ops import keys
 from treadle.ops.arguments import as_axis, as_int, as_shape, check_tensors
@@ -224,6 +225,7 @@ def _as_source(target: Tensor, value: Any) -> Tensor:
     return number(checked_number("index", value, target.dtype), target.dtype)
 
 
+@any_length
 def _without_leading_ones(x: Tensor, rank: int) -> Tensor:
     """`x` without those of its leading dimensions of size one that take it beyond `rank`."""
     shape = x._shape
@@ -232,6 +234,7 @@ def _without_leading_ones(x: Tensor, rank: int) -> Tensor:
     return x if shape == x._shape else x.reshape(shape)
 
 
+@any_length
 def _chose_by_mask(view: Tensor, tensors: dict[int, Tensor], source: Tensor) -> bool:
     """Do `view[mask] = source` by `where`, if every selected place is to get the same values."""
     (axis, mask), *others = tensors.items()
@@ -257,7 +260,7 @@ def update(op: Put, x: Tensor, source: Tensor, indices: Sequence[Tensor], sites:
     """`op` in place. On the CPU, untraced and untaped, it takes time only for what is written."""
     operands, size = (x, source, *indices), math.prod(x._shape)
     # NumPy adds at repeated positions so slowly that a kernel is quicker, for all its copying.
-    is_dense = op is put_add and SMALL < size < 16 * math.prod(source._shape)
+    is_dense = op is put_add and mode.trace is None and SMALL < size < 16 * math.prod(source._shape)
     base = x if x._base is None else x._base[0]
     is_taped = mode.grad and (x.requires_grad or base.requires_grad or source.requires_grad)
     # At repeated positions, CuPy's own writes come in no fixed order.

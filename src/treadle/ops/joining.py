@@ -13,6 +13,7 @@ from treadle.core.tensor import Tensor
 from treadle.core.views import view_of
 from treadle.ir.primitives import pointwise, views
 from treadle.ir.spans import backward, whole
+from treadle.ir.symbolic import any_length
 from treadle.ir.types import Shape, ShapeError
 from treadle.ops.arguments import as_axes, as_axis, as_ints, as_shape, check_tensors
 from treadle.ops.creation import empty, meshgrid
@@ -40,6 +41,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return _joined(_in_one_dtype("cat", tensors), dim)
 
 
+@any_length
 def _joined(parts: Sequence[Tensor], dim: int) -> Tensor:
     for part in parts:
         if part._shape == (0,):

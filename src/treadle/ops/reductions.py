@@ -17,6 +17,7 @@ from treadle.ir.op import SMALL, Op, Primitive
 from treadle.ir.primitives import pointwise, reductions, views
 from treadle.ir.primitives.pointwise import where
 from treadle.ir.primitives.reductions import kept, reduce_max, reduce_min, reduce_sum, without
+from treadle.ir.symbolic import any_length
 from treadle.ir.types import Shape, ShapeError, TensorType
 from treadle.ops.arguments import (
     Dims,
@@ -364,6 +365,7 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     return _logsumexp(to_floating(input), axes=axes, keepdim=keepdim)
 
 
+@any_length
 def _shifted(x: Tensor, axes: Shape) -> Tensor:
     wide = widened(x)
     return wide if 0 in x._shape else wide - reduce_max(wide, axes=axes)

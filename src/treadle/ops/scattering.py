@@ -18,6 +18,7 @@ from treadle.ir.primitives.reductions import kept
 from treadle.ir.primitives.selection import Put, Sites, along, check_range, put, put_add
 from treadle.ir.primitives.views import overwrite, subscript
 from treadle.ir.spans import Run, count_of, whole
+from treadle.ir.symbolic import any_length
 from treadle.ir.types import DTypeError, Shape, ShapeError, TensorType, broadcast_shapes
 from treadle.ops.arguments import as_axis, check_tensors
 from treadle.ops.conversion import checked_number
@@ -73,6 +74,7 @@ def _gather(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
 
 
 @operation
+@any_length
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """For `dim=0`, `out[i, j] = input[index[i, j], j]`. The gradient is always dense."""
     axis = as_axis("gather", dim, len(input._shape))
@@ -144,6 +146,7 @@ def _check_dtypes(name: str, x: Tensor, source: Tensor) -> None:
         )
 
 
+@any_length
 def _scattered(
     x: Tensor, dim: int, index: Tensor, src: Any, *, add: bool, in_place: bool
 ) -> Tensor:

@@ -122,7 +122,7 @@ def squeeze(input: Tensor, dim: Dims = None, *more: int) -> Tensor:
     if isinstance(dim, (tuple, list)) and not dim:  # here, no dimensions does not mean all
         return _reshaped(input, shape)
     axes = as_axes("squeeze", as_ints("squeeze", (dim, *more)) if more else dim, len(shape))
-    kept = [size for axis, size in enumerate(shape) if size != 1 or axis not in axes]
+    kept = [size for axis, size in enumerate(shape) if axis not in axes or size != 1]
     return _reshaped(input, tuple(kept))
 
 
