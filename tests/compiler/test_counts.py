@@ -108,3 +108,15 @@ def test_a_program_stops_at_a_count_that_would_have_been_traced_in_another_way(f
     with pytest.raises(NeedsLength):
         for count in 0, 1:
             program([9], draw(9, count))
+
+
+def test_a_count_that_has_to_fit_another_size_is_checked():
+    def step(x, w, y):
+        return [x[y > 0].view(2, -1, 16).sum(1) @ w, x[y > 0] + x[:4]]
+
+    program, (x, w, y) = Stretched(step, types, [9]), draw(9, 4)
+    grouped, added = program([9], [x, w, y])
+    np.testing.assert_allclose(grouped, x[y > 0].reshape(2, 2, 16).sum(1) @ w, rtol=1e-5)
+    np.testing.assert_array_equal(added, x[y > 0] + x[:4])
+    with pytest.raises(NeedsLength):
+        program([9], draw(9, 6))

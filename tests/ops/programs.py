@@ -2,10 +2,14 @@
 
     python -m tests.ops.programs FIRST_SEED COUNT
 
-prints each program on which they do not. Programs are Python source over a library `T`.
+prints each program on which they do not, at its own sizes or at others that follow.
+Programs are Python source over a library `T`.
 """
 
+import copy
+import functools
 import random
+import re
 import sys
 import traceback
 import warnings
@@ -104,9 +108,12 @@ class Program:
         for i in range(choose((2, 3))):
             own = [choose((n, n, n, 1)) for n in shape[choose((0, 0, 1)) :]] if i else shape
             dtype = choose(DTYPES if i else DTYPES[:8])
-            values = self.rng.integers(0 if dtype == "uint8" else -8, 9, own) / 4
-            inputs[f"x{i}"] = np.asarray(values > 0 if dtype == "bool" else values, dtype)
+            inputs[f"x{i}"] = self._draw_values(own, dtype)
         return inputs
+
+    def _draw_values(self, shape, dtype):
+        values = self.rng.integers(0 if dtype == "uint8" else -8, 9, shape) / 4
+        return np.asarray(values > 0 if dtype == "bool" else values, dtype)
 
     def _draw_step(self):
         choose = self.random.choice
@@ -144,16 +151,10 @@ class Program:
 
     def _try(self, line, family, operands):
         self.lines.append(line)
-        try:
-            scope = self._execute(torch, self._leaves(torch))
-            values = [scope[name] for name in scope if name.startswith("v")]
-            valid = all(
-                x.numel() <= MOST_ELEMENTS and (x.double().abs() < 2**10).all() for x in values
-            )
-        except (RuntimeError, IndexError, TypeError, ValueError):
-            valid = False
-        if not valid:
+        self.function = _function_of(self.inputs, self.lines)
+        if not (scope := self._valid_scope()):
             self.lines.pop()
+            self.function = _function_of(self.inputs, self.lines)
             return
         self.scope = scope
         if family in (WRITES, ROUNDING_WRITES):
@@ -172,6 +173,16 @@ class Program:
         if rounds or any(self.owners[operand] in self.inexact for operand in operands):
             self.inexact.add(self.owners[name])
 
+    def _valid_scope(self):
+        """The variables as PyTorch leaves them, or None if it refuses or they grow too large."""
+        try:
+            scope = self._execute(torch, self._leaves(torch))
+            values = [x.double().abs() for x in scope.values()]
+        except (RuntimeError, IndexError, TypeError, ValueError):
+            return None
+        small = all(x.numel() <= MOST_ELEMENTS and (x < 2**10).all() for x in values)
+        return scope if small else None
+
     def _leaves(self, library, device="cpu"):
         tensors = {
             name: library.tensor(array, device=device) for name, array in self.inputs.items()
@@ -179,9 +190,7 @@ class Program:
         return {name: x.requires_grad_(x.is_floating_point()) for name, x in tensors.items()}
 
     def _execute(self, library, leaves):
-        scope = {"T": library, **leaves}
-        exec("\n".join(self.lines), scope)
-        return scope
+        return self.function(library, *leaves.values())
 
     def results(self, library, leaves, differentiate):
         """All variables, and the gradients of a weighted sum of them."""
@@ -194,12 +203,16 @@ class Program:
         grads = library.autograd.grad(loss, inputs)
         return values + list(grads)
 
+    def _expected(self):
+        """PyTorch's results, and whether there are gradients among them."""
+        try:
+            return self.results(torch, self._leaves(torch), True), True
+        except RuntimeError:  # it wrote to something that a gradient needs
+            return self.results(torch, self._leaves(torch), False), False
+
     def check(self, device="cpu"):
         """Raise unless all agree. Returns whether gradients were compared too."""
-        try:
-            expected, differentiate = self.results(torch, self._leaves(torch), True), True
-        except RuntimeError:  # it wrote to something that a gradient needs
-            expected, differentiate = self.results(torch, self._leaves(torch), False), False
+        expected, differentiate = self._expected()
         coarsest = "float32" if "float32" in map(dtype_name, expected) else None
         leaves = self._leaves(td, device)
         eager = self.results(td, leaves, differentiate)
@@ -207,6 +220,57 @@ class Program:
         compiled = run_compiled(lambda: self.results(td, leaves, differentiate))
         assert_same(compiled, expected, "the compiled run", like=coarsest, summed=True)
         return differentiate
+
+    def at_other_sizes(self):
+        """Itself, and then with sizes that are greater, equal, one, zero and greater again."""
+        sizes = sorted({n for x in self.inputs.values() for n in x.shape if n > 1})
+        changes = [{n: n + step for n in sizes} for step in (0, 1, 2)]
+        if sizes:
+            changes += [dict.fromkeys(sizes, sizes[-1] + 1)]
+            changes += [{self.random.choice(sizes): n} for n in (1, 0, 2)]
+            changes += [{n: n + self.random.randint(3, 9) for n in sizes}]
+        for change in changes:
+            twin = copy.copy(self)
+            twin.inputs = {
+                name: self._draw_values([change.get(n, n) for n in x.shape], x.dtype.name)
+                for name, x in self.inputs.items()
+            }
+            if twin._valid_scope():
+                yield twin
+
+    def check_across_sizes(self):
+        """Raise unless eager and captured runs agree with PyTorch at one size after another.
+
+        What is captured must also have the bits of a program that has met no other size.
+        """
+        names = list(self.inputs)
+
+        def copies(differentiate, *leaves):
+            found = self.results(td, dict(zip(names, leaves, strict=True)), differentiate)
+            return [x.detach().clone() for x in found]
+
+        captured = td.capture(copies)
+        for twin in self.at_other_sizes():
+            expected, differentiate = twin._expected()
+            coarsest = "float32" if "float32" in map(dtype_name, expected) else None
+            leaves = twin._leaves(td).values()
+            where = f"at {[list(x.shape) for x in leaves]}"
+            eager, replayed = (run(differentiate, *leaves) for run in (copies, captured))
+            assert_same(eager, expected, f"the eager run {where}", like=coarsest, summed=True)
+            assert_same(replayed, expected, f"the captured run {where}", like=coarsest, summed=True)
+            exact = run_compiled(functools.partial(copies, differentiate, *leaves))
+            for i, (x, y) in enumerate(zip(replayed, exact, strict=True)):
+                np.testing.assert_array_equal(x.numpy(), y.numpy(), f"the bits of {i} {where}")
+
+
+def _function_of(names, lines):
+    assigned = (line.split()[0] for line in lines if re.match(r"v\d+ = ", line))
+    scope, variables = {}, ", ".join(f"{name!r}: {name}" for name in assigned)
+    exec(
+        "\n    ".join([f"def run(T, {', '.join(names)}):", *lines, f"return {{{variables}}}"]),
+        scope,
+    )
+    return scope["run"]
 
 
 def _weights(library, x):
@@ -221,6 +285,7 @@ def main(first, count):
         program = Program(seed)
         try:
             differentiated += program.check()
+            program.check_across_sizes()
         except Exception:
             failed += 1
             print(f"Seed {seed}:\n{program}\n{traceback.format_exc(-2)}", flush=True)

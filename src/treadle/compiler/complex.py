@@ -23,6 +23,7 @@ from treadle.ir.primitives.control import opaque, region
 from treadle.ir.primitives.pointwise import as_dtype, eq, ne, where
 from treadle.ir.primitives.products import matmul, terms
 from treadle.ir.primitives.scan import scan
+from treadle.ir.spans import whole
 from treadle.ir.types import Array, TensorType, Typed, type_of
 
 
@@ -34,7 +35,7 @@ class _Complex:
 
     def __iter__(self) -> Any:
         if not self._parts:
-            rows = tuple(map(range, self.pairs.shape[:-1]))
+            rows = tuple(map(whole, self.pairs.shape[:-1]))
             self._parts = tuple(views.subscript(self.pairs, key=(*rows, i)) for i in (0, 1))
         return iter(self._parts)
 

@@ -88,8 +88,9 @@ class _Walk:
             total = grads[index]
             grads[index] = grad if total is None else add(total, grad)
         elif edge is not None:
-            if grad._shape != edge._shape or grad.dtype is not edge.dtype:
-                grad = _fit(grad, edge._shape, edge.dtype)
+            shape, dtype = edge._shape, edge.dtype
+            if len(grad._shape) != len(shape) or grad._shape != shape or grad.dtype is not dtype:
+                grad = _fit(grad, shape, dtype)
             total = self.found.get(edge)
             self.found[edge] = grad if total is None else add(total, grad)
 
@@ -150,7 +151,7 @@ class _Walk:
 
 
 def _fit(grad: Tensor, shape: tuple[int, ...], dtype: object) -> Tensor:
-    if grad._shape != shape:
+    if len(grad._shape) != len(shape) or grad._shape != shape:
         grad = sum_to(grad, shape)
     return grad if grad.dtype is dtype else cast(grad, dtype=dtype)
 

@@ -63,7 +63,7 @@ def _checked_eigenpairs(operation: str, pair: Sequence[Tensor], x: Tensor) -> Se
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise TypeError(f"{operation}: expected eigenpairs (V, L), but got {type(pair).__name__}.")
     check_tensors(operation, *pair)
-    (V, L), batch, size = pair, len(x), math.prod(x.shape[1:])
+    (V, L), batch, size = pair, x.shape[0], math.prod(x.shape[1:])
     if L.ndim != 2 or len(L) != batch or V.shape != (*L.shape, size):
         raise ShapeError(
             f"{operation}: expected V [{batch}, r, {size}] and L [{batch}, r] for samples "

@@ -31,7 +31,7 @@ def _step(model: Velocity, x: Tensor, t: float, h: float, method: str, dtype: DT
     result, slope = x, None
     for reach, weight in _STAGES[method]:
         point = x if slope is None else x + reach * h * slope
-        slope = _velocity(model, point.to(dtype), x.new_zeros(len(x)) + (t + reach * h))
+        slope = _velocity(model, point.to(dtype), x.new_zeros(x.shape[0]) + (t + reach * h))
         if weight:
             result = result + weight * h * slope
     return result

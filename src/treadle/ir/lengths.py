@@ -71,6 +71,19 @@ def same(x: Any, y: Any) -> bool:
     return bool(x == y)
 
 
+def agree(x: Any, y: Any) -> bool:
+    """`x == y`, for sizes or shapes that an operation refuses unless they are equal.
+
+    A counted length is therefore taken to be as it must, which the program checks.
+    """
+    if isinstance(x, tuple):
+        return len(x) == len(y) and all(map(agree, x, y))
+    gap = x - y
+    if type(gap) is Symbolic and gap.is_counted and gap.low <= 0 <= gap.high:
+        gap.assume_zero()
+    return bool(x == y)
+
+
 def divides(divisor: Any, size: Any) -> bool:
     """Whether it does so at all lengths."""
     if not varies(divisor, size):

@@ -291,9 +291,14 @@ def _comparison(
             other = whole(float(other))
         elif not isinstance(other, int | np.integer):
             return operation(int(self), other) if type(other) is np.ndarray else NotImplemented
+        self.meet(other)
         return decide(self - other)
 
     return compare
+
+
+def _nonzero(size: Any) -> bool:
+    return size.is_nonzero() if type(size) is Symbolic else size != 0
 
 
 def _not_negative(size: Any) -> bool:
@@ -402,7 +407,19 @@ class Symbolic:
             self._assume(self if low >= 0 else -1 - self)
         return low >= 0
 
+    def meet(self, other: Any) -> None:
+        """Before a comparison with 0 or 1: a size made from a counted one is also at least 2."""
+        if not self.is_counted or type(other) is not int or other not in (0, 1):
+            return
+        if self.low < 2 <= self.high and all(c > 0 for m, c in self.terms.items() if m):
+            self.symbols.assumed[self] = None
+            (self - 2).narrow(is_condition=False)
+
     def __bool__(self) -> bool:
+        self.meet(0)
+        return self.is_nonzero()
+
+    def is_nonzero(self) -> bool:
         core, scale, shift = self._as_core()
         if shift % scale:
             return True
@@ -413,7 +430,10 @@ class Symbolic:
             return True
         if low == high and not self.is_counted:
             return False
-        if (reduced := core + shift // scale) not in self.symbols.nonzero:
+        reduced, assumed = core + shift // scale, self.symbols.assumed
+        if self.is_counted and reduced in assumed and -reduced in assumed:
+            return False
+        if reduced not in self.symbols.nonzero:
             self._require_size_at_hand()
             if not self.at_hand or 0 in (low, high):
                 return not (self.is_not_negative() and (-self).is_not_negative())
@@ -424,7 +444,7 @@ class Symbolic:
         if self.is_counted:
             self._require_size_at_hand()
         if self.low < self.high:
-            bool(self - self.at_hand)
+            _nonzero(self - self.at_hand)
             self.symbols.needed_a_length = True
         return self.at_hand
 
@@ -435,6 +455,13 @@ class Symbolic:
             )
         if not self.symbols.is_open:
             raise self.symbols.refusal("This needs a length that was kept from a recording.")
+
+    def assume_zero(self) -> None:
+        """Have the program check that it is zero. It depends on a counted length."""
+        core, scale, shift = self._as_core()
+        if not shift % scale:
+            reduced = core + shift // scale
+            self.symbols.assumed |= dict.fromkeys([reduced, -reduced])
 
     def _assume(self, size: Symbolic) -> None:
         """Have the program check `size >= 0`, unless the code that asks is right either way."""
@@ -454,7 +481,8 @@ class Symbolic:
         if isinstance(other, float | np.floating):
             return float(other).is_integer() and not self - int(other)
         if isinstance(other, int | np.integer):
-            return not self - other
+            self.meet(other)
+            return not _nonzero(self - other)
         return int(self) == other if type(other) is np.ndarray else NotImplemented
 
     def __hash__(self) -> int:

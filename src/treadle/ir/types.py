@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from treadle.ir.dtypes import DType
-from treadle.ir.lengths import divides, same, varies
+from treadle.ir.lengths import agree, divides, same, varies
 
 type Shape = tuple[int, ...]
 type Scalar = bool | int | float
@@ -45,7 +45,7 @@ def broadcast_shapes(operation: str, *shapes: Shape) -> Shape:
         for axis, size in enumerate(shape, len(result) - len(shape)):
             if result[axis] == 1:
                 result[axis] = size
-            elif size not in (1, result[axis]):
+            elif size != 1 and not agree(size, result[axis]):
                 raise ShapeError(
                     f"{operation}: shapes {' and '.join(str(list(s)) for s in shapes)} do not "
                     f"broadcast: dimension {axis} has sizes {result[axis]} and {size}."

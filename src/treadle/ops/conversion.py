@@ -218,7 +218,8 @@ def _copy_(self: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
     if not isinstance(src, Tensor) or (not src._shape and src._storage.backend is CPU):
         return self.fill_(src)
     shape = self._shape
-    if src._shape != shape and broadcast_shapes("copy_", shape, src._shape) != shape:
+    is_alike = len(src._shape) == len(shape) and src._shape == shape
+    if not is_alike and broadcast_shapes("copy_", shape, src._shape) != shape:
         raise ShapeError(f"copy_: shape {list(src._shape)} does not stretch to {list(shape)}.")
     return _overwritten(self, converted(src, src.dtype, self._storage.backend))
 

@@ -11,6 +11,7 @@ from treadle.core.fused import number
 from treadle.core.mode import mode
 from treadle.core.mutation import write
 from treadle.core.tensor import Tensor
+from treadle.ir.lengths import agree
 from treadle.ir.primitives import indexing
 from treadle.ir.primitives.creation import iota, zeros
 from treadle.ir.primitives.pointwise import copy, where
@@ -239,7 +240,7 @@ def check_slices(name: str, x: Tensor, index: Tensor, source: Tensor, axis: int)
     """Refuse a `source` that does not hold one slice of `x` for each of `index`."""
     _check_dtypes(name, x, source)
     expected = (*x._shape[:axis], *index._shape, *x._shape[axis + 1 :])
-    if (source._shape or (1,)) != expected:
+    if not agree(source._shape or (1,), expected):
         raise ShapeError(
             f"{name}: expected a source of shape {list(expected)}, but got {list(source._shape)}."
         )

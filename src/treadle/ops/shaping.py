@@ -11,7 +11,7 @@ from treadle.core.dispatch import apply, unary
 from treadle.core.tensor import Size, Tensor, not_a_tensor
 from treadle.core.views import can_reshape, memoised, view_of
 from treadle.ir import types
-from treadle.ir.lengths import settled
+from treadle.ir.lengths import agree, larger, settled, smaller
 from treadle.ir.primitives import pointwise, views
 from treadle.ir.rounding import ceil_div
 from treadle.ir.spans import Run, span, whole
@@ -40,9 +40,9 @@ def _resolved(name: str, shape: Shape, count: int) -> Shape:
     """`shape`, with its -1 replaced so that it has `count` elements."""
     if -1 in shape:
         position, others = shape.index(-1), -math.prod(shape)
-        if others > 0 and count % others == 0:
+        if others > 0 and agree(count % others, 0):
             shape = (*shape[:position], count // others, *shape[position + 1 :])
-    if math.prod(shape) != count or any(size < 0 for size in shape):
+    if not agree(math.prod(shape), count) or any(size < 0 for size in shape):
         raise ShapeError(f"{name}: shape {list(shape)} is invalid for {count} elements.")
     return shape
 
@@ -355,7 +355,8 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     matrices = input if axes == (rank - 2, rank - 1) else movedim(input, (dim1, dim2), (-2, -1))
     *batch, height, width = matrices._shape
     if offset or height != width:
-        rows, columns = range(height)[max(-offset, 0) :], range(width)[max(offset, 0) :]
-        key = (*map(range, batch), rows[: len(columns)], columns[: len(rows)])
+        top, left = max(-offset, 0), max(offset, 0)
+        side = larger(0, smaller(height - top, width - left))
+        key = (*map(whole, batch), span(top, side), span(left, side))
         matrices = view_of(views.subscript, matrices, {"key": key})
     return view_of(views.diagonal, matrices, {})

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from treadle.ir.lengths import agree
 from treadle.ir.op import ALWAYS, SMALL, THREADED_COPY, Needs, Operand, Primitive, Saves
 from treadle.ir.primitives.control import check
 from treadle.ir.primitives.creation import full, zeros
@@ -220,7 +221,9 @@ take: Primitive = _Take(
 @functools.lru_cache(1024)
 def _stretches(shape: Shape, target: Shape) -> bool:
     sizes = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(size in (1, whole) for size, whole in sizes)
+    return len(shape) <= len(target) and all(
+        size == 1 or agree(size, whole) for size, whole in sizes
+    )
 
 
 def _put_type(x: Typed, source: Typed, *indices: Typed, sites: Sites) -> TensorType:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.ir.lengths import same
+from treadle.ir.lengths import agree, same
 from treadle.ir.op import ALWAYS, THREADED_COPY, Joint, Operand, Params, Primitive, Vjp
 from treadle.ir.primitives.creation import zeros
 from treadle.ir.spans import RUNS, Run, count_of, span, whole
@@ -58,7 +58,7 @@ class View(Primitive):
 
 
 def _reshaped(x: Layout, *, shape: Shape) -> Layout | None:
-    if math.prod(shape) != math.prod(x.shape):
+    if not agree(math.prod(shape), math.prod(x.shape)):
         raise ShapeError(
             f"reshape: shape {list(shape)} is invalid for the {math.prod(x.shape)} elements of a "
             f"tensor of shape {list(x.shape)}."
@@ -96,7 +96,7 @@ permute: View = View(
 def _expanded(x: Layout, *, shape: Shape) -> Layout:
     added = len(shape) - len(x.shape)
     if added < 0 or any(
-        old not in (1, new) for old, new in zip(x.shape, shape[added:], strict=True)
+        old != 1 and not agree(old, new) for old, new in zip(x.shape, shape[added:], strict=True)
     ):
         raise ShapeError(f"expand: shape {list(x.shape)} does not stretch to {list(shape)}.")
     kept = (0 if size == 1 else stride for size, stride in zip(x.shape, x.strides, strict=True))

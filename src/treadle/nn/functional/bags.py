@@ -20,32 +20,33 @@ from treadle.ops.elementwise import where
 from treadle.ops.promotion import widened
 from treadle.ops.searching import searchsorted
 
-_BAD_OFFSETS = "embedding_bag: expected offsets that ascend from 0 to at most %d."
+_BAD_OFFSETS = "embedding_bag: expected offsets that ascend from 0 to at most {}."
 
 
 def _bags(input: Tensor, offsets: Tensor | None, has_end: bool) -> tuple[Tensor, int]:
     """The bag of each index, and the number of bags. Indices past the end are in one more."""
     places = arange(input.numel(), device=input.device)
     if input.ndim == 2 and offsets is None:
-        return places // max(input.shape[1], 1), len(input)
+        return places // max(input.shape[1], 1), input.shape[0]
     if offsets is not None:
         require_integers("embedding_bag", "offsets", offsets)
-    if input.ndim != 1 or offsets is None or offsets.ndim != 1 or not len(offsets):
+    if input.ndim != 1 or offsets is None or offsets.ndim != 1 or not offsets.shape[0]:
         raise ShapeError(
             "embedding_bag: expected indices [bags, size] alone, or indices [n] and at least one "
             f"offset, but got {list(input.shape)} and "
             f"{'no offsets' if offsets is None else list(offsets.shape)}."
         )
-    disordered = (offsets[0] != 0) | (offsets[-1] > len(input)) | (offsets[1:] < offsets[:-1]).any()
-    check(disordered, error=RuntimeError, message=_BAD_OFFSETS % len(input))
-    return searchsorted(offsets.to(int64), places, right=True) - 1, len(offsets) - has_end
+    size = places.new_full((), input.shape[0])
+    disordered = (offsets[0] != 0) | (offsets[-1] > size) | (offsets[1:] < offsets[:-1]).any()
+    check(disordered, size, error=RuntimeError, message=_BAD_OFFSETS)
+    return searchsorted(offsets.to(int64), places, right=True) - 1, offsets.shape[0] - has_end
 
 
 def _maxima(rows: Tensor, bags: Tensor, sizes: Tensor) -> Tensor:
     """Each column is put in order of bag and then of falling value, so a maximum comes first."""
     falling = rows.detach().argsort(dim=0, descending=True, stable=True)
     order = falling.gather(0, bags[falling].argsort(dim=0, stable=True))
-    firsts = (sizes.cumsum(0) - sizes).clamp(max=len(rows) - 1)
+    firsts = (sizes.cumsum(0) - sizes).clamp(max=rows.shape[0] - 1)
     return where(sizes[:, None] > 0, rows.gather(0, order[firsts]), 0)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
+from treadle.ir.lengths import agree
 from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.selection import Sites, check_range
 from treadle.ir.types import ShapeError
@@ -92,7 +93,7 @@ def _validate_scores(name: str, x: Tensor, weight: Tensor | None, reduction: str
 def _validate_indices(name: str, x: Tensor, target: Tensor, ignore_index: int) -> None:
     axis = _class_axis(x)
     expected = (*x.shape[:axis], *x.shape[axis + 1 :])
-    if target.shape != expected:
+    if not agree(target.shape, expected):
         raise ShapeError(
             f"{name}: expected a target of shape {list(expected)} for an input of shape "
             f"{list(x.shape)}, but got {list(target.shape)}."
@@ -204,7 +205,7 @@ def cross_entropy(
         raise ValueError(f"cross_entropy: expected {label_smoothing=} to be between 0 and 1.")
     operands = input, target, weight, operand(label_smoothing) if label_smoothing else None
     reduction = reduction_from(size_average, reduce, reduction)
-    if target._shape != input._shape:
+    if target.ndim != input.ndim or not agree(target._shape, input._shape):
         _require_constant("cross_entropy", weight)
         return _cross_entropy(*operands, ignore_index=ignore_index, reduction=reduction)
     if ignore_index >= 0:

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import int64
+from treadle.ir.lengths import smaller
 from treadle.ir.primitives.control import check
 from treadle.ir.primitives.selection import along, check_range
 from treadle.ir.types import ShapeError
@@ -41,21 +42,23 @@ def _lengths(name: str, given: Tensor | Sequence[int], log_probs: Tensor, most: 
     require_integers("ctc_loss", name, lengths)
     require_shape("ctc_loss", log_probs.shape[1:2], **{f"list of {name}": lengths})
     low, high = lengths.min(), lengths.max()
-    message = f"ctc_loss: expected {name} from 0 to {most}, but got some from {{}} to {{}}."
-    check((low < 0) | (high > most), low, high, error=RuntimeError, message=message)
+    message = f"ctc_loss: expected {name} from 0 to {{}}, but got some from {{}} to {{}}."
+    limit = low.new_full((), most, dtype=int64)
+    check((low < 0) | (high > most), limit, low, high, error=RuntimeError, message=message)
     return lengths.to(int64)
 
 
 def _labels(targets: Tensor, lengths: Tensor, steps: int, blank: int) -> Tensor:
     """The targets as rows (N, S), filled up with blanks. No more than `steps` can be aligned."""
     longest = rounded_up(int(lengths.max())) if mode.trace is None else targets.shape[-1]
-    places = arange(min(longest, steps), device=targets.device)
+    places = arange(smaller(longest, steps), device=targets.device)
     if targets.ndim == 2:
-        starts = arange(len(targets), device=targets.device) * targets.shape[1]
+        starts = arange(targets.shape[0], device=targets.device) * targets.shape[1]
     else:
         starts, total = lengths.cumsum(0) - lengths, lengths.sum()
-        message = f"ctc_loss: expected target_lengths that sum to {len(targets)}, but got {{}}."
-        check(total != len(targets), total, error=RuntimeError, message=message)
+        message = "ctc_loss: expected target_lengths that sum to {}, but got {}."
+        size = total.new_full((), targets.shape[0])
+        check(total != size, size, total, error=RuntimeError, message=message)
     inside = places < lengths[:, None]
     return where(inside, targets.flatten()[where(inside, starts[:, None] + places, 0)], blank)
 
@@ -68,7 +71,7 @@ def _log_likelihoods(
     log_probs: Tensor, labels: Tensor, input_lengths: Tensor, target_lengths: Tensor, blank: int
 ) -> Tensor:
     """The logarithm of the total probability of all alignments, for each sequence."""
-    steps, device = len(log_probs), log_probs.device
+    steps, device = log_probs.shape[0], log_probs.device
     pairs = stack([labels, labels.new_full(labels.shape, blank)], -1)
     states = pad(pairs.flatten(1), (1, 0), value=blank)
     may_skip = states != pad(states, (2, 0), value=blank)[:, :-2]

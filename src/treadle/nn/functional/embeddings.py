@@ -73,7 +73,7 @@ def embedding(
     in place to at most that norm. `sparse` has no effect: the gradient is always dense.
     """
     require_tensors("embedding", input=input, weight=weight)
-    if weight.ndim != 2 or not len(weight):
+    if weight.ndim != 2 or not weight.shape[0]:
         raise ShapeError(
             f"embedding: expected a weight of shape [count, width] with at least one row, but got "
             f"{list(weight.shape)}."
@@ -83,7 +83,7 @@ def embedding(
             rows = embedding(input, weight)
             norms = rows.norm(norm_type, -1, keepdim=True)
             weight[input.long()] = where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
-    padding_idx = padding_row(padding_idx, len(weight))
+    padding_idx = padding_row(padding_idx, weight.shape[0])
     return _embedding(weight, input, padding_idx=padding_idx, by_frequency=scale_grad_by_freq)
 
 

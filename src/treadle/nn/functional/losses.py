@@ -11,6 +11,7 @@ from typing import Any
 from treadle.core.composite import composite
 from treadle.core.errors import PACKAGE
 from treadle.core.tensor import Tensor
+from treadle.ir.lengths import agree
 from treadle.ir.primitives.control import check
 from treadle.ir.types import Shape, ShapeError, broadcast_shapes
 from treadle.nn.functional.activations import logsigmoid
@@ -67,7 +68,7 @@ def as_loss(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
 def _check_pair(name: str, input: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
     require_tensors(name, input=input, target=target)
     require_shape(name, input._shape, weight=weight)
-    if input._shape != target._shape:
+    if not agree(input._shape, target._shape):
         shape = broadcast_shapes(name, input._shape, target._shape)
         warnings.warn(
             f"{name}: an input of shape {list(input.shape)} and a target of shape "
@@ -278,7 +279,7 @@ def kl_div(
     if reduction != "batchmean":
         return _kl_div(input, target, None, reduction=reduction, log_target=log_target)
     total = _kl_div(input, target, None, reduction="sum", log_target=log_target)
-    return total / len(input) if input.ndim else total
+    return total / input.shape[0] if input.ndim else total
 
 
 @as_loss
