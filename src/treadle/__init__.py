@@ -83,6 +83,8 @@ if TYPE_CHECKING:
     from treadle import static as static
     from treadle import testing as testing
     from treadle import utils as utils
+    from treadle.distributions.sampling import binomial as binomial
+    from treadle.distributions.sampling import poisson as poisson
     from treadle.fabric import Fabric as Fabric
     from treadle.linalg.toplevel import *
     from treadle.serialization import load as load
