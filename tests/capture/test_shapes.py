@@ -39,6 +39,7 @@ def over_sizes(function, traces=2, sizes=SIZES, make=lambda n: [td.randn(n, 4)])
         lambda x: x.new_zeros(x.shape[0] + 1, x.size(-1)),
         lambda x: (x @ x.T).masked_fill(td.ones(x.shape[0], x.shape[0]).tril() == 0, 0),
         lambda x: x * (2 if type(x.shape[0]) is int else 3),
+        lambda x: x / math.sqrt(len(x)) + math.log(x.numel()),
         lambda x: x * max(x.shape[0], 1),
         lambda x: x * 2 if isinstance(x.shape[0], int) and x.shape[0] < 100 else x,
         lambda x: (x.shape, x.shape[0] // 2, x.shape[0] / 4),
@@ -176,6 +177,24 @@ def test_the_first_shape_keeps_its_exact_recording():
         double(td.ones(size))
     exact, symbolic = (line for line in double.explain().splitlines() if "(x: " in line)
     assert exact.endswith("(x: float32[8])") and symbolic.endswith("(x: float32[n0])")
+
+
+def test_a_new_recording_of_the_same_graph_needs_no_new_plan():
+    settings = {"unused": 0}
+    double = td.capture(lambda x: x * (2 if settings["unused"] < 9 else 3))
+    double(td.ones(3)), double(td.ones(4))
+    with td.profiler.counters() as counts:
+        settings["unused"] = 1
+        assert double(td.ones(5)).tolist() == [2] * 5
+    assert (counts.traces, counts.compiles) == (1, 0)
+
+
+def test_sizes_are_printed_by_each_replay(capsys):
+    show = td.capture(lambda x: td.print(len(x), len(x) / 2))
+    with td.profiler.counters() as counts:
+        for size in (2, 3, 4):
+            show(td.ones(size))
+    assert counts.traces == 2 and capsys.readouterr().out == "2 1.0\n3 1.5\n4 2.0\n"
 
 
 def test_explain_names_the_line_that_needs_a_size():

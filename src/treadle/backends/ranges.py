@@ -47,6 +47,9 @@ class Ranged(Executable):
     def __init__(self, graph: Graph, backend: Backend) -> None:
         assert graph.symbols
         self.graph, self.symbols, self.backend = graph, graph.symbols, backend
+        # As they are now: a later backward pass may add conditions, which are not about this graph.
+        self._bounds = [symbol.bounds for symbol in self.symbols.given]
+        self._solved, self._assumed = _solved(self.symbols), list(self.symbols.assumed)
         self.plans: list[tuple[Symbols, Executable]] = []
         self._recent: dict[tuple[int, ...], Executable] = {}
         self._lock = threading.RLock()
@@ -90,17 +93,19 @@ class Ranged(Executable):
     def _for_the_range_of(self, sizes: Sequence[int]) -> Graph:
         symbols = Symbols(seen_by_users=False, matches_exact=self.symbols.matches_exact)
         symbols.is_for_a_plan = True
-        solved = _solved(self.symbols)
+        solved, given, ranges = self._solved, self.symbols.given, self._ranges(sizes)
         values: dict[Symbolic, Any] = {}
-        for old, size, near in zip(self.symbols.given, sizes, self._ranges(sizes), strict=True):
-            low, high = max(old.low, near.low), min(old.high, near.high)
+        for old, size, own, near in zip(
+            self.symbols.given, sizes, self._bounds, ranges, strict=True
+        ):
+            low, high = max(own[0], near.low), min(own[1], near.high)
             values[old] = (
                 symbols.new(size) if old in solved else symbols.new(size, low, high, near.usual)
             )
         values |= Substitution(values)(solved)
         substitution = Substitution(values, symbols)
         substitution(self.symbols.counts)  # so that they keep their order
-        symbols.assumed = dict.fromkeys(substitution(list(self.symbols.assumed)))
+        symbols.assumed = dict.fromkeys(substitution(self._assumed))
         graph: Graph = substitution(self.graph)
         return graph
 

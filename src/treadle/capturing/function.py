@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from types import FunctionType, MethodType
 from typing import Any
 
-from treadle.backends.base import totals
+from treadle.backends.base import Executable, totals
 from treadle.capturing.guards.facts import Fact, Holds, Stays
 from treadle.capturing.guards.objects import own_attributes
 from treadle.capturing.guards.values import ABSENT, is_plain
@@ -57,6 +57,8 @@ class Captured:
         self._waiting: Recording | None = None
         #: The facts of the latest trace that served one call only, which may show what changes.
         self._unguarded: list[Fact] = []
+        #: The programs of the latest such traces, which the next one probably needs again.
+        self._spare_programs: dict[Executable, None] = {}
         self._reasons = Reasons(self.__name__)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -128,6 +130,8 @@ class Captured:
                 self._reasons.add(causes_of(recording, broken))
             else:
                 self._reasons.add_unguarded(opaque, traced.changed)
+                latest = dict.fromkeys([recording.executable, *self._spare_programs])
+                self._spare_programs = dict.fromkeys(itertools.islice(latest, MAX_RECORDINGS))
         except BaseException:
             traced.recorder.new_state.withdraw()
             raise
@@ -193,7 +197,7 @@ class Captured:
     def free(self) -> None:
         """Release the recordings. The next call records again."""
         self._recordings, self._latest, self._waiting = (), _no_recording, None
-        self._unguarded = []
+        self._unguarded, self._spare_programs = [], {}
         self._subject.lifted.clear()
         self._subject.history = {}
 

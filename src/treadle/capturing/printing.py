@@ -14,12 +14,15 @@ from treadle.core.dispatch import apply
 from treadle.core.fused import number
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor, wrap
-from treadle.ir.dtypes import DType, float64
+from treadle.ir.dtypes import DType, float64, int64
 from treadle.ir.primitives.control import callback
+from treadle.ir.symbolic import Symbolic
 from treadle.ir.types import Array
 
 #: Marks where a value goes in the text. No encoding can write a lone surrogate, so no text has one.
 _GAP = "\udbff"
+#: The numbers that may differ in each replay.
+_STAND_INS: dict[type, DType] = {Number: float64, Symbolic: int64}
 
 
 class _Gap:
@@ -30,7 +33,7 @@ class _Gap:
 class _Line(NamedTuple):
     #: The text before, between and after the values.
     pieces: tuple[str, ...]
-    #: The dtype of each value that is a tensor, or None for a float.
+    #: The dtype of each value that is a tensor, or None for a number.
     dtypes: tuple[DType | None, ...]
     file: TextIO | None
     flush: bool
@@ -56,9 +59,9 @@ def print(
     dtypes: list[DType | None] = []
 
     def leave_gap(x: Any) -> object:
-        if not isinstance(x, Tensor) and type(x) is not Number:
+        if not isinstance(x, Tensor) and type(x) not in _STAND_INS:
             return x
-        operands.append(x if isinstance(x, Tensor) else number(x, float64))  # type: ignore[arg-type]
+        operands.append(x if isinstance(x, Tensor) else number(x, _STAND_INS[type(x)]))
         dtypes.append(x.dtype if isinstance(x, Tensor) else None)
         return _Gap()
 

@@ -12,7 +12,9 @@ from treadle.core.mode import mode
 from treadle.core.storage import Storage
 from treadle.core.tensor import Tensor, require_writable
 from treadle.ir.graph import Graph
+from treadle.ir.lengths import text
 from treadle.ir.subgraphs import fingerprint
+from treadle.ir.symbolic import Symbols
 from treadle.ir.types import Array
 
 _compiled = weakref.WeakValueDictionary[Hashable, Executable]()
@@ -25,12 +27,23 @@ def program_for(graph: Graph, backend: Backend) -> Executable:
     """
     # A profile credits kernels to lines, so the same work on other lines is another program.
     lines = tuple([node.source for node in graph.nodes])
-    key = (backend.compile, fingerprint(graph), graph.symbols, lines)
+    key = (backend.compile, fingerprint(graph), graph.symbols and _stated(graph.symbols), lines)
     program = _compiled.get(key)
     if program is None:
         program = Ranged(graph, backend) if graph.symbols else backend.compile(graph)
         _compiled[key] = program
     return program
+
+
+def _stated(symbols: Symbols) -> Hashable:
+    """Equal for the symbols of two traces if they mean the same, under the same conditions."""
+    return (
+        symbols.matches_exact,
+        tuple([(x.function, x.low, x.high, *map(text, x.operands)) for x in symbols.atoms]),
+        tuple([(size.text, bounds) for size, bounds in symbols.bounded.items()]),
+        tuple([size.text for size in symbols.nonzero]),
+        tuple([size.text for size in symbols.assumed]),
+    )
 
 
 @final

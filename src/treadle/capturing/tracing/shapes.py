@@ -7,6 +7,7 @@ symbol. Sizes of 0 and 1 stay exact, since they broadcast and reduce in ways of 
 from __future__ import annotations
 
 import contextlib
+import math
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, final
@@ -167,16 +168,17 @@ class Shapes(Symbols):
             return size.text
         return f"{self._floats.code(formula([size], self))}{self.sizes}[0]"
 
-    def as_float(self, size: Symbolic) -> Any:
-        """A float that the replay computes, as it does those that come from float arguments."""
+    def as_float(self, size: Symbolic, function: Callable[[Any], float] = float) -> Any:
+        """`function(size)`, which the replay computes as it does floats from float arguments."""
         floats, key = self._floats, ("the size", size.text)
         in_a_region = type(mode.trace) is Trace  # whose graph cannot take such a float
         if size.is_counted or in_a_region or not self.is_open or floats.sealed:
-            return float(size)
+            return function(int(size))
         if key in floats.fixed:
-            return float(size)
+            return function(int(size))
         floats.roots.add(key)
-        return floats.derive(f"float({self.spelled(size)})", float(size.at_hand), frozenset([key]))
+        expression = f"{floats.code(function)}({self.spelled(size)})"
+        return floats.derive(expression, function(size.at_hand), frozenset([key]))
 
     @contextlib.contextmanager
     def reopened(self, sizes: Sequence[int]) -> Iterator[None]:
@@ -228,20 +230,23 @@ def _itself(size: Symbolic) -> Symbolic:
     return size
 
 
-def _as_float(size: Symbolic) -> Any:
-    return size.symbols.as_float(size)
+def _at_each_call(function: Callable[[Any], float]) -> Callable[[Any], Any]:
+    return lambda size: size.symbols.as_float(size, function)
 
 
 def _type(size: Symbolic) -> type:
     return int
 
 
-_ON_SIZES = ((int, _itself), (float, _as_float), (type, _type))
+_ON_SIZES = (
+    *((int, _itself), (type, _type)),
+    *((f, _at_each_call(f)) for f in (float, math.sqrt, math.log, math.log2, math.log10)),
+)
 
 
 def substitute_for(function: object, argument: Any) -> Callable[[Any], Any] | None:
     """What to call in place of a built-in that would insist on a number for a symbol."""
-    if type(argument) is Symbolic:
+    if type(argument) is Symbolic and type(argument.symbols) is Shapes:
         return next((other for builtin, other in _ON_SIZES if function is builtin), None)
     if function is len and type(argument) is Tensor and varies(*argument._shape[:1]):
         return _length
