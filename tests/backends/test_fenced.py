@@ -55,7 +55,7 @@ def fenced_copy(x, at_front):
 @pytest.fixture(params=range(SEEDS))
 def rng(request, monkeypatch, each_isa):
     """A seeded generator. Meanwhile, programs that write to no input run on fenced memory."""
-    at_front, run, threads = request.param % 4 == 3, program.Program.run, td.get_num_threads()
+    at_front, run, threads = request.param % 4 == 3, program.CpuExecutable.run, td.get_num_threads()
 
     def run_fenced(self, inputs):
         program._spare_arenas.clear()
@@ -64,7 +64,7 @@ def rng(request, monkeypatch, each_isa):
     def empty(shape, dtype):
         return np.ndarray(shape, dtype, fenced_bytes(math.prod(shape) * dtype.itemsize, at_front))
 
-    monkeypatch.setattr(program.Program, "run", run_fenced)
+    monkeypatch.setattr(program.CpuExecutable, "run", run_fenced)
     monkeypatch.setattr(program, "lasting_empty", empty)
     monkeypatch.setattr(program, "_allocator", lambda s, like: lambda: empty(s, like.dtype.numpy))
     forget_programs()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from treadle.backends.cpu import isa
-from treadle.backends.cpu.program import Program
+from treadle.backends.cpu.program import CpuExecutable
 from treadle.ir.dtypes import BY_NUMPY
 from treadle.ir.graph import Graph
 from treadle.ir.primitives import pointwise
@@ -54,7 +54,7 @@ def compiled(name, target, *arrays):
     graph = Graph()
     inputs = [graph.add_input(TensorType(x.shape, BY_NUMPY[x.dtype])) for x in arrays]
     graph.outputs = [getattr(pointwise, name)(*inputs)]
-    (result,), _ = Program(graph, target).run(arrays)
+    (result,), _ = CpuExecutable(graph, target).run(arrays)
     return result
 
 

@@ -76,6 +76,11 @@ def test_sizes_of_zero_and_one_have_recordings_of_their_own():
     over_sizes(lambda x: (x.squeeze() + 1, x.sum(0)), traces=4, sizes=(3, 4, 1, 0, 2, 1, 0, 5))
 
 
+def test_one_dimension_may_be_one_while_another_has_its_first_size():
+    sizes = [(2, 5), (3, 4), (2, 1), (2, 5), (4, 1)]
+    over_sizes(lambda x: x.sum(1), traces=3, sizes=sizes, make=lambda shape: [td.randn(shape)])
+
+
 def test_dimensions_that_were_equal_part_ways():
     def make(sizes):
         return [td.randn(size, 4) for size in sizes]

@@ -156,7 +156,7 @@ def native():
 class Simulator(Gpu):
     """With `compiles`, each kernel is also compiled for its `chip`, which it has to fit."""
 
-    Call, Context, Graph = _Call, _Context, _Graph
+    Invocation, Context, Graph = _Call, _Context, _Graph
 
     def __init__(self, cupy=fake_cupy, index=0, *, compiles=False):
         super().__init__(cupy, index)

@@ -9,7 +9,7 @@ import treadle as td
 import treadle.nn.functional as F
 from treadle import nn
 from treadle.backends.cuda.backend import open_gpu
-from treadle.backends.cuda.program import Program
+from treadle.backends.cuda.program import CudaExecutable
 from treadle.core import fused
 
 pytestmark = pytest.mark.usefixtures("cuda")
@@ -23,11 +23,11 @@ def programs(monkeypatch):
     made = []
 
     def program(*arguments):
-        made.append(Program(*arguments))
+        made.append(CudaExecutable(*arguments))
         return made[-1]
 
     fused._compile.cache_clear()
-    monkeypatch.setattr("treadle.backends.cuda.backend.Program", program)
+    monkeypatch.setattr("treadle.backends.cuda.backend.CudaExecutable", program)
     return made
 
 
@@ -149,7 +149,7 @@ def test_a_captured_step_with_sweeps_is_one_launch(programs):
 
 def test_memory_is_linear_in_the_length(programs, monkeypatch):
     monkeypatch.setattr(
-        Program,
+        CudaExecutable,
         "run",
         lambda self, _: ([open_gpu().empty(x.shape, x.dtype) for x in self.plan.outputs], None),
     )

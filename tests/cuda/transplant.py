@@ -10,7 +10,7 @@ from treadle.backends.base import totals
 from treadle.backends.cpu import CPU
 from treadle.backends.cuda.backend import open_gpu
 from treadle.backends.cuda.gpu import reach
-from treadle.backends.cuda.program import Program
+from treadle.backends.cuda.program import CudaExecutable
 from treadle.backends.interrupts import Uninterrupted
 from treadle.ir.dtypes import BY_NUMPY
 from treadle.ir.types import Layout
@@ -21,7 +21,7 @@ class Transplanted:
 
     def __init__(self, graph, gpu):
         totals.compiles += 1
-        self.gpu, self.program = gpu, Program(graph, gpu)
+        self.gpu, self.program = gpu, CudaExecutable(graph, gpu)
         self.plan, self.describe = self.program.plan, self.program.describe
         self.written = [i for i, value in enumerate(graph.inputs) if value in graph.writes]
 

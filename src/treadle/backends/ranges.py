@@ -95,9 +95,7 @@ class Ranged(Executable):
         symbols.is_for_a_plan = True
         solved, given, ranges = self._solved, self.symbols.given, self._ranges(sizes)
         values: dict[Symbolic, Any] = {}
-        for old, size, own, near in zip(
-            self.symbols.given, sizes, self._bounds, ranges, strict=True
-        ):
+        for old, size, own, near in zip(given, sizes, self._bounds, ranges, strict=True):
             low, high = max(own[0], near.low), min(own[1], near.high)
             values[old] = (
                 symbols.new(size) if old in solved else symbols.new(size, low, high, near.usual)

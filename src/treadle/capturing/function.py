@@ -152,7 +152,7 @@ class Captured:
         """Replay, and keep the state that the trace made only if that stores its writes."""
         failures, result, self._waiting = recording.failures, None, None
         try:
-            result = recording.replay(args, kwargs)
+            result = recording.replay_any_sizes(args, kwargs)
         finally:
             if type(result) is NotReplayed:
                 recording.new_state.withdraw()

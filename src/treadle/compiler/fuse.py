@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 
 from treadle.compiler.axes import align, canonical
 from treadle.compiler.kernel import Access, Body, Buffer, Stage
-from treadle.compiler.plan import Plan, Step
+from treadle.compiler.plan import Command, Plan
 from treadle.ir.lengths import same, usual
 
 #: Longer bodies spill registers, and make compile time quadratic.
@@ -194,10 +194,10 @@ def _concatenated(first: Stage, second: Stage) -> Stage:
     )
 
 
-def _without_dead_stores(steps: list[Step]) -> list[Step]:
+def _without_dead_stores(steps: list[Command]) -> list[Command]:
     """Drop the stores whose only readers now get the value in a register."""
     read: set[Buffer] = set()
-    kept: list[Step] = []
+    kept: list[Command] = []
     for step in reversed(steps):
         if isinstance(step, Stage):
             live = tuple(

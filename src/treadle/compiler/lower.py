@@ -13,7 +13,7 @@ import numpy as np
 from treadle.compiler.axes import canonical
 from treadle.compiler.expression import Expression, Point, operation_name
 from treadle.compiler.kernel import Buffer, Instr, Order, Stage, Store
-from treadle.compiler.plan import Gate, Home, HostCall, Loop, Plan, Slice, Step
+from treadle.compiler.plan import Command, Gate, Home, HostCall, Loop, Plan, Slice
 from treadle.compiler.residence import UPDATES, Residence
 from treadle.compiler.sums import order_of_fold, parts_of
 from treadle.compiler.windows import in_order
@@ -53,11 +53,11 @@ def lower(graph: Graph, plan_body: Callable[[Graph], Plan], fixes_sums: bool) ->
     return plan
 
 
-def _around(gate: Gate, steps: list[Step]) -> list[Step]:
+def _around(gate: Gate, steps: list[Command]) -> list[Command]:
     """Put after the gate every step that can wait, so that it may fuse with the write it feeds."""
     needed, overwritten = set(gate.reads), set[Buffer]()
-    before: list[Step] = []
-    after: list[Step] = []
+    before: list[Command] = []
+    after: list[Command] = []
     for step in reversed(steps):
         wanted = any(buffer in needed or buffer.space == "output" for buffer in step.writes)
         if wanted or isinstance(step, HostCall) or not overwritten.isdisjoint(step.reads):

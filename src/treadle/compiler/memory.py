@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from treadle.compiler.kernel import Buffer, Kernel, Space
-from treadle.compiler.plan import Plan, Step
+from treadle.compiler.plan import Command, Plan
 from treadle.ir.rounding import round_up
 
 #: A cache line, and the widest vector.
@@ -19,7 +19,7 @@ def aligned(nbytes: int) -> int:
 
 
 def assign_memory(plan: Plan) -> None:
-    moments: list[Step] = []
+    moments: list[Command] = []
     for step in plan.steps:
         # Tasks are at different stages at one time, so what a kernel touches lives all through it.
         moments += step.stages if isinstance(step, Kernel) and not step.grid else [step]
@@ -28,7 +28,7 @@ def assign_memory(plan: Plan) -> None:
     plan.arena_bytes = _pack(moments, "arena")
 
 
-def _pack(moments: Sequence[Step], space: Space) -> int:
+def _pack(moments: Sequence[Command], space: Space) -> int:
     """Place the buffers of `space`, and return the bytes that they need together."""
     births: dict[int, list[Buffer]] = defaultdict(list)
     last_use: dict[Buffer, int] = {}

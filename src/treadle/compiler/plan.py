@@ -1,4 +1,4 @@
-"""A plan: the steps that carry out a graph, and the memory that they use."""
+"""A plan: the commands that carry out a graph, and the memory that they use."""
 
 from __future__ import annotations
 
@@ -110,20 +110,20 @@ class Loop:
 
 
 #: Stages stand alone until kernels are formed.
-type Step = Stage | Kernel | HostCall | Gate | Loop
+type Command = Stage | Kernel | HostCall | Gate | Loop
 
 
 @dataclass
 class Plan:
-    steps: list[Step] = field(default_factory=list)
+    steps: list[Command] = field(default_factory=list)
     outputs: list[TensorType] = field(default_factory=list)
     #: Arrays, or the parameters of a `table` that depends on lengths.
     constants: list[Array] = field(default_factory=list)
     arena_bytes: int = 0
 
-    def rewrite_runs(self, rewrite: Callable[[list[Stage]], Iterable[Step]]) -> None:
+    def rewrite_runs(self, rewrite: Callable[[list[Stage]], Iterable[Command]]) -> None:
         """Replace each run of stages; nothing moves across a step of another kind."""
-        steps: list[Step] = []
+        steps: list[Command] = []
         for are_stages, run in itertools.groupby(self.steps, lambda step: isinstance(step, Stage)):
             members = list(run)
             steps += rewrite(cast(list[Stage], members)) if are_stages else members

@@ -35,13 +35,13 @@ class CpuBackend(Backend):
         # LLVM is loaded by the first compile, not by `import treadle`.
         from treadle.backends.complex import ComplexProgram
         from treadle.backends.cpu.isa import host
-        from treadle.backends.cpu.program import Program
+        from treadle.backends.cpu.program import CpuExecutable
         from treadle.compiler.complex import has_complex
 
         if has_complex(graph):
             return ComplexProgram(graph, self)
         totals.compiles += 1
-        return Program(graph, self.isa or host())
+        return CpuExecutable(graph, self.isa or host())
 
 
 CPU = CpuBackend()

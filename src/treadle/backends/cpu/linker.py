@@ -16,12 +16,12 @@ from treadle.backends.cpu.routine import GRID_RANK, Lifter, Scratch
 from treadle.backends.cpu.tiling import roles_of, stays_packed
 from treadle.backends.cpu.turning import across_the_grain, schedule_turning, turning_routine
 from treadle.compiler.kernel import Buffer, Cut, Instr, Kernel, Stage, Store, identity
-from treadle.compiler.plan import Gate, Loop, Plan, Slice, Step
+from treadle.compiler.plan import Command, Gate, Loop, Plan, Slice
 from treadle.ir.lengths import is_counted, same, usual
 from treadle.ir.types import Array, Shape
 
 #: A routine's address and its arguments.
-Call = tuple[int, list[int]]
+Invocation = tuple[int, list[int]]
 #: What a thread keeps packed during one kernel.
 _MOST_RESIDENT_BYTES = 8 << 20
 
@@ -73,7 +73,7 @@ class Linker:
         self.words: list[int] = []
         self._code: list[jit.MachineCode] = []
 
-    def link(self, segments: Sequence[Sequence[Step]]) -> list[list[int]]:
+    def link(self, segments: Sequence[Sequence[Command]]) -> list[list[int]]:
         """For each segment, the word at which the records of each step start, and then its end."""
         linked = [[self._step(step, self.entries) for step in steps] for steps in segments]
         return [[*map(self._write, steps), self._write([_END])] for steps in linked]
@@ -86,7 +86,7 @@ class Linker:
             self.words += back * driver.Record.WORDS, counter
         return start
 
-    def _step(self, step: Step, entries: Entries) -> list[_Record]:
+    def _step(self, step: Command, entries: Entries) -> list[_Record]:
         if isinstance(step, Loop):
             return self._loop(step, entries)
         if isinstance(step, Gate):
@@ -99,7 +99,7 @@ class Linker:
             calls = [(self.address(driver.run_blocks), arguments)]
         return [_Record(step.grid, self._stages(calls))]
 
-    def _stages(self, calls: Sequence[Call]) -> int:
+    def _stages(self, calls: Sequence[Invocation]) -> int:
         pairs = [word for routine, arguments in calls for word in (routine, self._words(arguments))]
         return self._words([len(calls), *pairs])
 
@@ -135,14 +135,14 @@ class Linker:
 
     def _calls(
         self, kernel: Kernel, entries: Entries, varying: Collection[Buffer] | None = None
-    ) -> list[Call]:
+    ) -> list[Invocation]:
         """If each task runs the kernel in a loop, `varying` is what changes between turns."""
         scratch, changing = Scratch(kernel.temporary_bytes), {*(varying or ()), *kernel.writes}
         in_a_loop = varying is not None
         # With two tasks, two threads would each pack once anyway.
         recurs = in_a_loop or usual(math.prod(kernel.grid)) > 2
 
-        def call(stage: Stage) -> Call:
+        def call(stage: Stage) -> Invocation:
             usual_call = call_with_elements(stage)
             if not is_counted(*stage.extents):
                 return usual_call
@@ -154,7 +154,7 @@ class Linker:
             stages = self._stages([usual_call]), self._stages(otherwise)
             return self.address(driver.choose), [results, terms, *stages]
 
-        def call_with_elements(stage: Stage) -> Call:
+        def call_with_elements(stage: Stage) -> Invocation:
             scratch.next_stage()
             if not stage.factors:
                 lifter = Lifter(stage, vector_axis_of(stage), entries.locate)

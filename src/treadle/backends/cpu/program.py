@@ -22,7 +22,7 @@ from treadle.backends.cpu.target import CpuTarget
 from treadle.backends.cpu.words import Words
 from treadle.compiler import make_plan
 from treadle.compiler.kernel import Kernel, Stage
-from treadle.compiler.plan import Gate, Home, HostCall, Loop, Step
+from treadle.compiler.plan import Command, Gate, Home, HostCall, Loop
 from treadle.ir.graph import Graph
 from treadle.ir.interpreter import run_reference
 from treadle.ir.lengths import is_counted, most, usual, varies
@@ -50,12 +50,12 @@ np.empty(31 << 20, np.uint8)
 class _Segment(NamedTuple):
     """Native steps that run in one foreign call."""
 
-    steps: Sequence[Step]
+    steps: Sequence[Command]
     #: The word at which the records of each step start, and at which the last ones end.
     starts: Sequence[int]
 
 
-def _stages(steps: Sequence[Step]) -> Iterator[tuple[Stage, int]]:
+def _stages(steps: Sequence[Command]) -> Iterator[tuple[Stage, int]]:
     """Each stage, with the number of times that it runs."""
     for step in steps:
         if isinstance(step, Kernel):
@@ -64,14 +64,14 @@ def _stages(steps: Sequence[Step]) -> Iterator[tuple[Stage, int]]:
             yield from ((stage, n * step.turns) for stage, n in _stages(step.body.steps))
 
 
-class Program(Executable):
+class CpuExecutable(Executable):
     def __init__(self, graph: Graph, isa: Isa) -> None:
         target = CpuTarget(isa)
         self.plan = plan = make_plan(graph, target)
         self._linker = linker = Linker(plan, len(graph.inputs), isa)
         runs = [list(run) for _, run in itertools.groupby(plan.steps, _is_on_host)]
         linked = iter(linker.link([run for run in runs if not _is_on_host(run[0])]))
-        self._segments: list[Step | _Segment] = []
+        self._segments: list[Command | _Segment] = []
         for run in runs:
             if _is_on_host(run[0]):
                 self._segments += run
@@ -96,10 +96,10 @@ class Program(Executable):
         if not graph.symbols:
             self._load(())
 
-    def at(self, sizes: Sequence[int]) -> Program:
+    def at(self, sizes: Sequence[int]) -> CpuExecutable:
         if not self._symbols:
             return self
-        program = object.__new__(_Counting if self._symbols.counts else Program)
+        program = object.__new__(_Counting if self._symbols.counts else CpuExecutable)
         vars(program).update(vars(self))
         program._load(sizes)
         return program
@@ -216,7 +216,7 @@ class Program(Executable):
         raise AssertionError("the gate closed, but no check failed")
 
 
-class _Counting(Program):
+class _Counting(CpuExecutable):
     """A program in which host calls find lengths, which the later segments read."""
 
     def run(self, inputs: tuple[Array, ...]) -> tuple[list[Array], Exception | None]:
@@ -225,7 +225,7 @@ class _Counting(Program):
         vars(own).update(vars(self))
         own._load(self._sizes)
         try:
-            outputs, failure = Program.run(own, inputs)
+            outputs, failure = CpuExecutable.run(own, inputs)
         except NeedsLength as error:
             return [allocate() for allocate in own._allocators], error.with_traceback(None)
         for i, like in enumerate(self.plan.outputs):
@@ -254,7 +254,7 @@ class _Counting(Program):
         return sized
 
 
-def _is_on_host(step: Step) -> bool:
+def _is_on_host(step: Command) -> bool:
     return isinstance(step, HostCall)
 
 

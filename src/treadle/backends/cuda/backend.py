@@ -13,7 +13,7 @@ from treadle.backends.base import Backend, Device, Executable, totals
 from treadle.backends.complex import ComplexProgram
 from treadle.backends.cuda import references
 from treadle.backends.cuda.gpu import Gpu
-from treadle.backends.cuda.program import Program
+from treadle.backends.cuda.program import CudaExecutable
 from treadle.compiler.complex import has_complex
 from treadle.ir.dtypes import DType
 from treadle.ir.graph import Graph
@@ -65,7 +65,7 @@ class CudaBackend(Backend):
         if has_complex(graph):
             return ComplexProgram(graph, self)
         totals.compiles += 1
-        return Program(graph, self.gpu)
+        return CudaExecutable(graph, self.gpu)
 
 
 #: The one GPU of this process, once it has been used.

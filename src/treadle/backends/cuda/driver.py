@@ -81,7 +81,7 @@ class Function:
         api("cuFuncSetAttribute")(self.handle, _MOST_DYNAMIC_SHARED_BYTES, self.shared_bytes)
 
 
-class Call:
+class Invocation:
     """A function with its number of blocks, and `arguments` for the caller to fill in."""
 
     def __init__(self, function: Function, blocks: int, count: int) -> None:
@@ -111,7 +111,7 @@ class Graph:
     Those in `overlapping` may start early, and wait for the one before them themselves.
     """
 
-    def __init__(self, calls: Sequence[Call], overlapping: Sequence[bool]) -> None:
+    def __init__(self, calls: Sequence[Invocation], overlapping: Sequence[bool]) -> None:
         self._calls = calls
         graph, nodes = _new("cuGraphCreate", 0), []
         for call in calls:

@@ -25,7 +25,7 @@ _OLDEST_CAPABILITY = 75
 class Gpu:
     """All that a program asks of the hardware. The tests put Triton's interpreter in its place."""
 
-    Call = driver.Call
+    Invocation = driver.Invocation
     Context = driver.Context
     Graph = driver.Graph
 
@@ -107,7 +107,7 @@ class Gpu:
         self.enter()
         return array.get()
 
-    def durations(self, calls: Sequence[driver.Call]) -> list[float]:
+    def durations(self, calls: Sequence[driver.Invocation]) -> list[float]:
         """Launch each, and return the seconds that it took."""
         events = [self.xp.cuda.Event() for _ in range(len(calls) + 1)]
         events[0].record()

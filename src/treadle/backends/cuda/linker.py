@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle.backends.cuda.driver import Call, Function
+from treadle.backends.cuda.driver import Function, Invocation
 from treadle.backends.cuda.emit import Module, Setting, emit
 from treadle.backends.cuda.gpu import Gpu, reach
 from treadle.backends.cuda.launches import Launch
@@ -52,7 +52,7 @@ class Site(NamedTuple):
 
 class Linked(NamedTuple):
     launch: Launch
-    call: Call
+    call: Invocation
     places: list[Place]
     overlaps: bool
 
@@ -182,7 +182,7 @@ class Linker:
         return list(map(self._linked, sites, filter(None, functions), arguments))
 
     def _linked(self, site: Site, function: Function, places: list[Place]) -> Linked:
-        call = self.gpu.Call(function, site.launch.blocks, len(places))
+        call = self.gpu.Invocation(function, site.launch.blocks, len(places))
         return Linked(site.launch, call, places, site.setting.overlaps)
 
     def _is_skewed(self, place: Place) -> bool:

@@ -21,7 +21,7 @@ from treadle.ir.types import Array
 _FEW_LAUNCHES = 3
 
 
-class Program(Executable):
+class CudaExecutable(Executable):
     """Its code is made by the first run, which shows which inputs lie on the host."""
 
     def __init__(self, graph: Graph, gpu: Gpu) -> None:

@@ -196,7 +196,9 @@ class Recording:
 
     def replay_any_sizes(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """`replay`, for a call that no other recording has served."""
-        left = set(self._left_to_others)
+        result, left = self.replay(args, kwargs), set(self._left_to_others)
+        if result is not MISS or not left:
+            return result
         self._left_to_others.clear()
         if (result := self.replay(args, kwargs)) is MISS:
             self._left_to_others.update(left)
