@@ -231,6 +231,16 @@ def test_a_float_argument_of_a_captured_call_reaches_the_step():
     assert totals.traces == traces + 1
 
 
+def test_eager_scans_of_other_lengths_share_their_program():
+    def total(length):
+        return td.scan(lambda c, x: (c + x, None), td.zeros(()), td.ones(length))[0].item()
+
+    assert total(6) == 6
+    compiles = totals.compiles
+    assert [total(length) for length in (7, 12)] == [7, 12]
+    assert totals.compiles == compiles
+
+
 def test_eager_calls_share_their_program_and_follow_their_closure():
     def total(w, offset):
         return td.scan(lambda c, x: (c + x * w + offset, None), td.zeros(()), td.ones(3))[0].item()

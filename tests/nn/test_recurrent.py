@@ -107,6 +107,18 @@ def test_each_step_has_one_product_and_the_graph_does_not_grow_with_length(name)
     assert loops[0].params["carries"] == loops[1].params["carries"]
 
 
+def test_an_eager_call_on_a_new_length_and_batch_neither_traces_nor_compiles(monkeypatch):
+    def gradient(length, batch):
+        return td.autograd.grad(gru(td.ones(length, batch, 3))[0].sum(), gru.weight_hh_l0)[0]
+
+    gru = nn.GRU(3, 4)
+    first, compiles = gradient(6, 5), totals.compiles
+    monkeypatch.delattr(BodyTrace, "active")
+    assert td.allclose(gradient(6, 10), 2 * first, atol=1e-5)
+    assert not td.allclose(gradient(9, 5), first)
+    assert totals.compiles == compiles
+
+
 def test_a_second_eager_call_neither_traces_nor_compiles(monkeypatch):
     lstm, x = nn.LSTM(3, 4), td.ones(5, 2, 3)
     lstm(x)[0].sum().backward()
