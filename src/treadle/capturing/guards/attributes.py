@@ -102,6 +102,9 @@ def _own_place(deps: Dependencies, owner: Any, name: str) -> Place | None:
 
 
 def _own(deps: Dependencies, owner: Any, name: str) -> Any:
+    if issubclass(type(owner), type):
+        shared = on_class(deps, owner, name)
+        return shared if name in objects.members_of(owner) else ABSENT
     if place := _own_place(deps, owner, name):
         return deps.read(place, f"{deps.label(owner)}.{name}")
     if type(owner) is Tensor and deps.on_tensor_attribute:
@@ -186,7 +189,9 @@ def _field(deps: Dependencies, descriptor: Any, owner: Any) -> Any:
         place = Attribute(owner, name)
         return deps.read(place, label) if owner in deps else place.read()
     kind, field = deps.kind(cls), Field(owner, descriptor)
-    if owner not in deps or kind is Kind.VALUE or issubclass(cls, tuple):
+    if issubclass(cls, tuple):
+        return field.read()
+    if owner not in deps or kind is Kind.VALUE:
         return COMPUTED
     value = field.read()
     is_stable = same(value, field.read())

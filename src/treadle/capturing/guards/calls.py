@@ -22,14 +22,23 @@ from typing import Any
 
 import numpy as np
 
-from treadle.capturing.guards import attributes, containers, contents, effects, natives, objects
+from treadle.capturing.guards import (
+    attributes,
+    containers,
+    contents,
+    effects,
+    interpreter,
+    natives,
+    objects,
+)
 from treadle.capturing.guards.attributes import COMPUTED, Call
 from treadle.capturing.guards.contents import Reader, hand_over
 from treadle.capturing.guards.dependencies import Dependencies, parts_of
 from treadle.capturing.guards.natives import Kind, Native
 from treadle.capturing.guards.origin import Origin, origin_of
-from treadle.capturing.guards.places import ContextValue, PrivateItem
-from treadle.capturing.guards.values import ABSENT
+from treadle.capturing.guards.places import ContextValue, PrivateItem, Variable
+from treadle.capturing.guards.values import ABSENT, is_plain, same
+from treadle.core.tensor import Tensor
 from treadle.core.watched import Watched, WatchedDict
 
 type Arguments = tuple[Any, ...]
@@ -37,6 +46,10 @@ type Keywords = Mapping[str, Any]
 
 _NONE: Keywords = types.MappingProxyType({})
 _HANDING_OVER = ("Thread.start", "ThreadPoolExecutor.submit", "ProcessPoolExecutor.submit")
+_COPYING = ("__reduce_ex__", "__reduce__", "__getstate__", "__copy__", "__deepcopy__")
+_ACCESSING = ("__getitem__", "__len__", "__iter__", "get", "items", "values", "keys")
+#: A guard may call these again, whatever class in C they belong to.
+_LOOKUPS = ("__getattr__", "__getitem__", "__contains__", "__len__")
 #: Making one of these only puts the arguments in it.
 _STORING = (
     *(object, slice, super, property, classmethod, staticmethod, functools.partial, weakref.ref),
@@ -154,6 +167,7 @@ def test_class(deps: Dependencies, value: Any, classes: Any) -> None:
 def _python(deps: Dependencies, function: Any, args: Arguments, kwargs: Keywords) -> Any:
     code = function.__code__
     origin = origin_of(code, function.__globals__)
+    deps.calls_python = True
     if deps.frame is None:
         deps.handed[id(function)] = function
     if origin is Origin.TREADLE:
@@ -174,6 +188,8 @@ def _treadle(deps: Dependencies, function: Any, args: Arguments, kwargs: Keyword
         hand_over(deps, [first], Reader.TREADLE)
         for group in vars(first).get("param_groups", ()):  # it gives out the learning rate
             contents.list_contents(deps, group)
+    elif function.__name__ in _COPYING:
+        _all_attributes(deps, first)
     elif name == "get_num_threads":
         deps.ask(function, label="the number of threads")
     elif issubclass(type(first), WatchedDict) and first in deps:
@@ -193,15 +209,17 @@ def _native(deps: Dependencies, native: Native, args: Arguments, kwargs: Keyword
         return COMPUTED
     elif name in natives.ASKED_AGAIN and not args:
         return deps.ask(getattr(sys.modules[native.package], native.name), label=str(native))
+    elif name in ("builtins.locals", "builtins.vars") and not args:
+        return _locals(deps)
     elif args and not kwargs and (model := _FUNCTIONS.get(name)):
         found = model(deps, *args)
         return COMPUTED if found is None else found
     values = [*args, *kwargs.values()]
-    if (effect := native.effect) and not _is_own_text(deps, args):
-        deps.refuse(effect)
-    if not native.is_pure:
-        contents.meet_unknown(deps, native.package, f"calls {native}")
-        return COMPUTED
+    if not (args and type(args[0]) in (io.StringIO, io.BytesIO) and args[0] not in deps):
+        if effect := native.effect:
+            deps.refuse(effect)
+        if not native.is_pure:
+            return _unknown(deps, native, args, kwargs)
     if native.package == "numpy" and any(type(x) is str and x in ("now", "today") for x in values):
         deps.refuse(effects.CLOCK)
     if native.package not in ("builtins", "math", "itertools"):
@@ -212,8 +230,43 @@ def _native(deps: Dependencies, native: Native, args: Arguments, kwargs: Keyword
     return COMPUTED
 
 
-def _is_own_text(deps: Dependencies, args: Arguments) -> bool:
-    return bool(args) and type(args[0]) in (io.StringIO, io.BytesIO) and args[0] not in deps
+def _unknown(deps: Dependencies, native: Native, args: Arguments, kwargs: Keywords) -> Any:
+    """C code of which nothing is known. If it only looks something up, a guard can do so again."""
+    owner = args[0] if args else None
+    is_lookup = native.name in _LOOKUPS or (native.name == "get" and issubclass(type(owner), dict))
+    if is_lookup and owner in deps and not kwargs and is_plain(args[1:]):
+        method = objects.on_class(type(owner), native.name)
+        found = natives.identify(method)
+        if found and found[0] == native and same(_outcome(*args, method), _outcome(*args, method)):
+            name = args[1] if native.name == "__getattr__" else None
+            label = deps.label(owner) + (f".{name}" if name else f"{list(args[1:2]) or ''}")
+            value = deps.ask(_outcome, *args, method, label=label)
+            deps.add(value, label)
+            return COMPUTED if type(value) is type else value
+    if native.is_compiled_method and deps.kind(type(owner)) is not Kind.UNKNOWN:
+        deps.give_up(f"calls {native}")
+    else:
+        contents.meet_unknown(deps, native.package, f"calls {native}")
+    return COMPUTED
+
+
+def _outcome(*call: Any) -> Any:
+    """The result of a method, which comes last, or the class of the error that it raises."""
+    try:
+        return call[-1](*call[:-1])
+    except (LookupError, AttributeError) as error:
+        return type(error)
+
+
+def _locals(deps: Dependencies) -> Any:
+    assert deps.frame is not None
+    variables = interpreter.variables_of(deps.frame)
+    code = deps.frame.f_code
+    cells = interpreter.function_at(variables).__closure__ or ()
+    for name, cell in zip(code.co_freevars, cells, strict=True):
+        if cell in deps:
+            deps.read(Variable(cell), name)
+    return COMPUTED
 
 
 def _method(deps: Dependencies, cls: type, name: str, args: Arguments, kwargs: Keywords) -> Any:
@@ -223,24 +276,24 @@ def _method(deps: Dependencies, cls: type, name: str, args: Arguments, kwargs: K
         deps.class_of(owner)
         found = finish(deps, attributes.load(deps, owner, rest[0], cls))
         return COMPUTED if found is ABSENT else found
-    if name in ("__setattr__", "__delattr__") and kind is not Kind.UNKNOWN:
-        target = contents.target_of(deps, owner) if cls in weakref.ProxyTypes else owner
-        finish(deps, attributes.store(deps, target, rest[0], rest[1:]))
-    elif (name in ("__new__", "__init__", "__init_subclass__") and _only_stores(cls)) or (
-        name == "__new__" and kind in (Kind.DICT, Kind.COLLECTION, Kind.LOCK)
-    ):
-        pass
-    elif name == "__new__" and (cls is tuple or cls in containers.FORWARDING):
-        for x in rest[:1] if cls in (enumerate, itertools.islice) else rest:
-            containers.iterate(deps, x)
-            if cls is reversed and special(deps, x, "__reversed__") is ABSENT:
-                deps.runs_unobserved = True
-    elif name == "__call__":
+    if name == "__call__":
         return _call_object(deps, cls, owner, rest, kwargs)
+    if name in ("__setattr__", "__delattr__") and kind is not Kind.UNKNOWN:
+        if cls in weakref.ProxyTypes:
+            set_attribute(deps, contents.target_of(deps, owner), *rest)
+        else:
+            finish(deps, attributes.store(deps, owner, rest[0], rest[1:]))
+    elif name in ("__new__", "__init__", "__init_subclass__") and _only_stores(cls):
+        return COMPUTED
+    elif name == "__new__":
+        return _new(deps, cls, (*rest, *kwargs.values()) if cls is enumerate else rest)
     elif cls is type:
         return _method_of_type(deps, name, args)
-    elif cls is object and name in ("__reduce_ex__", "__reduce__", "__getstate__", "__dir__"):
-        _all_attributes(deps, owner, name)
+    elif cls is object and name in (*_COPYING, "__dir__", "__eq__", "__ne__", "__hash__"):
+        if name == "__dir__":
+            deps.give_up("calls dir()")
+        elif name in _COPYING:
+            _all_attributes(deps, owner)
     elif name in ("__get__", "__set__", "__delete__") and rest:
         return _descriptor(deps, name, owner, rest)
     elif kind in (Kind.DICT, Kind.COLLECTION) and issubclass(type(owner), cls):
@@ -249,15 +302,13 @@ def _method(deps: Dependencies, cls: type, name: str, args: Arguments, kwargs: K
         return finish(deps, containers.method(deps, cls, name, args))
     elif cls is types.MappingProxyType:
         return _forwarded(deps, parts_of(owner)[0], name, rest)
-    elif name in ("__getitem__", "__len__", "get", "items", "values", "keys", "__iter__") and (
-        cls is tuple or cls.__name__ == "frozendict"
-    ):
+    elif name in _ACCESSING and (cls is tuple or cls.__name__ == "frozendict"):
         for key in rest[:1]:
             containers.hand_over_key(deps, key)
         if name == "__getitem__" and len(rest) == 1 and type(rest[0]) in (int, str):
-            return _or_computed(cls.__getitem__, owner, rest[0])  # type: ignore[index]
-    elif cls is np.ndarray and containers.array_method(deps, name, args):
-        pass
+            return _or_computed(vars(cls)[name], owner, rest[0])
+    elif cls is np.ndarray:
+        return COMPUTED if containers.array_method(deps, name, args) else ABSENT
     elif cls is str and name in ("format", "format_map"):
         _format(deps, owner, rest, kwargs, name == "format_map")
     elif cls is types.GeneratorType or (name == "__next__" and kind is Kind.ITERATOR):
@@ -266,10 +317,20 @@ def _method(deps: Dependencies, cls: type, name: str, args: Arguments, kwargs: K
         _context_variable(deps, owner, name)
     elif kind is Kind.LOCK or (cls.__name__ == "SemLock" and owner.maxvalue == 1):
         return _lock(deps, owner, name, (*rest, *kwargs.values()))
-    elif cls is object and name in ("__eq__", "__ne__", "__hash__"):
-        pass
     else:
         return ABSENT
+    return COMPUTED
+
+
+def _new(deps: Dependencies, cls: type, args: Arguments) -> Any:
+    if deps.kind(cls) in (Kind.DICT, Kind.COLLECTION, Kind.LOCK):
+        return COMPUTED  # it is `__init__` that fills them
+    if not (args and (cls is tuple or cls in containers.FORWARDING)):
+        return ABSENT
+    for x in args if cls in (zip, itertools.chain) else args[:1]:
+        containers.iterate(deps, x)
+    if cls is reversed and special(deps, args[0], "__reversed__") is ABSENT:
+        deps.runs_unobserved = True
     return COMPUTED
 
 
@@ -314,9 +375,10 @@ def _call_object(deps: Dependencies, cls: type, owner: Any, args: Arguments, kw:
     if deps.kind(cls) is Kind.CACHE:
         return _cached(deps, owner, args, kw)
     if cls is operator.attrgetter and len(args) == 1:
-        for path in owner.__reduce__()[1]:
-            _follow(deps, args[0], [(True, name) for name in path.split(".")])
-    elif cls is operator.itemgetter and len(args) == 1:
+        paths = [[(True, name) for name in path.split(".")] for path in owner.__reduce__()[1]]
+        found = [_follow(deps, args[0], steps) for steps in paths]
+        return found[0] if len(found) == 1 and found[0] is not ABSENT else COMPUTED
+    if cls is operator.itemgetter and len(args) == 1:
         for key in owner.__reduce__()[1]:
             get_item(deps, args[0], key)
     elif cls is operator.methodcaller and len(args) == 1 and type(owner.__reduce__()[0]) is type:
@@ -374,14 +436,11 @@ def _descriptor(deps: Dependencies, name: str, descriptor: Any, args: Arguments)
     return COMPUTED
 
 
-def _all_attributes(deps: Dependencies, owner: Any, name: str) -> None:
+def _all_attributes(deps: Dependencies, owner: Any) -> None:
     """As copying and pickling read them."""
-    if name == "__dir__":
-        deps.give_up("calls dir()")
-        return
     if (own := contents.own_dict(deps, owner)) is not None:
         contents.list_contents(deps, own)
-    for slot in objects.slot_names(type(owner)):
+    for slot in () if issubclass(type(owner), Tensor) else objects.slot_names(type(owner)):
         get_attribute(deps, owner, slot)
     if deps.kind(type(owner)) is not Kind.INSTANCE:
         hand_over(deps, [owner], Reader.OPERATOR)
@@ -416,6 +475,7 @@ def _follow(deps: Dependencies, value: Any, steps: list[tuple[bool, Any]]) -> An
         if value is COMPUTED:
             deps.give_up(f"reads {key!r} of a computed value by its name")
         elif value is not ABSENT:
+            deps.calls_python = False
             value = (get_attribute if is_attribute else get_item)(deps, value, key)
     return value
 
@@ -431,6 +491,8 @@ def _format(deps: Dependencies, text: str, args: Arguments, kw: Keywords, mapped
                 first, position = position, position + 1
             root = args[0] if mapped else args if type(first) is int else dict(kw)
             value = _follow(deps, root, [(False, first), *steps])
+            if value is COMPUTED and not deps.calls_python:  # else its return is observed
+                deps.give_up(f"formats the computed field {field}")
             hand_over(deps, [] if value is COMPUTED else [value], Reader.OPERATOR)
             if specification and "{" in specification:
                 pending.append(specification)

@@ -362,8 +362,7 @@ class _Search:
     def _instance(self, owner: Any, cls: type) -> None:
         deps = self.deps
         facts = deps.classes.get(id(cls)) or deps.classes.setdefault(id(cls), _Class(cls))
-        for name in facts.borrowed:
-            self._push([deps.read(ClassAttribute(cls, name), f"{cls.__name__}.{name}")], True)
+        self.pending += [(x, Reader.C, deps.frame, True, True) for x in facts.borrowed]
         if facts.is_machinery:
             return
         if facts.named or facts.declared is not ABSENT:
@@ -440,21 +439,20 @@ class _Class:
             if type(name) is str and type(member) is not types.FunctionType
         ]
         #: The special methods that are other objects' and may run unobserved.
-        self.borrowed = [
-            name
-            for name, member in theirs
-            if name.startswith("__") and callable(member) and _is_borrowed(member)
-        ]
+        self.borrowed = [x for name, x in theirs if name.startswith("__") and _is_borrowed(x)]
         #: What a subclass of one of Treadle's classes sets for all of its instances.
         self.shared = [name for name, _ in theirs if name in self.named and name[:2] != "__"]
 
 
 def _is_borrowed(member: Any) -> bool:
-    if type(member) is staticmethod:
+    if type(member) is staticmethod or type(member) is classmethod:
         member = member.__func__
+    elif type(member) is property:
+        member = member.fget
+    if not callable(member) or type(member) is types.FunctionType or isinstance(member, type):
+        return False
     found = natives.identify(member)
-    is_bound = type(member) in (types.MethodType, functools.partial)
-    return is_bound or (found is not None and (found[0].cls is None or bool(found[1])))
+    return found is None or bool(found[1]) or not (found[0].cls or found[0].is_compiled_method)
 
 
 def own_dict(deps: Dependencies, owner: Any) -> dict[str, Any] | None:

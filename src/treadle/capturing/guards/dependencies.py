@@ -58,6 +58,8 @@ class Dependencies:
         self.frame: FrameType | None = None
         #: Whether that instruction runs unobserved code, which may read what Python returns to it.
         self.runs_unobserved = False
+        #: Whether it calls a function in Python.
+        self.calls_python = False
         #: Whether it loops over what a Python function returns to it.
         self.iterates = False
         #: If it is a list, effects are noted there and allowed.
@@ -160,7 +162,9 @@ class Dependencies:
         if id(cls) not in self._classes:
             self._classes[id(cls)] = cls
             if not objects.is_sealed(cls) and (cls is Tensor or not _is_ours(cls)) and cls in self:
-                self.ledger.add(Methods(cls))
+                self.ledger.add(fact := Methods(cls))
+                # C code may give one of these to its own methods, which nothing has read it for.
+                self.add(fact.other_than_functions() if cls is not Tensor else (), cls.__name__)
 
     # Facts.
 
@@ -193,7 +197,8 @@ class Dependencies:
 
     def ask(self, function: Callable[..., Any], *arguments: Any, label: str) -> Any:
         """The answer of `function`, on which the function now depends."""
-        key = (function, *(x if is_plain(x) else (None, id(x)) for x in arguments))
+        rest = ((type(x), x) if is_plain(x) else id(x) for x in arguments[1:])
+        key = (function, *map(id, arguments[:1]), *rest)
         polled = not (arguments and issubclass(type(arguments[0]), WatchedDict | WatchedList))
         fact = self.ledger.note(
             key, lambda: Probe(function, label, self.source(), polled, arguments=arguments)
@@ -237,7 +242,9 @@ def memory_of(buffer: Any) -> Any:
     """The object that owns the memory of `buffer`."""
     while True:
         if issubclass(type(buffer), np.ndarray | np.void):
-            owner = (np.ndarray if type(buffer) is not np.void else np.void).base.__get__(buffer)
+            owner = vars(np.void if issubclass(type(buffer), np.void) else np.ndarray)[
+                "base"
+            ].__get__(buffer)
         else:
             owner = buffer.obj if type(buffer) is memoryview else None
         if owner is None:

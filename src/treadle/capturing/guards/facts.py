@@ -10,6 +10,7 @@ import collections
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
+from types import FunctionType
 from typing import Any, cast, final
 
 from treadle.capturing.guards.interpreter import version_of
@@ -20,6 +21,7 @@ from treadle.capturing.guards.objects import (
     on_class,
     own_attributes,
 )
+from treadle.capturing.guards.origin import package_of
 from treadle.capturing.guards.places import Place
 from treadle.capturing.guards.values import ABSENT, equals, same, shown
 from treadle.capturing.weak import hold
@@ -246,6 +248,16 @@ class Methods(Fact):
         self.version = version_of(cls)
         self._number = self.version and self.version[0]
         self._bases = [(base, members_of(base).copy()) for base in _open_bases(cls)]
+
+    def other_than_functions(self) -> tuple[Any, ...]:
+        """Its methods that are objects of some other kind, as a `partialmethod` is."""
+        return tuple(
+            member
+            for base, members in self._bases
+            if package_of(base) != "treadle"
+            for member in members.values()
+            if type(member) is not FunctionType and _is_method(member)
+        )
 
     def holds(self) -> bool:
         if self.version and self.version[0] == self._number:

@@ -45,6 +45,8 @@ INERT = {
     *("PUSH_EXC_INFO", "POP_EXCEPT", "RERAISE", "RAISE_VARARGS", "CLEANUP_THROW"),
     *("CHECK_EXC_MATCH", "CHECK_EG_MATCH", "WITH_EXCEPT_START"),
 }
+#: What they give to the caller counts if that is not observed.
+RETURNS = {"RETURN_VALUE", "YIELD_VALUE"}
 HANDLERS: dict[str, Handler] = {}
 
 

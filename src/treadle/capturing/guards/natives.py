@@ -151,6 +151,7 @@ _REFLECTIVE = {"format", "format_map", "attrgetter", "methodcaller", "call", "__
 #: The methods of containers that change nothing.
 READING = {
     *("__getitem__", "__contains__", "__len__", "__iter__", "__reversed__", "__repr__", "get"),
+    "fromkeys",
     *("__eq__", "__ne__", "__add__", "__or__", "keys", "values", "items", "copy", "index", "count"),
 }
 
@@ -199,6 +200,8 @@ class Native(NamedTuple):
     name: str
     #: The class that defines it, if it is a method.
     cls: type | None = None
+    #: Whether it is a method of a class in Python that Cython has compiled.
+    is_compiled_method: bool = False
 
     @property
     def full_name(self) -> str:
@@ -270,12 +273,12 @@ def identify(function: Any) -> tuple[Native, tuple[Any, ...]] | None:
             classes = (*bases_of(owner), *classes)
         definers = (x for x in classes if _defines(x, name))
         if definer := next(definers, None):
-            return method(definer, name), (owner,)
+            return method(definer, name), () if name == "__new__" else (owner,)
         return Native(str(function.__module__).partition(".")[0], name), (owner,)
     if kind.__name__ in ("cython_function_or_method", "fused_cython_function"):
         module, (outer, _, name) = str(function.__module__), function.__qualname__.rpartition(".")
         if not module.startswith("numpy.random"):
-            return Native(module.partition(".")[0], name), ()
+            return Native(module.partition(".")[0], name, None, bool(outer)), ()
         # A method of a generator is judged by that; a function draws from the global one.
         return Native("numpy" if outer or name == "default_rng" else "numpy.random", name), ()
     return None

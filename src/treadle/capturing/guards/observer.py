@@ -26,7 +26,7 @@ from treadle.core.mode import mode
 _monitoring = sys.monitoring
 _EVENTS = _monitoring.events
 _BACKWARD, _BUMP = backpropagate.__code__, epoch.bump.__code__
-_RETURNS = ("RETURN_VALUE", "YIELD_VALUE")
+
 #: The functions of the import system that find or load a module by the name in their first
 #: argument, and those that they call.
 _IMPORTING = ("_gcd_import", "_find_and_load")
@@ -168,7 +168,7 @@ class Observer:
             self._functions[id(function)] = function
         if not is_inert:
             deps.frame, deps.runs_unobserved, deps.iterates = frame, False, False
-            if op.name in _RETURNS:
+            if op.name in instructions.RETURNS:
                 self._return(frame, op, peek(top - 1))
             else:
                 instructions.HANDLERS.get(op.name, instructions.unknown)(deps, frame, op, top)
