@@ -230,7 +230,7 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     if dim is None:
         dim = x._shape.index(3) if 3 in x._shape else -1
     axis = as_axis("cross", dim, len(x._shape))
-    if len(x._shape) != len(y._shape) or {x._shape[axis:][:1], y._shape[axis:][:1]} != {(3,)}:
+    if len(x._shape) != len(y._shape) or not x._shape or not x._shape[axis] == y._shape[axis] == 3:
         raise ShapeError(
             f"cross: expected one rank, and size 3 in dimension {dim}, but got shapes "
             f"{list(x._shape)} and {list(y._shape)}."

@@ -132,7 +132,7 @@ def fill(input: Tensor, value: TensorOrNumber) -> Tensor:
 def _fill_diagonal_(self: Tensor, fill_value: float, wrap: bool = False) -> Tensor:
     """Set the elements whose positions are all equal. `wrap` goes on down a tall matrix."""
     shape = self._shape
-    if len(shape) < 2 or (len(shape) > 2 and len(set(shape)) > 1):
+    if len(shape) < 2 or (len(shape) > 2 and shape[1:] != shape[:-1]):
         raise ShapeError(
             f"fill_diagonal_: expected a matrix, or equal sizes, but got shape {list(shape)}."
         )
