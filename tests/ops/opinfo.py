@@ -28,6 +28,7 @@ LEFT_OUT = {
     "slice": "a kernel behind torch.ops; `x[a:b]` is the public form",
     "narrow": "a start that is a tensor gives a view at a place that a recording cannot know",
     "tensor_split": "cuts in a tensor give views of sizes that a recording cannot know",
+    "nn.functional.batch_norm": "one sample is an empty vector, which has no channels",
     "chalf": "there is no complex32",
     "hash_tensor": "its hash is PyTorch's own, and may change",
     "as_strided.partial_views": "a recording refuses to reach outside an argument that is a view",

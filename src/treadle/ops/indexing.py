@@ -68,7 +68,7 @@ def _true_positions(x: Tensor, shape: Shape, use: str, advice: str = READ_ADVICE
 def _unravelled(flat: Any, shape: Shape) -> list[Any]:
     positions = []
     for size in reversed(shape[1:]):
-        rest = flat // size
+        rest = flat // (size or 1)
         positions.append(flat - rest * size)
         flat = rest
     return [flat, *reversed(positions)]
