@@ -347,6 +347,17 @@ def test_a_selection_is_returned_and_differentiated_outside():
     follows_eager(program, traces=1)
 
 
+def test_a_selection_is_differentiated_twice():
+    def program(capture):
+        energy = capture(lambda x: (x[x > 0].sin() * x[x > 0]).mean())
+        for size, count in (6, 3), (6, 1), (8, 5), (9, 2):
+            x = (td.randperm(size) - size + 0.5 + count).requires_grad_()
+            (force,) = td.autograd.grad(energy(x), x, create_graph=True)
+            yield force, td.autograd.grad(force.square().sum(), x)
+
+    follows_eager(program, traces=2)
+
+
 def test_a_test_for_emptiness_is_right_either_way():
     def program(capture):
         @capture

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import gc
 import json
 import signal
 import sys
@@ -299,6 +300,7 @@ def test_a_step_may_be_part_of_a_captured_function():
 
 
 def test_free_releases_the_recordings():
+    gc.collect()  # the same step of an earlier test would share its program
     twins = Twins()
     twins.step()
     executable = weakref.ref(twins.train._recordings[0].executable)

@@ -199,7 +199,7 @@ class Captured:
         self._recordings, self._latest, self._waiting = (), _no_recording, None
         self._unguarded, self._spare_programs = [], {}
         self._subject.lifted.clear()
-        self._subject.history = {}
+        self._subject.history, self._subject.why_exact = {}, ""
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """As a method it has recordings for each instance, which go when the instance goes."""
