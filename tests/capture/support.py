@@ -82,7 +82,7 @@ def bytes_kept_by(call, times):
     """By how much the host's memory grows, not counting two bounded caches of Python's own.
 
     One holds the names that C code has looked up. The other holds up to 2,000 freed tuples of each
-    length, and those of 20 items, 200 bytes each, Python 3.11 never takes out again.
+    length.
     """
 
     def held_after(count):

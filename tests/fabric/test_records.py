@@ -261,3 +261,12 @@ def test_open_mpi_is_told_to_leave_a_rank_its_cores(monkeypatch):
     td.fabric.launcher.exec_ranks(2, ["python"], {"PRTE_MCA_hwloc_default_binding_policy": "numa"})
     assert started["OMPI_MCA_hwloc_base_binding_policy"] == "none"
     assert started["PRTE_MCA_hwloc_default_binding_policy"] == "numa"
+
+
+def test_a_load_that_fails_leaves_a_lazy_layer_lazy(tmp_path):
+    fabric, nn = td.Fabric("cpu"), td.nn
+    fabric.save(tmp_path / "a", {"first": nn.Linear(3, 2), "last": nn.Linear(1, 2)})
+    state = {"first": nn.LazyLinear(2), "last": nn.Linear(1, 3)}
+    with pytest.raises(RuntimeError, match=r"state\['last'\] does not fit"):
+        fabric.load(tmp_path / "a", state)
+    assert state["first"](td.ones(1, 5)).shape == (1, 2)

@@ -37,6 +37,7 @@ NORMS = {
     "batch": lambda x: F.batch_norm(x, None, None, training=True),
     "var": lambda x: x.var(-1),
     "std": lambda x: x.std((0, 2)),
+    "cov": lambda x: x[1].cov(),
 }
 
 
@@ -96,6 +97,15 @@ def test_masks_and_bounds_beyond_a_dtype_are_exact(run):
     [
         (td.atan2, (0, 0), (0, 0)),
         (td.atan2, (0, 2.0**-100), (2.0**100, 0)),
+        (td.atan2, (1, -math.inf), (0, 0)),
+        (td.logit, (0,), (math.inf,)),
+        (lambda x: td.logit(x, 0.1), (0,), (0,)),
+        (lambda *x: td.stack(x).prod(), (0, math.inf, 2), (math.inf, 0, 0)),
+        (lambda *x: td.stack(x).prod(), (2, 0, math.inf, 0), (0, 0, 0, 0)),
+        (lambda *x: td.stack(x).prod(0), (1e30, 1e30, 0), (0, 0, math.inf)),
+        (lambda *x: td.stack(x).cumprod(0), (0, math.inf, 2), (math.inf, 0, 0)),
+        (lambda *x: td.stack(x).cumprod(0), (0, 0, math.inf), (1, 0, 0)),
+        (lambda *x: td.stack(x).cumprod(0), (2, 0, math.inf, 0), (1, math.inf, 0, 0)),
         (td.logaddexp, (-math.inf, -math.inf), (0, 0)),
         (td.logaddexp, (math.inf, math.inf), (0.5, 0.5)),
         (lambda *terms: td.stack(terms).logsumexp(0), (-math.inf, -math.inf), (0, 0)),
@@ -216,3 +226,10 @@ def test_sampling_in_bfloat16_keeps_time_in_float32():
 
     td.flow.sample(model, td.zeros(2, 1, dtype=td.bfloat16), steps=1000)
     assert times.tolist() == pytest.approx([0.999] * 2)
+
+
+def test_an_integer_beyond_the_dtype_is_sorted_in_at_an_end(run):
+    def places(x):
+        return td.stack([td.searchsorted(x, 256), td.bucketize(-1, x), td.bucketize(300, x)])
+
+    assert run(places, td.tensor([0, 1, 200, 255], dtype=td.uint8)).tolist() == [4, 0, 4]

@@ -30,6 +30,9 @@ SCHEDULES = {
     "sequential": lambda s, o: s.SequentialLR(
         o, [s.LinearLR(o, 0.1, 1, 4), s.ConstantLR(o, 0.5), s.CosineAnnealingLR(o, 9)], [4, 11]
     ),
+    "two cycles in turn": lambda s, o: s.SequentialLR(
+        o, [s.CyclicLR(o, 0.01, 0.5, 4), s.OneCycleLR(o, 1, STEPS)], [9]
+    ),
     "multiplicative": lambda s, o: s.MultiplicativeLR(o, lambda t: 1 - t / 50),
     "polynomial": lambda s, o: s.PolynomialLR(o, 12, 2.0),
     "cyclic": lambda s, o: s.CyclicLR(o, [0.01, 0.2], 0.5, 3, 2, "triangular2"),

@@ -1,6 +1,6 @@
 """Compute the slope of an activation beside its value, and keep that in place of its argument.
 
-The two share a dear function, such as the sigmoid of SiLU, which then runs only once.
+An expensive function that both need, such as the sigmoid of SiLU, then runs only once.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from treadle.compiler.kernel import Instr
-from treadle.compiler.recompute import eras_of
+from treadle.compiler.recompute import products_so_far
 from treadle.compiler.residence import operations
 from treadle.ir.graph import Graph, Node, Value
 from treadle.ir.lengths import is_counted
@@ -26,7 +26,7 @@ def _is_constant(node: Node | None) -> bool:
 
 def precompute(graph: Graph) -> None:
     """Move up the late functions of one value, if only their one result then has to be kept."""
-    eras = eras_of(graph)
+    products = products_so_far(graph)
     users: dict[Value, list[Node]] = defaultdict(list)
     roots: dict[Value, Value] = {}
     # The elementwise functions of each root alone: before the next product, and after it.
@@ -38,7 +38,7 @@ def precompute(graph: Graph) -> None:
         origins = {roots.get(x, x) for x in node.inputs if not _is_constant(x.node)}
         if isinstance(node.op, Elementwise) and len(origins) == 1:
             roots[node.outputs[0]] = root = origins.pop()
-            (early if eras[root.node] == eras[node] else late)[root].append(node)
+            (early if products[root.node] == products[node] else late)[root].append(node)
 
     moved: dict[Node, list[Node]] = {}
     for root, chain in late.items():
@@ -47,7 +47,7 @@ def precompute(graph: Graph) -> None:
         read = {x for node in chain for x in node.inputs if roots.get(x, x) is root}
         shared = any(x.node in before and operations(x.node) > 1 for x in read if x.node)
         others = (user for x in read for user in users[x] if user not in members)
-        if shared and all(eras[user] == eras[root.node] for user in others):
+        if shared and all(products[user] == products[root.node] for user in others):
             kept = Node(graph, opaque, last.outputs, {})
             for user in users[last.outputs[0]]:
                 user.inputs = tuple(kept.outputs[0] if x.node is last else x for x in user.inputs)

@@ -24,7 +24,7 @@ _FAR = 2
 _MOST_OPERATIONS = 24
 
 
-def eras_of(graph: Graph) -> dict[Node | None, int]:
+def products_so_far(graph: Graph) -> dict[Node | None, int]:
     """How many products there are up to each node. An input, which has no node, is before all."""
     counts = itertools.accumulate(int(node.op is matmul) for node in graph.nodes)
     return {None: 0, **dict(zip(graph.nodes, counts, strict=True))}
@@ -32,10 +32,10 @@ def eras_of(graph: Graph) -> dict[Node | None, int]:
 
 def recompute(graph: Graph) -> None:
     """Give far users copies of the nodes that they read. The originals may then be dead."""
-    eras = eras_of(graph)
+    products = products_so_far(graph)
 
     def is_far(x: Value, user: Node) -> bool:
-        return eras[user] - eras[x.node] >= _FAR
+        return products[user] - products[x.node] >= _FAR
 
     far = {x for node in graph.nodes for x in node.inputs if is_far(x, node)}
     anchored = _kept_anyway(graph)
@@ -46,7 +46,7 @@ def recompute(graph: Graph) -> None:
     copies: dict[Value, tuple[Value, int]] = {}
 
     def again(x: Value, user: Node) -> Value:
-        if x not in copies or eras[user] - copies[x][1] >= _FAR:
+        if x not in copies or products[user] - copies[x][1] >= _FAR:
             if x in roots and x.node:
                 operands = (again(y, user) if same(y.size, x.size) else y for y in x.node.inputs)
                 twin = Node(graph, x.node.op, tuple(operands), x.node.params)
@@ -54,7 +54,7 @@ def recompute(graph: Graph) -> None:
                 twin = Node(graph, opaque, (x,), {})
             twin.source = user.source
             graph.nodes.append(twin)
-            copies[x] = twin.outputs[0], eras[user]
+            copies[x] = twin.outputs[0], products[user]
         return copies[x][0]
 
     def repays(x: Value, user: Node) -> bool:
@@ -86,7 +86,7 @@ def _roots(graph: Graph, anchored: set[Value], far: set[Value]) -> dict[Value, V
         origins = {roots.get(x, x) for x in large}
         if len(origins) == 1 and out not in anchored and usual(out.size) >= _FEWEST_ELEMENTS:
             chain = {node}.union(*(chains.get(x, ()) for x in large))
-            # Unless its operand is kept anyway, keep the result of a dear function in its place.
+            # Keep the result of an expensive function, unless its operand is kept anyway.
             in_vain = operations(node) > 1 and not any(
                 x in far and same(x.size, out.size) for link in chain for x in link.inputs
             )

@@ -45,7 +45,7 @@ class Residence:
         #: The values whose memory the node that updates a part of them may take over.
         self.expendable: set[Value] = set()
         self._find_updates_in_place(graph)
-        self._store_what_is_dear_to_repeat(graph)
+        self._store_what_is_costly_to_repeat(graph)
 
     def _find_updates_in_place(self, graph: Graph) -> None:
         """Copy out the slices that are read before an update, so that the whole can stay put."""
@@ -64,7 +64,7 @@ class Residence:
         parts = (u.outputs[0].size if u and u.op is subscript else x.size for u in users)
         return len(users) > 1 and usual(sum(parts)) > usual(x.size)
 
-    def _store_what_is_dear_to_repeat(self, graph: Graph) -> None:
+    def _store_what_is_costly_to_repeat(self, graph: Graph) -> None:
         repeated: set[Value] = set()
         for node in reversed(graph.nodes):
             repeated.update(filter(self._is_shared, node.outputs))
@@ -87,10 +87,10 @@ class Residence:
                 cost = _Cost(
                     operations(node) + sum(p.operations for p in parts), frozenset().union(*large)
                 )
-                dear = cost.operations > _MOST_REPEATED_OPERATIONS or len(cost.reads) > 1
+                costly = cost.operations > _MOST_REPEATED_OPERATIONS or len(cost.reads) > 1
                 too_long = cost.operations > _MOST_OPERATIONS
                 storable = isinstance(node.op, Elementwise) or node.op is subscript
-                if storable and (too_long or (dear and out in repeated)):
+                if storable and (too_long or (costly and out in repeated)):
                     self.stored.add(out)
                 else:
                     costs[out] = cost

@@ -109,7 +109,7 @@ def _gather(rows: _Rows, waiting: deque[Stage]) -> tuple[list[Stage], _Rows, lis
         if not needed and rows.admit(stage):
             continue
         if needed and rows.axis_of(stage) is not None and not any(map(rows.precedes, needed)):
-            # What stands in its way does not depend on the kernel: it can join too, or go first.
+            # The stages that it needs do not depend on the kernel: they join too, or run first.
             trial = rows.copy()
             if all(map(trial.adopt, needed)) and trial.admit(stage) and same(trial.rows, rows.rows):
                 rows, later = trial, [other for other in later if other not in needed]

@@ -12,6 +12,8 @@ from treadle.core.tensor import Tensor
 from treadle.fabric.loader import FabricDataLoader
 from treadle.fabric.optimizer import FabricOptimizer
 from treadle.fabric.state import fill, is_stateful, is_writable, refill, walk
+from treadle.nn import Module
+from treadle.nn.buffers import Uninitialized
 from treadle.optim import Optimizer
 from treadle.utils.data import DataLoader
 
@@ -38,6 +40,9 @@ def _undoing(value: Any) -> Iterator[Callable[[], object]]:
         for part in original._gathered, original:
             yield functools.partial(_reset, vars(part), dict(vars(part)))
     elif is_stateful(value):
+        for x in (*value.parameters(), *value.buffers()) if isinstance(value, Module) else ():
+            if isinstance(x, Uninitialized):
+                yield functools.partial(_make_lazy_again, x, type(x), x._alias())
         yield functools.partial(value.load_state_dict, copy.deepcopy(value.state_dict()))
         if isinstance(value, DataLoader | FabricDataLoader):  # Or its next pass would resume.
             for part in value, getattr(value, "_loader", value):
@@ -46,6 +51,11 @@ def _undoing(value: Any) -> Iterator[Callable[[], object]]:
         yield functools.partial(fill, value, _copy_of(value))
     elif isinstance(value, list | dict | set):
         yield functools.partial(refill, value, copy.copy(value))
+
+
+def _make_lazy_again(x: Tensor, cls: type[Tensor], memory: Tensor) -> None:
+    x.__class__ = cls
+    x._rebind(memory)
 
 
 def _copy_of(x: Any) -> Any:

@@ -21,6 +21,7 @@ from treadle.ops.declaration import function, operation
 from treadle.ops.promotion import (
     TensorOrNumber,
     in_one_dtype,
+    promote_types,
     result_type,
     to_dtype,
 )
@@ -29,6 +30,9 @@ from treadle.ops.putting import unravel_index
 
 @composite()
 def _positions(ascending: Tensor, values: Tensor, *, right: bool) -> Tensor:
+    if not (ascending.dtype.is_floating_point or values.dtype.is_floating_point):
+        # Promotion would narrow a value without dimensions, and 256 would be 0 among bytes.
+        ascending = to_dtype(ascending, promote_types(ascending.dtype, values.dtype))
     ascending, values = in_one_dtype("searchsorted", (ascending, values))
     rows = values.flatten() if len(ascending._shape) == 1 else values
     return count_before(ascending, rows, with_ties=right).reshape(values._shape)

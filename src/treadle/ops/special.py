@@ -121,7 +121,14 @@ def exp2(input: Tensor) -> Tensor:
     return 2 ** to_floating(input)
 
 
-@composite()
+def _logit_vjp(grad: Tensor, x: Tensor, eps: float | None) -> list[Tensor]:
+    p, margin = widened(x), eps or 0.0
+    is_outside = (p < margin) | (p > 1 - margin)
+    slope = 1 / where(is_outside, 1, p * (1 - p))
+    return [widened(grad) * where(is_outside, math.nan if eps is None else 0, slope)]
+
+
+@composite(Joint(_logit_vjp))
 def _logit(x: Tensor, *, eps: float | None) -> Tensor:
     p = widened(x)
     if eps is not None:

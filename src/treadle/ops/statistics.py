@@ -129,7 +129,9 @@ def cov(
     importance = ones if aweights is None else _weights("aweights", aweights, x)
     weights = importance if fweights is None else importance * _weights("fweights", fweights, x)
     total = weights.sum()
-    centred = x - (x * weights).sum(1, keepdim=True) / total
+    centred = x
+    for _ in range(2):  # The first mean is rounded, and its error would count as spread.
+        centred = centred - (centred * weights).sum(1, keepdim=True) / total
     freedom = total - correction * (1 if aweights is None else (weights * importance).sum() / total)
     return (centred @ (centred * weights).mH / freedom.relu()).squeeze()
 

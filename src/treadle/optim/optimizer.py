@@ -130,7 +130,10 @@ class Optimizer(Watched):
         known = set(self._parameters())
         for p in params:
             if not isinstance(p, Tensor):
-                raise TypeError(f"{name} can only optimize tensors, but got {type(p).__name__}.")
+                got = type(p).__name__
+                if type(p).__module__.startswith("torch"):
+                    got = f"PyTorch's {got}. Use torch.optim, which capture_step takes too"
+                raise TypeError(f"{name} can only optimize Treadle's tensors, but got {got}.")
             if not p.is_leaf:
                 raise ValueError(f"{name} can't optimize a non-leaf tensor. Pass its .detach().")
             if p in known:

@@ -84,12 +84,15 @@ def _share(grad: Operand, x: Operand, y: Operand) -> Operand:
 
 
 def _over_squares(x: Operand, y: Operand) -> Operand:
-    """`x / (x^2 + y^2)`, scaled so that no square overflows or vanishes. Zero at the origin."""
+    """`x / (x^2 + y^2)`, scaled so that no square overflows or vanishes.
+
+    It is zero at the origin and at infinity.
+    """
     size = maximum(absolute(x), absolute(y))
-    is_origin = eq(size, 0)
-    size = where(is_origin, 1, size)
+    is_flat = eq(size, 0) | eq(size, math.inf)
+    size = where(is_flat, 1, size)
     x, y = x / size, y / size
-    return where(is_origin, 0, x / where(is_origin, 1, x * x + y * y) / size)
+    return where(is_flat, 0, x / where(is_flat, 1, x * x + y * y) / size)
 
 
 def _whole_quotient(x: Operand, y: Operand, out: Operand) -> Operand:

@@ -95,6 +95,11 @@ def share_among_ties(grad: Operand, x: Operand, out: Operand, axes: Shape) -> Op
     return chosen * (cast(grad, dtype=chosen.dtype) / reduce_sum(chosen, axes=axes))
 
 
+def _absorbed(products: Operand, has_zero: Operand) -> Operand:
+    """`products` with zero in place of the NaN that a zero factor and an infinite one give."""
+    return where(has_zero & ne(products, products), 0, products)
+
+
 def _product_of_the_others(grad: Operand, x: Operand, axes: Shape) -> Operand:
     """Dividing the product by `x` fails at zeros, so they are set apart, to second order."""
     is_zero = eq(x, 0)
@@ -103,7 +108,8 @@ def _product_of_the_others(grad: Operand, x: Operand, axes: Shape) -> Operand:
     other_zeros = reduce_sum(count, axes=axes) - count
     the_other_zero = where(eq(other_zeros, 1), reduce_sum(zero, axes=axes) - zero, 0)
     rest = reduce_prod(nonzero, axes=axes) / nonzero
-    return grad * rest * where(eq(other_zeros, 0), 1, the_other_zero)
+    has_zero = ne(other_zeros, 0)
+    return grad * _absorbed(rest * where(has_zero, the_other_zero, 1), has_zero)
 
 
 reduce_sum: Reduction = Reduction(
@@ -277,12 +283,14 @@ def cumprod_vjp(grad: Operand, x: Operand, out: Operand, axis: int) -> Operand:
     if 0 in x.shape:
         return grad
     is_zero, places = eq(x, 0), positions(x, x.shape, axis)
-    result = where(is_zero, 0, _sum_from_the_end(grad * out, axis) / where(is_zero, 1, x))
-    passed = -1
-    for _ in range(2):
-        passed = reduce_min(where(is_zero & (places > passed), places, x.shape[axis]), axes=(axis,))
-        here = eq(places, passed)
-        terms = where(places >= passed, grad * cumprod(where(here, 1, x), axis=axis), 0)
+    first = reduce_min(where(is_zero, places, x.shape[axis]), axes=(axis,))
+    second = reduce_min(where(is_zero & (places > first), places, x.shape[axis]), axes=(axis,))
+    sums = _sum_from_the_end(grad * _absorbed(out, places >= first), axis)
+    result = where(is_zero, 0, sums / where(is_zero, 1, x))
+    for zero, other in (first, second), (second, first):
+        here = eq(places, zero)
+        products = _absorbed(cumprod(where(here, 1, x), axis=axis), places >= other)
+        terms = where(places >= zero, grad * products, 0)
         result = where(here, reduce_sum(terms, axes=(axis,)), result)
     return result
 

@@ -18,6 +18,8 @@ from treadle.optim.lr_scheduler.base import (
 )
 from treadle.optim.optimizer import Optimizer
 
+_MOMENTA = "_present_momentum"
+
 
 class CosineAnnealingLR(LRScheduler):
     """Half a cosine wave, from the first rate down to `eta_min` in `T_max` steps, and up again."""
@@ -99,17 +101,28 @@ class _WithMomentum(LRScheduler):
     def _momenta(self) -> Sequence[float]:
         raise NotImplementedError
 
-    def _set_momenta(self) -> None:
-        momenta = self._momenta() if self.cycle_momentum else ()
+    def _set_momenta(self, momenta: Sequence[float] | None = None) -> None:
+        if momenta is None:
+            momenta = self._momenta() if self.cycle_momentum else ()
         for group, momentum in zip(self.optimizer.param_groups, momenta, strict=False):
             if self.use_beta1:
                 group["betas"] = (momentum, *as_numbers(group["betas"])[1:])
             else:
                 group["momentum"] = momentum
 
+    def state_dict(self) -> dict[str, Any]:
+        """With the present momenta, which in a `SequentialLR` another schedule may have set."""
+        groups = self.optimizer.param_groups if self.cycle_momentum else ()
+        momenta = [group["betas"][0] if self.use_beta1 else group["momentum"] for group in groups]
+        return super().state_dict() | {_MOMENTA: momenta}
+
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        super().load_state_dict(state_dict)
-        self._set_momenta()
+        state = dict(state_dict)
+        momenta = state.pop(_MOMENTA, None)
+        super().load_state_dict(state)
+        # PyTorch saves none. They follow from the step, once this schedule has had its turn.
+        if momenta is not None or self.last_epoch >= 0:
+            self._set_momenta(momenta)
 
 
 class CyclicLR(_WithMomentum):
