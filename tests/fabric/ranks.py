@@ -183,6 +183,25 @@ def code_that_knows_nothing_of_fabric_clips_and_steps_on_the_mean(folder):
         assert_ranks_agree(fabric, found)
 
 
+@scenario
+def an_overflow_on_one_rank_makes_the_scalers_of_all_skip(folder):
+    def train(model, optimizer, scaler, x, factor):
+        optimizer.zero_grad()
+        scaler.scale(model(x).mean() * factor).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
+    for step in train, td.capture(train):
+        (fabric, rank), model = on_cpu("ddp"), network()
+        model, optimizer = fabric.setup(model, adam(model))
+        before, scaler, x = weights(model), td.amp.GradScaler("cpu", 8), samples()[0][rank::2]
+        step(model, optimizer, scaler, x, td.tensor(np.inf if rank else 1.0))
+        assert weights(model).equal(before) and scaler.get_scale() == 4
+        step(model, optimizer, scaler, x, td.tensor(1.0))
+        assert not weights(model).equal(before)
+        assert_ranks_agree(fabric, weights(model))
+
+
 class Tracking(nn.Linear):
     def __init__(self, assigns):
         super().__init__(3, 1)

@@ -117,6 +117,8 @@ class GradScaler(Watched):
                 "GradScaler.unscale_: this optimizer has had unscale_() or step() since the last "
                 "update()."
             )
+        if hasattr(optimizer, "_average_gradients"):  # so that all ranks see the same overflow
+            optimizer._average_gradients()
         parameters = (p for group in optimizer.param_groups for p in group["params"])
         grads = [grad for p in parameters if (grad := p.grad) is not None]
         _require_gradients(grads)

@@ -115,6 +115,11 @@ class Optimizer(Watched):
     def _parameters(self) -> Iterator[Tensor]:
         return (p for group in self.param_groups for p in group["params"])
 
+    def _average_gradients(self) -> None:
+        """Among several ranks, make each `.grad` the mean of all, unless it is already."""
+        for averager in averagers_of(self._parameters()):
+            averager.average(self._parameters())
+
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Add a dict with "params", and with any settings that differ from `defaults`."""
         name = type(self).__name__
