@@ -1,6 +1,7 @@
 """A compiled function has the effects, views and gradients that it has in PyTorch."""
 
 import copy
+import math
 import threading
 import warnings
 
@@ -151,6 +152,28 @@ def test_the_backward_pass_uses_the_mask_of_its_own_call():
     first, second = function(x), function(x)
     assert not first.equal(second)
     assert all(torch.autograd.grad(y.sum(), x)[0].equal(y) for y in (first, second))
+
+
+def test_a_checkpoint_around_a_compiled_function_draws_the_same_masks_again():
+    def block(x):
+        hidden = nn.functional.dropout(x, 0.5)
+        return nn.functional.dropout(hidden, 0.5), hidden
+
+    x = torch.ones(64, requires_grad=True)
+    y, _ = checkpoint(compiled(block), x, use_reentrant=True)
+    y.sum().backward()
+    assert y.any() and x.grad.equal(y)
+
+
+def test_a_size_that_changes_may_go_through_math():
+    function = compiled(lambda x: x / math.sqrt(x.shape[0]))
+    assert [function(torch.ones(n))[0] for n in (4, 16, 64)] == [1 / 2, 1 / 4, 1 / 8]
+
+
+def test_a_number_out_of_range_compares_as_in_pytorch():
+    x = torch.tensor([0, 255], dtype=torch.uint8)
+    with pytest.warns(FallbackWarning, match="cannot hold"):
+        assert compiled(lambda x: x == -1)(x).equal(x == -1)
 
 
 def test_calls_may_be_outstanding_and_a_graph_is_freed_unless_it_is_retained():

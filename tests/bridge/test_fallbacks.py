@@ -137,6 +137,17 @@ def test_a_hook_that_is_put_on_a_weight_later_is_called():
     assert "a weight has a hook" in train(twins)[0]
 
 
+def test_a_weight_that_gets_other_memory_in_each_forward_pass_is_trained():
+    def loss(model, x, y):
+        model.weight.data = torch.renorm(model.weight.data, 2, 0, 0.3)
+        return squared_error(model, x, y)
+
+    twins = Twins(captured, nn.Linear(4, 2), loss)
+    with pytest.warns(FallbackWarning):
+        for _ in range(4):
+            twins.step(*batch())
+
+
 def test_a_history_from_before_the_step_is_followed():
     twins = Twins(captured, nn.Linear(4, 4), lambda model, x: model(x).square().mean())
     x = torch.randn(3, 4)

@@ -22,6 +22,7 @@ SETTINGS = {
     "SGD": {"momentum": 0.9, "dampening": 0.5, "weight_decay": 0.1},
     "Adam": {"amsgrad": True, "weight_decay": 0.1, "maximize": True},
     "AdamW": {"fused": True, "lr": torch.tensor(0.05)},
+    "NAdam": {"momentum_decay": 0.1, "weight_decay": 0.1, "decoupled_weight_decay": True},
     "RMSprop": {"momentum": 0.5, "centered": True},
     "Adagrad": {"lr_decay": 0.1, "initial_accumulator_value": 0.5},
 }
@@ -99,6 +100,52 @@ def test_accumulated_gradients_are_averaged_and_clipped_and_grad_is_left_alone(m
     torch.testing.assert_close((out.loss, out.grad_norm), (losses[1], norm))
     torch.testing.assert_close(model.state_dict(), twin.state_dict())
     assert model.weight.grad.eq(1).all() and model.bias.grad is None
+
+
+def test_accumulated_gradients_belong_to_the_optimizer_and_its_state_dict(make_step):
+    model, first, second = nn.Linear(4, 2), batch(), batch()
+    twin, start = copy.deepcopy(model), copy.deepcopy(model.state_dict())
+    step = make_step(model)
+    empty = copy.deepcopy(step.optimizer.state_dict())
+    step.accumulate(*first)
+    saved = copy.deepcopy(step.optimizer.state_dict())
+    both = td.capture_step(step.__wrapped__, step.optimizer)(*second).grad_norm
+
+    optimizer = type(step.optimizer)(twin.parameters())
+    optimizer.load_state_dict(saved)
+    resumed = td.capture_step(functools.partial(step.__wrapped__.func, twin), optimizer)
+    assert resumed(*second).grad_norm == both and twin.weight.equal(model.weight)
+
+    model.load_state_dict(start)
+    step.accumulate(*first)
+    step.optimizer.load_state_dict(empty)
+    alone = torch.autograd.grad(squared_error(model, *second), list(model.parameters()))
+    torch.testing.assert_close(step(*second).grad_norm, nn.utils.get_total_norm(alone))
+    assert not torch.isclose(nn.utils.get_total_norm(alone), both)
+
+
+def test_a_skipped_step_does_not_assign_its_tensors():
+    model = nn.Linear(4, 2)
+    model.register_buffer("mean", torch.zeros(4))
+
+    def loss_fn(x):
+        model.mean = 0.9 * model.mean + 0.1 * x.mean(0)
+        return {"loss": model(x - model.mean).square().sum(), "ends": [x[0], x[-1]]}
+
+    step = td.capture_step(loss_fn, optim.SGD(model.parameters()), on_nonfinite="skip")
+    out = step(torch.tensor([[1.0], [torch.inf]]).expand(2, 4).clone())
+    assert step.skipped == 1 and not model.mean.any() and out.ends[0].tolist() == [1] * 4
+    assert step(torch.ones(2, 4)).loss.isfinite() and model.mean.all()
+
+
+def test_a_lazy_layer_and_the_users_own_optimizer_state_are_no_obstacle():
+    model, (x, y) = nn.LazyLinear(2), batch()
+    step = td.capture_step(functools.partial(whole, model), optim.Adam(model.parameters(), 0.01))
+    step.optimizer.state["count"] = 3
+    first = step(x, y).loss
+    with td.profiler.counters() as counts:
+        assert step(x.numpy()[::-1], td.from_dlpack(y.flip(0))).loss < first
+    assert counts.launches == 1 and y.resize_(99).shape == (99,)
 
 
 @pytest.mark.parametrize("policy", ["raise", "skip"])

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, final
 
 import torch
@@ -33,6 +34,8 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _PLACEMENT = {"device", "layout", "memory_format", "non_blocking", "pin_memory"}
 _QUESTIONS = ("sym_", "is_contiguous", "is_strides_like", "is_non_overlapping")
 _without = torch._C._SetExcludeDispatchKeyGuard
+#: What formulas call of PyTorch. `float` would make a recording hold for one size only.
+_NUMBERS = SimpleNamespace(sym_float=lambda size: size * 1.0, _sym_sqrt=math.sqrt)
 
 
 class Unsupported(Exception):
@@ -57,7 +60,7 @@ def _formula(expression: Any) -> Formula:
     symbols = tuple(sorted(map(str, expression.free_symbols)))
     text = f"lambda {', '.join(symbols)}: {PythonPrinter().doprint(expression)}"
     # Under the name of this file, so that capture takes it for Treadle's own code.
-    function = eval(compile(text, __file__, "eval"), {"math": math})
+    function = eval(compile(text, __file__, "eval"), {"math": math, "torch": _NUMBERS})
     return Formula(symbols, function, expression.is_Symbol)
 
 
@@ -178,6 +181,9 @@ class Recorder(TorchDispatchMode):
         if kwargs.get("generator") is not None:
             raise Unsupported(f"{op} with a generator of its own")
 
+        if _compares_out_of_range(args, result):
+            raise Unsupported(f"{op} with a number that {args[0].dtype} cannot hold")
+
         options = {key: x for key, x in kwargs.items() if key not in _PLACEMENT}
         if {"dtype", "layout"} <= {argument.name for argument in op._schema.arguments}:
             options["dtype"] = result.dtype
@@ -240,6 +246,18 @@ def _in_treadle(x: Any) -> Any:
             raise Unsupported(f"tensors of {x}")
         return memory.DTYPES[x]
     return x
+
+
+def _compares_out_of_range(args: Sequence[Any], result: Any) -> bool:
+    """PyTorch wraps such a number around, whereas Treadle compares exactly."""
+    if getattr(result, "dtype", None) is not torch.bool or len(args) != 2:
+        return False
+    x, number = args[0], _example(args[1])
+    if type(number) is not int or not isinstance(x, torch.Tensor):
+        return False
+    if x.is_floating_point() or x.dtype is torch.bool:
+        return False
+    return not torch.iinfo(x.dtype).min <= number <= torch.iinfo(x.dtype).max
 
 
 def _is_random(op: OpOverload, name: str, args: Sequence[Any]) -> bool:

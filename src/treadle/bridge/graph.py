@@ -52,9 +52,12 @@ def shared(slot: Slot, x: torch.Tensor, requires_grad: bool) -> Tensor:
 def other_arguments(segment: Segment, values: Values) -> list[Any]:
     """What `Segment.compute` takes after its tensors."""
     arguments = [values[symbol] for symbol in segment.numbers]
-    if segment.is_random:
-        seed = int(torch.randint(1 << 62, (), device="cpu"))
-        arguments.append(wrap(np.array([seed, 0], np.int64), CPU))
+    if segment.draws:
+        # A seed for each, so that a draw does not depend on how the graph is divided: a checkpoint
+        # runs it without gradients and then with them, and needs the same masks.
+        states = np.zeros((segment.draws, 2), np.int64)
+        states[:, 0] = torch.randint(1 << 62, (segment.draws,), device="cpu").tolist()
+        arguments.append(wrap(states, CPU))
     return arguments
 
 
@@ -91,8 +94,6 @@ class Compiled:
 
     def run(self, values: Values) -> None:
         segment = self.segment
-        if (earlier := journal.get()) is not None:
-            earlier += [(values[x], values[x].detach().clone()) for x in segment.written_inputs]
         if fallback := self._obstacle(values):
             self._fallbacks.add([fallback])
             self._fallbacks.warn()
@@ -159,7 +160,7 @@ class Graph:
         self.compiled = {
             part: Compiled(part, fallbacks)
             for part in self.parts
-            if type(part) is Segment and part.work >= least_work
+            if type(part) is Segment and (part.work >= least_work or part.draws)
         }
 
     def start(self, arguments: Sequence[Any]) -> Values:
@@ -173,7 +174,10 @@ class Graph:
         for part in self.parts:
             if isinstance(part, Call):
                 run_in_pytorch(part, values)
-            elif part in self.compiled:
+                continue
+            if (earlier := journal.get()) is not None:
+                earlier += [(values[x], values[x].detach().clone()) for x in part.written_inputs]
+            if part in self.compiled:
                 self.compiled[part].run(values)
             else:
                 replay_in_pytorch(part.calls, values)

@@ -36,9 +36,10 @@ def obstacle(x: torch.Tensor) -> str | None:
 
 def array_of(x: torch.Tensor) -> Array:
     """The NumPy array on the memory of `x`."""
+    # By DLPack, since after `.numpy()` the owner could never resize it again.
     if x.dtype is torch.bfloat16:  # PyTorch does not know that NumPy can hold it
-        return x.detach().view(torch.int16).numpy().view(_BFLOAT16)
-    return x.detach().numpy()
+        return np.from_dlpack(x.detach().view(torch.int16)).view(_BFLOAT16)
+    return np.from_dlpack(x.detach())
 
 
 def from_array(array: Array) -> torch.Tensor:

@@ -4,26 +4,30 @@ from __future__ import annotations
 
 import functools
 import itertools
+import threading
 from collections.abc import Mapping
 from typing import Any, final
 
 import numpy as np
 import torch
+from torch.nn.parameter import is_lazy
 from torch.optim import optimizer as registry
 
 from treadle import optim
 from treadle.bridge import memory
+from treadle.bridge.updates import Updates, parameters_of
+from treadle.capturing.step.accumulation import Accumulator
 from treadle.capturing.tracing.recorder import afterwards
 from treadle.core.tensor import Tensor
+from treadle.optim.groups import Number
+from treadle.optim.optimizer import GATHERED
 from treadle.optim.rule import RuleOptimizer
 
 #: The classes whose settings, state and formula are the same in both libraries.
-KNOWN = ("SGD", "Adam", "AdamW", "RAdam", "RMSprop", "Adagrad", "Adadelta")
+KNOWN = ("SGD", "Adam", "AdamW", "Adamax", "NAdam", "RAdam", "RMSprop", "Adagrad", "Adadelta")
+_MIRROR = "_treadle_mirror"
+_MOVING = "The update, since the forward pass gives a weight other memory"
 _data_ptr = torch.Tensor.data_ptr
-
-
-def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
-    return [p for group in optimizer.param_groups for p in group["params"]]
 
 
 def obstacle(optimizer: torch.optim.Optimizer) -> str | None:
@@ -53,6 +57,13 @@ def _number(value: Any) -> Any:
     return value if type(value) is float else float(value)
 
 
+def mirror_of(optimizer: torch.optim.Optimizer) -> Mirror:
+    """All steps of an optimizer have the same, and so share what they have accumulated."""
+    if _MIRROR not in vars(optimizer):  # a copy of the optimizer starts without
+        vars(optimizer)[_MIRROR] = Mirror(optimizer)
+    return vars(optimizer)[_MIRROR]
+
+
 @final
 class Mirror:
     """The optimizer that a captured step sees. Call `follow` before each step.
@@ -60,82 +71,124 @@ class Mirror:
     Attributes:
         weights: for each of PyTorch's parameters, by its `id`, Treadle's on the same memory.
         parameters: PyTorch's, in the order of their groups.
-        obstacle: why the update has to be PyTorch's own, if it has to.
+        generation: counts the changes that outdate recordings.
+        obstacle: why the update has to be PyTorch's own, if it has to. `updates` then makes it.
         has_stepped: whether an update has been stored since `follow`.
     """
 
-    #: For capture: all of it is made anew, with new recordings, when anything but a number changes.
+    #: For capture: `generation` says when to record again.
     _read_when_called = ()
 
     def __init__(self, optimizer: torch.optim.Optimizer) -> None:
         self._optimizer = optimizer
         self._outline: Any = None
         self._rule: Any = None
-        self._live: list[str] = []
+        self._moves = 0
         #: The state that the rule has and PyTorch's optimizer gets at the first update.
         self._unborn: dict[Tensor, tuple[torch.Tensor, dict[str, torch.Tensor]]] = {}
+        #: Where `CapturedStep` accumulates.
+        self._gathered = Accumulator()
         self.weights: dict[int, Tensor] = {}
         self.parameters: list[torch.Tensor] = []
+        self.generation = 0
         self.obstacle: str | None = None
+        self.updates = Updates(optimizer)
         self.has_stepped = False
+        self.lock = threading.RLock()
+        optimizer.register_state_dict_post_hook(self._save_gathered)
+        optimizer.register_load_state_dict_post_hook(lambda _: self._restore_gathered(None))
 
     @property
     def param_groups(self) -> Any:
         return [] if self._rule is None else self._rule.param_groups
 
+    @property
+    def _live(self) -> dict[str, Number]:
+        """The settings that a recording reads when it runs."""
+        return {x.key: x for x in getattr(optim, type(self._optimizer).__name__)._live}
+
     def _current_outline(self) -> Any:
-        """All that a recording depends on. Of the numbers, that is whether they are zero."""
-        optimizer = self._optimizer
+        """All that a recording depends on."""
+        optimizer, live = self._optimizer, self._live
         parameters = parameters_of(optimizer)
-        state = list(itertools.chain.from_iterable(map(dict.values, optimizer.state.values())))
-        tensors = [x for x in state if isinstance(x, torch.Tensor)]
+        state = _state_of(optimizer, parameters)
         settings = [
-            [len(group["params"]), *(bool(group.get(key)) for key in _FORMS)]
+            [
+                len(group["params"]),
+                *(group.get(key) for key in optimizer.defaults if key not in live),
+                *(bool(group[key]) for key, number in live.items() if number.switches),
+            ]
             for group in optimizer.param_groups
         ]
         return (
             settings,
             list(map(id, itertools.chain(parameters, optimizer.state, state))),
-            list(map(memory.placement, parameters)),
-            list(map(_data_ptr, tensors)),
+            [None if is_lazy(p) else memory.placement(p) for p in parameters],
+            [_data_ptr(x) for x in state if isinstance(x, torch.Tensor)],
         )
 
-    def follow(self) -> bool:
-        """Take over what has changed in PyTorch's optimizer. True if recordings are outdated."""
-        self.has_stepped = False
-        if reason := obstacle(self._optimizer):
-            self.obstacle, self._outline = reason, None
-            return False
-        outline = self._current_outline()
-        if changed := outline != self._outline:
-            self._rebuild()
-            self._outline = outline
+    def follow(self, *, after_forward: bool = False) -> None:
+        """Take over what has changed in PyTorch's optimizer."""
+        optimizer, self.has_stepped = self._optimizer, False
+        reason = _MOVING if self._moves > 1 else obstacle(optimizer)
+        outline = reason or self._current_outline()
+        # Once is a lazy layer. More often, and each step would need a new recording.
+        self._moves += after_forward and reason is None and outline != self._outline
+        loaded = optimizer.param_groups[0].pop(GATHERED, None)
+        if outline != self._outline or loaded:
+            gathered, self.obstacle = loaded or self._saved_gathered(), reason
+            if reason is None:
+                self._rebuild()
+            self._restore_gathered(gathered)
+            self._outline, self.generation = outline, self.generation + 1
         if self.obstacle is None:
-            for ours, theirs in zip(self.param_groups, self._optimizer.param_groups, strict=True):
-                for key in self._live:
+            for ours, theirs in zip(self.param_groups, optimizer.param_groups, strict=True):
+                for key in ours.live:
                     if ours[key] is not theirs[key]:
                         ours[key] = _number(theirs[key])
-        return changed
+
+    def _saved_gathered(self) -> dict[str, Any] | None:
+        """What has been accumulated, by the positions of the parameters."""
+        positions = {id(p): i for i, p in enumerate(parameters_of(self._optimizer))}
+        if self.updates.count:
+            sums = {positions[id(p)]: x for p, x in self.updates.sums.items() if id(p) in positions}
+            return {"count": self.updates.count, "sums": sums}
+        known = {self.weights[key]: i for key, i in positions.items() if key in self.weights}
+        saved = self._gathered.saved(known)
+        return saved and saved | {"sums": {i: memory.to_torch(x) for i, x in saved["sums"].items()}}
+
+    def _save_gathered(self, optimizer: torch.optim.Optimizer, state_dict: dict[str, Any]) -> None:
+        # In a group, since PyTorch loads those whole, even before there is a step.
+        if gathered := self._saved_gathered():
+            state_dict["param_groups"][0][GATHERED] = gathered
+
+    def _restore_gathered(self, gathered: dict[str, Any] | None) -> None:
+        self._gathered.restore(0, {})
+        self.updates.sums, self.updates.count = {}, 0
+        if gathered is None:
+            return
+        parameters = parameters_of(self._optimizer)
+        sums = {parameters[i]: x for i, x in gathered["sums"].items()}
+        if self.obstacle is None:
+            dense = {self.weights[id(p)]: memory.from_torch(x.to_dense()) for p, x in sums.items()}
+            copies = {w: x.to(w.dtype.compute).contiguous().clone() for w, x in dense.items()}
+            self._gathered.restore(gathered["count"], copies)
+        else:
+            self.updates.sums = {p: x.to(p) for p, x in sums.items()}
+            self.updates.count = int(gathered["count"])
 
     def _rebuild(self) -> None:
-        optimizer, earlier = self._optimizer, (self.weights, self.parameters)
+        optimizer = self._optimizer
         parameters = parameters_of(optimizer)
-        state = [
-            x for p in parameters for x in optimizer.state.get(p, {}).values() if x is not None
-        ]
+        state = _state_of(optimizer, parameters)
         self.obstacle = _obstacle_among(optimizer, parameters, state)
         if self.obstacle is not None:
             return
         self.weights, self.parameters = {}, parameters
         for p in parameters:
-            weight = memory.from_torch(p, p.is_floating_point())
-            # Accumulated gradients know a weight by its identity.
-            if (known := earlier[0].get(id(p))) is not None:
-                known._rebind(weight)
-            self.weights[id(p)] = weight if known is None else known
+            self.weights[id(p)] = memory.from_torch(p, p.is_floating_point())
 
         kind: Any = getattr(optim, type(optimizer).__name__)
-        self._live = [number.key for number in kind._live]
         groups = [
             {key: _number(x) if key in self._live else x for key, x in group.items()}
             | {"params": [self.weights[id(p)] for p in group["params"]]}
@@ -177,15 +230,13 @@ class Mirror:
         optimizer._opt_called = True
 
 
-#: The settings that choose among the forms of a rule, by being true or not zero.
-_FORMS = (
-    *("amsgrad", "centered", "dampening", "decoupled_weight_decay", "differentiable"),
-    *("maximize", "momentum", "nesterov"),
-)
+def _state_of(optimizer: torch.optim.Optimizer, parameters: list[torch.Tensor]) -> list[Any]:
+    states = filter(None, map(optimizer.state.get, parameters))
+    return [x for state in states for x in state.values() if x is not None]
 
 
 def _new_state(p: torch.Tensor, name: str, fill: float) -> torch.Tensor:
-    if name == "step":
+    if name in ("step", "mu_product"):
         return torch.tensor(fill, dtype=registry._get_scalar_dtype(), device="cpu")
     if fill or not p.is_contiguous():
         return torch.full_like(p, fill)

@@ -58,7 +58,7 @@ class Segment:
         self.permutations += [None] * len(self.replaced)
 
         self.work = sum(call.target is not None or not _is_view(call) for call in calls)
-        self.is_random = any(call.is_random for call in calls)
+        self.draws = sum(call.is_random for call in calls)
         self.has_gradients = any(call.grad for call in calls)
 
     def _chain(self, slot: Slot) -> list[Call]:
@@ -74,25 +74,26 @@ class Segment:
         return chain[-1].args[0] if chain else slot
 
     def compute(self, *arguments: Any) -> list[Tensor]:
-        """Takes `inputs`, then `numbers`, then a state for the generator if it `is_random`."""
+        """Takes `inputs`, then `numbers`, then a state of the generator for each of its `draws`."""
         values: Values = {}
         bind(self.inputs, arguments[: len(self.inputs)], values)
         values.update(zip(self.numbers, arguments[len(self.inputs) :], strict=False))
         for slot in self.replaced:
             values[slot] = _laid_out(values[slot], _order_of(values[slot]))
-        if self.is_random:
-            own_state = default_generator.get_state()
-            default_generator.set_state(arguments[-1])
+        if self.draws:
+            own_state, states = default_generator.get_state(), iter(arguments[-1].unbind())
         try:
             for call in self.calls:
                 if mode.trace is not None:
                     mode.trace.source = call.source
+                if call.is_random:
+                    default_generator.set_state(next(states))
                 with using(grad=call.grad, autocast=()):
                     self._replay(call, values)
         finally:
             if mode.trace is not None:
                 mode.trace.source = None
-            if self.is_random:
+            if self.draws:
                 default_generator.set_state(own_state)
         results = [values[x].permute(x.order) if x.order else values[x] for x in self.results]
         return [*results, *(values[slot] for slot in self.replaced)]

@@ -11,7 +11,6 @@ import contextlib
 import contextvars
 import itertools
 import os
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, final
@@ -27,7 +26,7 @@ from treadle.bridge import gradients, graph, memory, threads, updates
 from treadle.bridge.backend import Backend, is_fragment
 from treadle.bridge.calls import Call, Slot, Values, filled
 from treadle.bridge.fallbacks import Fallback
-from treadle.bridge.optimizers import Mirror
+from treadle.bridge.optimizers import mirror_of
 from treadle.bridge.plans import KnownGradients, WholeForward
 from treadle.bridge.segment import Segment
 from treadle.capturing import trees
@@ -37,6 +36,7 @@ from treadle.capturing.step import training
 from treadle.capturing.step.result import StepResult
 from treadle.core.errors import CaptureError, NonFiniteError, user_source
 from treadle.core.mode import mode, using
+from treadle.core.tensor import Tensor
 
 _numbers = itertools.count()
 
@@ -46,6 +46,7 @@ def _mark_loss(loss: torch.Tensor) -> torch.Tensor:
     return loss.clone()
 
 
+@torch.compiler.allow_in_graph
 def _snapshot(x: torch.Tensor) -> torch.Tensor:
     return x.detach().clone()
 
@@ -71,11 +72,17 @@ class _Request:
 
     step: TorchStep
     updates: bool
+    #: PyTorch's, before the call.
+    random_state: torch.Tensor
     #: Whether Dynamo has given one graph.
     is_whole: bool = False
     #: Whether the graph has run the whole step, and with what norm of the gradients.
     is_done: bool = False
     grad_norm: torch.Tensor | None = None
+
+
+class _Skipped(Exception):
+    """Leaves Dynamo's frame before that stores the tensors of a refused step in Python's state."""
 
 
 #: Dynamo keeps its back ends for good, so they find the step here and do not hold it.
@@ -100,11 +107,18 @@ class _StepBackend(Backend):
         loss, undivided = translation.nodes[marks[0]], None
         if not translation.fallbacks:
             undivided = graph.Graph(translation, self.fallbacks, on_pytorchs_tape=False)
+        returned = module.graph.output_node().all_input_nodes
+        keeps_tensors = not all(node in marks or node.target is _snapshot for node in returned)
 
         def whole(*arguments: Any) -> Any:
             request = _request.get()
             request.is_whole = True
-            outputs = undivided and request.step._run_whole(request, undivided, loss, arguments)
+            if undivided is None or request.is_done:
+                return forward(*arguments)
+            skipped = request.step.skipped
+            outputs = request.step._run_whole(request, undivided, loss, arguments)
+            if keeps_tensors and request.step.skipped != skipped:
+                raise _Skipped
             return forward(*arguments) if outputs is None else outputs
 
         return whole
@@ -132,8 +146,8 @@ class TorchStep:
         self.__wrapped__ = function
         self.__name__: str = getattr(function, "__name__", type(function).__name__)
         self._optimizer = optimizer
-        self._mirror = Mirror(optimizer)
-        self._updates = updates.Updates(optimizer)
+        self._mirror = mirror_of(optimizer)
+        self._generation = 0
 
         def run_plan(plan: Callable[..., Any], *inputs: Any) -> Any:
             return plan(*inputs)
@@ -144,10 +158,10 @@ class TorchStep:
         )
         self._shapes: dict[str, tuple[int, ...]] | None = {} if fixed_shapes else None
         self._plans: dict[Any, Callable[..., Any]] = {}
-        self._lock = threading.RLock()
         self._backend = _StepBackend()
         self._source = user_source()
         self._forward = self._compiled()
+        self._dry_forward: Callable[..., Any] | None = None
         #: How many calls have met a graph break.
         self._broken_calls = 0
 
@@ -180,13 +194,13 @@ class TorchStep:
         self._step.max_grad_norm = limit
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> StepResult:
-        return self._run(_Request(self, updates=True), args, kwargs)
+        return self._run(args, kwargs, updates=True)
 
     def accumulate(self, /, *args: Any, **kwargs: Any) -> StepResult:
-        return self._run(_Request(self, updates=False), args, kwargs)
+        return self._run(args, kwargs, updates=False)
 
     @torch.compiler.disable
-    def _run(self, request: _Request, args: Any, kwargs: Any) -> StepResult:
+    def _run(self, args: Any, kwargs: Any, *, updates: bool) -> StepResult:
         if mode.trace is not None:
             raise CaptureError.at(
                 f"A step of PyTorch's model cannot be part of the recording of {mode.trace.name}.",
@@ -194,10 +208,11 @@ class TorchStep:
             )
         args, kwargs = trees.mapped(_as_tensor, (args, kwargs))
         shapes = None if self._shapes is None else self._checked_shapes(args, kwargs)
-        with self._lock:
+        with self._mirror.lock:
             self._follow_optimizer()
             earlier: list[tuple[torch.Tensor, torch.Tensor]] = []
-            random_state, skipped, failed = torch.get_rng_state(), self.skipped, False
+            request = _Request(self, updates, torch.get_rng_state())
+            skipped, failed = self.skipped, False
             tokens = _request.set(request), graph.journal.set(earlier)
             try:
                 with torch.enable_grad():
@@ -210,7 +225,7 @@ class TorchStep:
                 _request.reset(tokens[0])
                 graph.journal.reset(tokens[1])
                 if failed:
-                    torch.set_rng_state(random_state)
+                    torch.set_rng_state(request.random_state)
                     for x, values in reversed(earlier):
                         x.detach().copy_(values)
         if self._shapes is not None and shapes is not None:
@@ -234,18 +249,12 @@ class TorchStep:
                 )
         return shapes
 
-    def _follow_optimizer(self) -> None:
-        if self._mirror.follow():
+    def _follow_optimizer(self, *, after_forward: bool = False) -> None:
+        self._mirror.follow(after_forward=after_forward)
+        if self._generation != self._mirror.generation:
+            self._generation = self._mirror.generation
             self._step.free()
             self._plans.clear()
-        obstacle = self._mirror.obstacle
-        if self._step._accumulator.pending if obstacle else self._updates.count:
-            raise RuntimeError(
-                "capture_step: since accumulate() was called, the optimizer has changed so that "
-                f"{'PyTorch' if obstacle else 'Treadle'} makes its update. Undo that for one step."
-            )
-        if obstacle:
-            self._fall_back(obstacle)
 
     def _fall_back(self, what: str) -> None:
         self._backend.fallbacks.add([Fallback(f"{what}.", self._source)])
@@ -256,7 +265,10 @@ class TorchStep:
             result = _marking(self.__wrapped__)(*args, **kwargs)
         else:
             self._backend.ignore_earlier_graph_breaks()
-            result = self._traced_forward(args, kwargs)
+            try:
+                result = self._traced_forward(args, kwargs)
+            except _Skipped:
+                result = self._forward_without_effects(request, args, kwargs)
             self._broken_calls += not request.is_whole
             if not request.is_whole:
                 self._backend.note_graph_breaks()
@@ -264,6 +276,9 @@ class TorchStep:
                     self._fall_back(f"Parts of {self.__name__}, which Dynamo has not traced whole")
         loss, others = training.loss_and_others(self.__name__, result, torch.Tensor)
         if not request.is_done:
+            self._follow_optimizer(after_forward=True)
+            if self._mirror.obstacle:
+                self._fall_back(self._mirror.obstacle)
             fallbacks.warn()
             request.grad_norm = self._update(loss, request.updates)
         return StepResult(loss.detach(), request.grad_norm, others, None)
@@ -279,6 +294,13 @@ class TorchStep:
                 self._forward = forward
                 return result
         return self._forward(*args, **kwargs)
+
+    def _forward_without_effects(self, request: _Request, args: Any, kwargs: Any) -> Any:
+        """The results of a skipped step, which only Dynamo's frame can put together."""
+        torch.set_rng_state(request.random_state)
+        self._dry_forward = self._dry_forward or self._compiled()
+        with torch._dynamo.config.patch(replay_side_effects=False):
+            return self._dry_forward(*args, **kwargs)
 
     def _run_whole(
         self, request: _Request, forward: graph.Graph, loss: Slot, arguments: Sequence[Any]
@@ -343,15 +365,16 @@ class TorchStep:
                 self._plans[key] = KnownGradients(weights)
             arguments = [memory.from_torch(x.to_dense()) for x in (loss.cpu(), *grads.values())]
             return _norm_of(self._call_step(self._plans[key], arguments, is_last))
-        grads = self._updates.average(grads) if is_last else self._updates.with_batch(grads)
+        theirs = self._mirror.updates
+        grads = theirs.average(grads) if is_last else theirs.with_batch(grads)
         norm = updates.total_norm(grads)
         if not norm.isfinite():
             message = training.NON_FINITE if is_last else training.NOT_GATHERED
             self._step._failed(NonFiniteError(message.format(norm.item(), loss.item())))
         elif is_last:
-            self._updates.apply(grads, norm, self.max_grad_norm)
+            theirs.apply(grads, norm, self.max_grad_norm)
         else:
-            self._updates.keep(grads)
+            theirs.keep(grads)
         return norm if is_last else None
 
     def explain(self) -> str:
@@ -361,10 +384,11 @@ class TorchStep:
 
     def free(self) -> None:
         """Release the recordings. The next call records again."""
-        with self._lock:
+        with self._mirror.lock:
             self._step.free()
             self._plans.clear()
             self._forward, self._broken_calls = self._compiled(), 0
+            self._dry_forward = None
 
     __reduce__ = training.CapturedStep.__reduce__
 
@@ -373,7 +397,11 @@ class TorchStep:
 
 
 def _as_tensor(x: Any) -> Any:
-    return memory.from_array(x) if type(x) is np.ndarray else x
+    if isinstance(x, Tensor):  # as from Treadle's DataLoader
+        return torch.from_dlpack(x)
+    if type(x) is not np.ndarray:
+        return x
+    return memory.from_array(x.copy() if min(x.strides, default=0) < 0 else x)
 
 
 def _as_dict(x: Any) -> Any:

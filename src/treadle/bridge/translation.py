@@ -19,6 +19,7 @@ from torch._C._functorch import is_functorch_wrapped_tensor
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import TracingContext, detect_fake_mode
 from torch._subclasses import FakeTensor
+from torch.autograd.forward_ad import _set_fwd_grad_enabled
 from torch.fx import GraphModule, Node, map_arg
 
 from treadle.bridge import memory
@@ -117,6 +118,8 @@ class Translation:
             enable_python_dispatcher(),
             torch._C._AutoDispatchBelowADInplaceOrView(),
             _settings_kept(),
+            # The recorder knows an `autograd.Function` by this, and the whole graph may be in one.
+            _set_fwd_grad_enabled(True),
         ):
             values = list(map(self._supplied, fakes))
             self.inputs = self._recorder.template(values)
@@ -134,7 +137,7 @@ class Translation:
             if isinstance(x, torch.Tensor):
                 if x.layout is not torch.strided or type(x) is not FakeTensor:
                     raise Untranslatable("Work on tensors that are not plain arrays", None)
-                x = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
+                x = _like(x)
                 sizes = self._recorder.declare(x).shape
             elif x is None or isinstance(x, (*_PLAIN, str, torch.dtype, torch.device)):
                 sizes = (formula_of(x),)
@@ -164,9 +167,7 @@ class Translation:
     def _attribute(self, value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
             return value
-        fake = torch.empty_strided(
-            value.shape, value.stride(), dtype=value.dtype, device=value.device
-        )
+        fake = _like(value)
         self.constants[self._recorder.declare(fake, lasts=True)] = value
         return fake
 
@@ -244,6 +245,11 @@ class Translation:
         call = Call(function, args, kwargs, result, _source(node))
         self.calls.append(call)
         return call
+
+
+def _like(x: torch.Tensor) -> torch.Tensor:
+    """A fake tensor that has no history, and shares memory with no other."""
+    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
 
 
 def _obstacle(x: torch.Tensor) -> str | None:

@@ -8,9 +8,11 @@ from typing import final
 
 import torch
 
-from treadle.bridge.optimizers import parameters_of
-
 type Gradients = dict[torch.Tensor, torch.Tensor]
+
+
+def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+    return [p for group in optimizer.param_groups for p in group["params"]]
 
 
 @contextlib.contextmanager
@@ -47,17 +49,17 @@ def total_norm(grads: Gradients) -> torch.Tensor:
 class Updates:
     def __init__(self, optimizer: torch.optim.Optimizer) -> None:
         self._optimizer = optimizer
-        self._sums: Gradients = {}
+        self.sums: Gradients = {}
         #: How many batches have been gathered.
         self.count = 0
 
     def with_batch(self, grads: Gradients) -> Gradients:
         """What the sums would become."""
-        sums = self._sums
+        sums = self.sums
         return sums | {p: sums[p] + grad if p in sums else grad for p, grad in grads.items()}
 
     def keep(self, sums: Gradients) -> None:
-        self._sums, self.count = sums, self.count + 1
+        self.sums, self.count = sums, self.count + 1
 
     def average(self, grads: Gradients) -> Gradients:
         """The mean of `grads` and all that was gathered."""
@@ -71,4 +73,4 @@ class Updates:
             grads = {p: grad * factor.to(grad.device) for p, grad in grads.items()}
         with _grads_set(self._optimizer, grads):
             self._optimizer.step()
-        self._sums, self.count = {}, 0
+        self.sums, self.count = {}, 0
