@@ -10,7 +10,7 @@ import treadle as td
 from treadle import nn
 from treadle.utils.data import DataLoader, TensorDataset
 
-fabric = td.Fabric("cpu")
+fabric = td.Fabric("cpu", loggers=td.fabric.TensorBoardLogger("runs"))
 fabric.seed_everything(0)
 x = td.randn(32, 1, 4)
 model = nn.Sequential(nn.Conv1d(1, 2, 3), nn.GELU(), nn.Dropout(0.1), nn.Flatten(), nn.Linear(4, 1))
@@ -28,6 +28,7 @@ for _ in range(4):
     for batch in loader:
         print(train(*batch).loss.item())
     schedule.step()
+    fabric.log("rate", schedule.get_last_lr()[0])
 fabric.save("last", state := {"model": model, "optimizer": optimizer, "schedule": schedule})
 fabric.load("last", state)
 print(td.load("last")["model"])

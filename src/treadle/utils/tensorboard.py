@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from treadle.capturing import trees
 from treadle.core.tensor import Tensor
 from treadle.ops.promotion import widened
 
+
+@contextlib.contextmanager
+def _eager_imports() -> Iterator[None]:
+    """Protobuf's modules import each other for side effects, which `-X lazy_imports=all` skips."""
+    with contextlib.ExitStack() as stack:
+        if sys.version_info >= (3, 15):
+            stack.callback(sys.set_lazy_imports, sys.get_lazy_imports())
+            sys.set_lazy_imports("normal")
+        yield
+
+
 try:
-    import tensorboardX
+    with _eager_imports():
+        import tensorboardX
 except ModuleNotFoundError as error:
     error.add_note("SummaryWriter needs Treadle's tensorboard extra: pip install tensorboardX")
     raise
