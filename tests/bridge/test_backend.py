@@ -166,7 +166,7 @@ def test_a_checkpoint_around_a_compiled_function_draws_the_same_masks_again():
 
 
 def test_a_size_that_changes_may_go_through_math():
-    function = compiled(lambda x: x / math.sqrt(x.shape[0]))
+    function = compiled(lambda x: x.view(x.size()) / math.sqrt(x.shape[0]))
     assert [function(torch.ones(n))[0] for n in (4, 16, 64)] == [1 / 2, 1 / 4, 1 / 8]
 
 

@@ -78,6 +78,9 @@ class Backend:
         except Untranslatable as error:
             self.fallbacks.add([Fallback(f"{error.args[0]}.", error.args[-1])])
             return None
+        except Exception as error:  # nothing has run, and PyTorch can run any graph of Dynamo's
+            self.fallbacks.add([Fallback(f"A graph that the bridge fails on: {error!r}.", None)])
+            return None
         self.fallbacks.add(translation.fallbacks)
         return translation
 

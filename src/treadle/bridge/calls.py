@@ -69,7 +69,7 @@ def mapped(function: Callable[[Any], Any], nest: Any) -> Any:
     """`nest` with `function` applied to all that is not a tuple, list, dict or slice."""
     if isinstance(nest, tuple):
         items = [mapped(function, x) for x in nest]
-        if type(nest) is tuple:
+        if type(nest).__name__ in ("tuple", "Size"):  # a `torch.Size` takes only numbers
             return tuple(items)
         return getattr(type(nest), "_make", type(nest))(items)
     if isinstance(nest, list):
