@@ -235,3 +235,11 @@ def test_treadle_takes_pytorchs_number_of_threads_and_sends_its_idle_ones_away()
         torch.set_num_threads(1)
         td.set_num_threads(before)
     assert counts[1] < counts[0] or td.system.available_cores() == 1
+
+
+def test_a_gradient_from_memory_that_has_moved_is_refused():
+    x = torch.randn(5, 4)
+    loss = torch.compile(nn.Linear(4, 2), backend="treadle")(x).sum()
+    x.share_memory_()
+    with pytest.raises(RuntimeError, match="has moved since the forward pass"):
+        loss.backward()

@@ -138,6 +138,38 @@ def test_a_skipped_step_does_not_assign_its_tensors():
     assert step(torch.ones(2, 4)).loss.isfinite() and model.mean.all()
 
 
+def test_a_refused_step_in_pieces_leaves_the_modules_as_they_were():
+    warnings.simplefilter("ignore", FallbackWarning)
+    model, (x, y) = nn.Sequential(nn.Linear(4, 2), nn.BatchNorm1d(2, momentum=None)), batch()
+    model.register_buffer("mean", torch.zeros(4))
+
+    def loss_fn(x):
+        model.mean = 0.9 * model.mean + 0.1 * x.mean(0)
+        return broken(model, x - model.mean, y)
+
+    step = td.capture_step(loss_fn, optim.SGD(model.parameters()), on_nonfinite="skip")
+    for _ in range(3):
+        before = copy.deepcopy(model.state_dict())
+        step(x * torch.nan)
+        torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+        assert step(x).loss.isfinite()
+
+
+def test_an_optimizer_in_a_wrapper_steps_and_saves_what_was_accumulated():
+    class Wrapper(optim.Optimizer):
+        def __init__(self, optimizer):
+            self.optimizer, self.param_groups = optimizer, optimizer.param_groups
+            self.step, self.state_dict = optimizer.step, optimizer.state_dict
+
+    model, data = nn.Linear(4, 2), batch()
+    step = td.capture_step(functools.partial(whole, model), Wrapper(optim.SGD(model.parameters())))
+    with pytest.warns(FallbackWarning, match="Wrapper"):
+        first = step.accumulate(*data).loss
+    assert step.optimizer.state_dict()["param_groups"][0]["accumulated"]["count"] == 1
+    step(*data)
+    assert whole(model, *data) < first
+
+
 def test_a_lazy_layer_and_the_users_own_optimizer_state_are_no_obstacle():
     model, (x, y) = nn.LazyLinear(2), batch()
     step = td.capture_step(functools.partial(whole, model), optim.Adam(model.parameters(), 0.01))

@@ -12,6 +12,8 @@ from treadle.bridge import memory, threads
 from treadle.core.mode import using
 from treadle.core.tensor import Tensor
 
+_address = torch.UntypedStorage.data_ptr
+
 
 class History(NamedTuple):
     """`results` on Treadle's tape, which starts at `leaves`: those are `tensors` in PyTorch."""
@@ -51,6 +53,8 @@ class Treadle(torch.autograd.Function):
     def forward(ctx: Any, box: list[History], *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         ctx.history = history = box[0]
         ctx.wanted = [i for i, x in enumerate(history.tensors) if x.requires_grad]
+        ctx.storages = list(map(torch.Tensor.untyped_storage, history.tensors))
+        ctx.addresses = list(map(_address, ctx.storages))
         ctx.set_materialize_grads(False)
         results = converted(history.results, history.permutations)
         pairs = zip(results, history.results, strict=True)
@@ -65,6 +69,12 @@ class Treadle(torch.autograd.Function):
             raise RuntimeError(
                 "Trying to backward through the graph a second time, after its saved values have "
                 "been freed. Pass retain_graph=True the first time."
+            )
+        if list(map(_address, ctx.storages)) != ctx.addresses:  # Treadle would read freed memory
+            raise RuntimeError(
+                "The memory of an input or a weight has moved since the forward pass, as it does "
+                "in share_memory_(), resize_() or a multiprocessing queue. Do that before the "
+                "forward pass or after the backward pass, or to a .clone()."
             )
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.history = None

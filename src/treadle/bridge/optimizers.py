@@ -95,8 +95,12 @@ class Mirror:
         self.updates = Updates(optimizer)
         self.has_stepped = False
         self.lock = threading.RLock()
-        optimizer.register_state_dict_post_hook(self._save_gathered)
-        optimizer.register_load_state_dict_post_hook(lambda _: self._restore_gathered(None))
+        # A wrapper, such as Accelerate's, has no hooks, and gives the state dict of what it wraps.
+        for owner in optimizer, getattr(optimizer, "optimizer", None):
+            if hasattr(owner, "_optimizer_state_dict_post_hooks"):
+                owner.register_state_dict_post_hook(self._save_gathered)
+                owner.register_load_state_dict_post_hook(lambda _: self._restore_gathered(None))
+                break
 
     @property
     def param_groups(self) -> Any:

@@ -11,8 +11,9 @@ import contextlib
 import contextvars
 import itertools
 import os
+import weakref
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, final
 
 import numpy as np
@@ -29,6 +30,7 @@ from treadle.bridge.fallbacks import Fallback
 from treadle.bridge.optimizers import mirror_of
 from treadle.bridge.plans import KnownGradients, WholeForward
 from treadle.bridge.segment import Segment
+from treadle.bridge.snapshots import Snapshot, traced_modules
 from treadle.capturing import trees
 from treadle.capturing.function import MAX_RECORDINGS
 from treadle.capturing.report import Report
@@ -79,6 +81,7 @@ class _Request:
     #: Whether the graph has run the whole step, and with what norm of the gradients.
     is_done: bool = False
     grad_norm: torch.Tensor | None = None
+    snapshot: Snapshot = field(default_factory=Snapshot)
 
 
 class _Skipped(Exception):
@@ -95,6 +98,7 @@ class _StepBackend(Backend):
         self, module: GraphModule, examples: Sequence[Any], **settings: Any
     ) -> Callable[..., Any]:
         self.note_graph_breaks()
+        _request.get().step._watch(traced_modules())
         marks = module.graph.find_nodes(op="call_function", target=_mark_loss)
         if marks and marks[0].args[0].op == "placeholder":  # all that is left after a graph break
             return module.forward
@@ -164,6 +168,14 @@ class TorchStep:
         self._dry_forward: Callable[..., Any] | None = None
         #: How many calls have met a graph break.
         self._broken_calls = 0
+        #: The modules that Dynamo has met.
+        self._modules = weakref.WeakSet[torch.nn.Module]()
+        #: Whether the last call ran in pieces, which change modules before a step can be refused.
+        self._has_pieces = False
+
+    def _watch(self, modules: Sequence[torch.nn.Module]) -> None:
+        self._modules.update(modules)
+        _request.get().snapshot.add(modules)
 
     def _compiled(self) -> Callable[..., Any]:
         return torch.compile(
@@ -212,6 +224,8 @@ class TorchStep:
             self._follow_optimizer()
             earlier: list[tuple[torch.Tensor, torch.Tensor]] = []
             request = _Request(self, updates, torch.get_rng_state())
+            if self._has_pieces:
+                request.snapshot.add(self._modules)
             skipped, failed = self.skipped, False
             tokens = _request.set(request), graph.journal.set(earlier)
             try:
@@ -224,10 +238,12 @@ class TorchStep:
             finally:
                 _request.reset(tokens[0])
                 graph.journal.reset(tokens[1])
+                self._has_pieces = not request.is_done
                 if failed:
                     torch.set_rng_state(request.random_state)
                     for x, values in reversed(earlier):
                         x.detach().copy_(values)
+                    request.snapshot.restore()
         if self._shapes is not None and shapes is not None:
             self._shapes |= shapes
         return result
