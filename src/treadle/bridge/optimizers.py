@@ -97,7 +97,7 @@ class Mirror:
         self.lock = threading.RLock()
         # A wrapper, such as Accelerate's, has no hooks, and gives the state dict of what it wraps.
         for owner in optimizer, getattr(optimizer, "optimizer", None):
-            if hasattr(owner, "_optimizer_state_dict_post_hooks"):
+            if owner is not None and hasattr(owner, "_optimizer_state_dict_post_hooks"):
                 owner.register_state_dict_post_hook(self._save_gathered)
                 owner.register_load_state_dict_post_hook(lambda _: self._restore_gathered(None))
                 break
