@@ -90,11 +90,13 @@ if TYPE_CHECKING:
     from treadle.serialization import load as load
     from treadle.serialization import save as save
     from treadle.signal.toplevel import *
+    from treadle.transforms.mapping import vmap as vmap
 
     __version__: str
 else:
     _refuse = _lacking(__name__)
     _LOADED_LATE = {"Fabric": "fabric", "load": "serialization", "save": "serialization"}
+    _LOADED_LATE["vmap"] = "transforms.mapping"
     _LOADED_LATE |= importlib.import_module("treadle.ops.deferred").DEFERRED
 
     def __getattr__(name):

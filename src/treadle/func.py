@@ -1,4 +1,4 @@
-"""Modules as functions of their parameters."""
+"""Transforms of functions, and modules as functions of their parameters."""
 
 from __future__ import annotations
 
@@ -11,6 +11,22 @@ from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.core.watched import WatchedDict
 from treadle.nn.module import Module
+from treadle.ops.joining import stack
+from treadle.transforms.derivatives import grad, grad_and_value, hessian, jacfwd, jacrev, jvp, vjp
+from treadle.transforms.mapping import vmap
+
+__all__ = [
+    "functional_call",
+    "grad",
+    "grad_and_value",
+    "hessian",
+    "jacfwd",
+    "jacrev",
+    "jvp",
+    "stack_module_state",
+    "vjp",
+    "vmap",
+]
 
 
 def functional_call(
@@ -89,6 +105,38 @@ def _with_ties(given: dict[str, Tensor], own: dict[str, Tensor]) -> dict[str, Te
                 "tie_weights=False to untie them."
             )
     return given | {key: stand_ins[tensor] for key, tensor in own.items() if tensor in stand_ins}
+
+
+def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """The parameters and the buffers of `models` by their paths, each stacked into a new leaf.
+
+    With them, `vmap` of `functional_call` runs all the models at once, and one optimizer trains them.
+    """
+    models = list(models)
+    kinds = {(type(model).__name__, type(model), model.training) for model in models}
+    if len(kinds) != 1:
+        got = sorted(f"{name} in {'train' if on else 'eval'} mode" for name, _, on in kinds)
+        raise RuntimeError(
+            f"stack_module_state: expected models of one class and in one mode, but got {got}."
+        )
+    return (
+        _stacked([dict(model.named_parameters()) for model in models]),
+        _stacked([dict(model.named_buffers()) for model in models]),
+    )
+
+
+def _stacked(states: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    stacks = {}
+    for key in {key: None for state in states for key in state}:
+        parts = [state[key] for state in states if key in state]
+        forms = {(x._shape, x.requires_grad) for x in parts}
+        if len(parts) < len(states) or len(forms) > 1:
+            raise RuntimeError(
+                f"stack_module_state: expected {key!r} in all {len(states)} models, with one shape "
+                f"and one requires_grad, but {len(parts)} have it, with {sorted(forms)}."
+            )
+        stacks[key] = stack([x.detach() for x in parts]).requires_grad_(parts[0].requires_grad)
+    return stacks
 
 
 if not TYPE_CHECKING:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from typing import Any, final
 
 from treadle import system
 from treadle.core.engine import backpropagate
-from treadle.core.mode import mode
+from treadle.core.mode import mode, using
 from treadle.core.tape import Node, anomaly, edge_of
 from treadle.core.tensor import Tensor, wrap
 from treadle.ir.op import Needs
@@ -75,12 +75,21 @@ def grad(
 
     An input that the outputs do not depend on is an error, unless `allow_unused` asks for None or
     `materialize_grads` for zeros. The other arguments are those of `backward`.
+    With `is_grads_batched`, `grad_outputs` and the results have a first dimension for `vmap`.
     """
-    if is_grads_batched or not only_inputs:
-        raise NotImplementedError("grad: Treadle lacks is_grads_batched and only_inputs=False.")
+    if not only_inputs:
+        raise NotImplementedError("grad: Treadle lacks only_inputs=False.")
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True contradicts allow_unused=False.")
     wanted = _tracked("grad", "input", inputs)
+    if is_grads_batched:
+
+        def of_seeds(seeds: Seeds) -> tuple[Any, ...]:
+            unused = {"allow_unused": allow_unused, "materialize_grads": materialize_grads}
+            return grad(outputs, wanted, seeds, retain_graph, create_graph, **unused)  # type: ignore[arg-type]
+
+        seeds = grad_outputs if isinstance(grad_outputs, Tensor) else list(grad_outputs or ())
+        return tuple(for_batch(of_seeds, seeds, create_graph))
     found = differentiate("grad", outputs, grad_outputs, wanted, retain_graph, create_graph)
     for i, x in enumerate(wanted):
         if x in found:
@@ -93,6 +102,23 @@ def grad(
                 "allow_unused=True to get None for it, or materialize_grads=True to get zeros."
             )
     return tuple([found.get(x) for x in wanted])
+
+
+def for_batch(
+    gradients_of: Callable[[Any], Sequence[Tensor | None]], seeds: Any, create_graph: bool
+) -> list[Tensor | None]:
+    """`vmap(gradients_of)(seeds)`, which leaves a gradient that is None as it is."""
+    from treadle.transforms.mapping import vmap  # it is built on this package
+
+    found: list[Tensor | None] = []
+
+    def present(sample: Any) -> list[Tensor]:
+        found.extend(gradients_of(sample))
+        return [x for x in found if x is not None]
+
+    with using(grad=create_graph):
+        stacks = iter(vmap(present, randomness="same")(seeds))
+    return [None if x is None else next(stacks) for x in found]
 
 
 @final

@@ -1,4 +1,4 @@
-"""Jacobians and Hessians, at one backward pass for each row, and products with them."""
+"""Jacobians and Hessians, at one backward pass for each row or for all, and products with them."""
 
 from __future__ import annotations
 
@@ -30,10 +30,17 @@ def jacobian(
 
     Args:
         strict: raise if an output does not depend on an input, in place of giving zeros.
-        vectorize: a hint about speed, without effect. Capture the call to make it fast.
+        vectorize: compute all rows at once, by `func.jacrev`, or all columns by `func.jacfwd` if
+            `strategy` is "forward-mode".
     """
-    if strategy != "reverse-mode":
-        raise NotImplementedError(f"jacobian: Treadle has only 'reverse-mode', not {strategy!r}.")
+    if strategy not in ("reverse-mode", "forward-mode"):
+        raise ValueError(f"jacobian: expected 'reverse-mode' or 'forward-mode', not {strategy!r}.")
+    if vectorize and strict:
+        raise RuntimeError("jacobian: strict=True needs vectorize=False.")
+    if vectorize:
+        return _at_once(func, inputs, create_graph, strategy == "forward-mode")
+    if strategy == "forward-mode":
+        raise NotImplementedError("jacobian: strategy='forward-mode' needs vectorize=True.")
     with enable_grad():
         xs = [_variable(x, create_graph) for x in _as_tensors("jacobian", "input", inputs)]
         outputs = func(*xs)
@@ -49,6 +56,21 @@ def jacobian(
                 blocks[j] = x.new_zeros((*y.shape, *x.shape))
         table.append(blocks[0] if isinstance(inputs, Tensor) else tuple(blocks))
     return table[0] if isinstance(outputs, Tensor) else tuple(table)
+
+
+def _at_once(func: Callable[..., Any], inputs: Any, create_graph: bool, forward: bool) -> Any:
+    from treadle.transforms.derivatives import jacfwd, jacrev  # they are built on this package
+
+    def of_tensors(*xs: Tensor) -> Any:
+        ys = func(*xs)
+        return ys if isinstance(ys, Tensor) else tuple(_as_tensors("jacobian", "output", ys))
+
+    xs = _as_tensors("jacobian", "input", inputs)
+    argnums = 0 if isinstance(inputs, Tensor) else tuple(range(len(xs)))
+    with set_grad_enabled(create_graph):
+        if forward:
+            return jacfwd(of_tensors, argnums, randomness="same")(*xs)
+        return jacrev(of_tensors, argnums)(*xs)
 
 
 def hessian(

@@ -27,14 +27,14 @@ class _GradMode:
         if not isinstance(enabled, bool):
             raise TypeError(f"{type(self).__name__}: expected a bool, but got {enabled!r}.")
         self.enabled = enabled
-        self._before: list[bool] = []
+        self._before: list[tuple[bool, bool]] = []
 
     def __enter__(self) -> None:
-        self._before.append(mode.grad)
-        mode.grad = self.enabled
+        self._before.append((mode.grad, mode.paused))
+        mode.grad, mode.paused = self.enabled, not self.enabled
 
     def __exit__(self, *error: object) -> None:
-        mode.grad = self._before.pop()
+        mode.grad, mode.paused = self._before.pop()
 
     def __call__[F: Callable[..., Any]](self, function: F) -> F:
         enabled = self.enabled
@@ -50,12 +50,12 @@ class _GradMode:
 
 
 def _run(enabled: bool, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    before = mode.grad
+    before = mode.grad, mode.paused
     try:
-        mode.grad = enabled
+        mode.grad, mode.paused = enabled, not enabled
         return function(*args, **kwargs)
     finally:
-        mode.grad = before
+        mode.grad, mode.paused = before
 
 
 def _stepwise(enabled: bool, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
@@ -107,7 +107,7 @@ class set_grad_enabled(_GradMode):
 
     def __enter__(self) -> None:
         if self._before:
-            mode.grad = self.enabled
+            mode.grad, mode.paused = self.enabled, not self.enabled
         else:
             super().__enter__()
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 class Mode(threading.local):
     #: Whether operations are recorded on the tape.
     grad: bool = True
+    #: Whether the user's code has turned that off. `jvp` has to know.
+    paused: bool = False
     #: The trace that takes operations in place of running them.
     trace: Trace | None = None
     #: What decides, in place of the tape, which saved tensors stay in memory.

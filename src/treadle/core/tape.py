@@ -138,7 +138,11 @@ class Keeper:
     def on_write(self, target: Tensor) -> None:
         """`target` still has its old values."""
 
-    @final
+    def before_draw(self, name: str) -> None:
+        """Random numbers are about to be drawn."""
+        if self.outer is not None:
+            self.outer.before_draw(name)
+
     def after_read(self, operands: Sequence[Any]) -> None:
         if self.trace is mode.trace:
             for x in operands:

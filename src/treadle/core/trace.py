@@ -118,6 +118,10 @@ class Trace:
     def from_host(self, operation: str) -> None:
         """Note that `operation` is about to make a tensor from the user's NumPy array."""
 
+    def samples(self, draw: str) -> list[Tensor]:
+        """For each `vmap` around it in which `draw` differs among the samples, their number."""
+        return []
+
     @contextlib.contextmanager
     def enclosing(self, results: Sequence[Tensor]) -> Iterator[None]:
         """A block in which a backward pass from `results` stays within this trace."""

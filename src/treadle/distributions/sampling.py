@@ -15,8 +15,10 @@ import numpy as np
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import float64
-from treadle.ir.op import ALWAYS, Primitive
+from treadle.ir.op import ALWAYS, Batch, Operand, Primitive
+from treadle.ir.primitives.batches import for_each
 from treadle.ir.primitives.control import check
+from treadle.ir.primitives.views import subscript
 from treadle.ir.types import Array, TensorType
 from treadle.ops.arguments import check_floating
 from treadle.ops.declaration import function
@@ -60,10 +62,19 @@ def _draw_on_host(xp: Any, state: Array, first: Array, second: Array, *, kind: s
     return np.where(valid, drawn, np.where(first == math.inf, first, math.nan))
 
 
-_host_draw = Primitive(
+def _draw_batch(batch: Batch, *operands: Operand, kind: str) -> Operand | None:
+    """One stream serves all samples. With one state for all, they could not share their noise."""
+    states, first, second = for_each(batch, operands)
+    if not batch.has[0]:
+        return None
+    return _host_draw(subscript(states, key=(0,)), first, second, kind=kind)
+
+
+_host_draw: Primitive = Primitive(
     "host_draw",
     reference=_draw_on_host,
     infer=lambda state, first, second, *, kind: TensorType(first.shape, float64),
+    batch=_draw_batch,
     direct=ALWAYS,
 )
 

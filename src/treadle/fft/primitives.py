@@ -125,6 +125,7 @@ whole: Primitive = Primitive(
     vjp=lambda grad, axes, norm, inverse: whole(
         grad, axes=axes, norm=OPPOSITE[norm], inverse=not inverse
     ),
+    batch="stacks",
     direct=ALWAYS,
 )
 #: Of real values, without the negative frequencies along the last of `axes`.
@@ -135,6 +136,7 @@ from_real: Primitive = Primitive(
         _resized(x, axes[-1], x.shape[axes[-1]] // 2 + 1), x.dtype.to_complex()
     ),
     vjp=_from_real_vjp,
+    batch="stacks",
     direct=ALWAYS,
 )
 #: The inverse of `from_real` for an operand of `size`.
@@ -143,6 +145,7 @@ to_real: Primitive = Primitive(
     reference=_to_real,
     infer=lambda x, *, axes, norm, size: TensorType(_resized(x, axes[-1], size), x.dtype.to_real()),
     vjp=_to_real_vjp,
+    batch="stacks",
     direct=ALWAYS,
 )
 allow_complex(whole, to_real, analytic=False)

@@ -23,7 +23,7 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from treadle.ir.dtypes import DType
 from treadle.ir.types import DTypeError, TensorType
@@ -48,6 +48,24 @@ class Joint:
 
 type Rule = Callable[..., Operand]
 type Vjp = Rule | tuple[Rule | None, ...] | Joint | None
+
+
+class Batch(NamedTuple):
+    """The samples of a `vmap`: how many, and for each operand whether it has one for each."""
+
+    size: int
+    has: tuple[bool, ...]
+
+
+#: How a primitive takes a batch, which is a new first dimension of its results and some operands:
+#:
+#:     "broadcasts"   its operands broadcast against each other
+#:     "stacks"       it treats the entries of a leading dimension of all operands alike, once its
+#:                    `axis`, `axes`, `shape`, `key` and `walk` allow for that dimension
+#:     a rule         `(batch, *operands, **params)` gives the results, or one of the other answers.
+#:                    A result that is the same for all samples may lack the batch.
+#:     None           as all of its kind do (elementwise, reduction), or else by its expansion
+type Batching = Literal["broadcasts", "stacks"] | Callable[..., Any] | None
 
 
 class Saves(NamedTuple):
@@ -170,6 +188,7 @@ class Primitive(Op):
         infer: `(*operands, **params)`, which gives the result types or refuses the operands.
         expand: `(*operands, **params)`, the same operation in simpler primitives. The compiler
             uses it in place of a kernel of its own; with neither, it calls `reference` on the host.
+        batch: how it takes a batch of samples.
         direct: eager calls use `reference` while their `work` is no more than this.
         moves_only: whether it does no arithmetic, so that 16-bit floats need no widening.
         effect: whether it must run, in order, even though nothing uses its results.
@@ -192,6 +211,7 @@ class Primitive(Op):
         vjp: Vjp = None,
         results: tuple[str, ...] | None = None,
         expand: Callable[..., Any] | None = None,
+        batch: Batching = None,
         direct: int = SMALL,
         moves_only: bool = False,
         effect: bool = False,
@@ -200,6 +220,7 @@ class Primitive(Op):
         self.reference = reference
         self.infer = infer
         self.expand = expand
+        self.batch = batch
         self.direct = direct
         self.moves_only = moves_only
         self.effect = effect

@@ -14,7 +14,8 @@ import numpy as np
 
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import BY_NUMPY, DType, int32, int64
-from treadle.ir.op import ALWAYS, Joint, Needs, Operand, Primitive, Vjp
+from treadle.ir.op import ALWAYS, Batch, Joint, Needs, Operand, Primitive, Vjp
+from treadle.ir.primitives.batches import joined, parted
 from treadle.ir.primitives.complex import allow_complex
 from treadle.ir.primitives.control import check
 from treadle.ir.primitives.creation import iota, zeros
@@ -81,8 +82,18 @@ def _primitive(
     def infer(*operands: Typed, **params: Any) -> list[TensorType]:
         return all_types(operands[0].dtype, [x.shape for x in operands], params)
 
+    def batched(batch: Batch, a: Operand, *others: Operand, **params: Any) -> Any:
+        if batch.has != (False, True) or types is not _like_b:
+            return "stacks"
+        # One factorization serves the right-hand sides of all samples.
+        last = len(a.shape) - 1
+        x, info = op(a, joined(others[0], last), **params)
+        return parted(x, last, batch.size), info
+
     names = (*results.split(), "info")
-    op = Primitive(name, reference=reference, infer=infer, vjp=vjp, results=names, direct=ALWAYS)
+    op = Primitive(
+        name, reference=reference, infer=infer, vjp=vjp, results=names, batch=batched, direct=ALWAYS
+    )
     allow_complex(op, analytic=analytic)
     return op
 
@@ -314,6 +325,7 @@ row_order = Primitive(
     "row_order",
     reference=lambda xp, pivots, *, size: lapack.row_order(pivots, size),
     infer=lambda pivots, *, size: TensorType((*pivots.shape[:-1], size), int64),
+    batch="stacks",
     direct=ALWAYS,
 )
 

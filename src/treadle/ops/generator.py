@@ -28,6 +28,7 @@ from treadle.ir.dtypes import BY_NUMPY, int64
 from treadle.ir.op import ALL, FIXED, Params
 from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.pointwise import add
+from treadle.ir.primitives.views import stack
 from treadle.ir.types import Array
 from treadle.ops.arguments import DeviceLike, as_backend, as_int, check_tensors
 from treadle.ops.conversion import clone, converted
@@ -176,6 +177,21 @@ def _run(program: Executable, written: Sequence[Storage], *arrays: Array) -> lis
         return launch(program, arrays, written)
 
 
+#: Odd, with bits that look random: 2**64 over the golden ratio, as an int64.
+_MIXER = 0x9E3779B97F4A7C15 - (1 << 64)
+
+
+@Fused
+def _for_a_sample(state: Tensor, *samples: Tensor) -> Tensor:
+    """The state of one draw, with a seed of its own for each sample. `state` moves past it."""
+    seed, count = state.unbind()
+    for number in samples:
+        seed = (seed ^ _MIXER) * _MIXER + number
+    own = stack(seed, count, axis=0)
+    write(state, add(state, iota.beside(state, size=2)))
+    return own
+
+
 @final
 class Draw:
     """Decorates `sample(state, *operands, **constants)`, a function as `Fused` takes them.
@@ -206,6 +222,10 @@ class Draw:
         if _is_plain(operands):
             program, arrays = _prepared(self._draw, backend, operands, (*constants.items(),))
             return wrap(_run(program, (state._storage,), state._array, *arrays)[0], backend)
+        if mode.keeper is not None:
+            mode.keeper.before_draw(self._name)
+        if mode.trace is not None and (samples := mode.trace.samples(self._name)):
+            state = _for_a_sample(state, *samples)
         with _drawing:
             return self._draw.call((state, *operands), constants)
 

@@ -1,4 +1,4 @@
-"""The trace of one step of a scan, and of its backward passes."""
+"""The trace of one step of a scan or one sample of a vmap, and of its backward passes."""
 
 from __future__ import annotations
 
@@ -49,12 +49,11 @@ class _Boundary(Node):
         return ()
 
 
-@final
 class BodyTrace(Trace):
     """A trace with the tape on, inside which tensors from outside may be used, history and all."""
 
-    def __init__(self) -> None:
-        super().__init__("the body of a scan")
+    def __init__(self, name: str = "the body of a scan") -> None:
+        super().__init__(name)
         self.graph = _Flat()
         #: Each storage from outside, as a tensor.
         self.outside: dict[Storage, Tensor] = {}
@@ -98,7 +97,7 @@ class BodyTrace(Trace):
         if tracked and self._is_outside(tensor._storage):
             raise CaptureError.at(
                 f"A tensor from outside {self.name} is given values that need a gradient.",
-                "Make it a carry or an output of the step, or write value.detach().",
+                "Return those values from it, or write value.detach().",
             )
         super().write(tensor, new)
 
@@ -115,8 +114,8 @@ class BodyTrace(Trace):
         if self._is_outside(tensor._storage):
             raise CaptureError.at(
                 f"The .grad of a tensor from outside {self.name} is set, which would happen once "
-                "and not at each step.",
-                "Use autograd.grad inside the step, or call backward() after the scan.",
+                "and not at each step or for each sample.",
+                "Use autograd.grad or func.grad inside it, or call backward() afterwards.",
             )
         super().set_grad(tensor, grad)
 
@@ -127,6 +126,9 @@ class BodyTrace(Trace):
     def from_host(self, operation: str) -> None:
         if self._outer is not None:
             self._outer.from_host(operation)
+
+    def samples(self, draw: str) -> list[Tensor]:
+        return [] if self._outer is None else self._outer.samples(draw)
 
     # Gradients
 

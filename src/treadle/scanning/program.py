@@ -19,9 +19,10 @@ from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import DType, bool_, int64, uint8
 from treadle.ir.graph import Graph, Node, Value
 from treadle.ir.lengths import varies
-from treadle.ir.op import FIXED
+from treadle.ir.linear import contraction, linear_operands
+from treadle.ir.op import FIXED, Batch
 from treadle.ir.primitives import pointwise, reductions, views
-from treadle.ir.primitives.control import callback, check
+from treadle.ir.primitives.control import call_for_each, callback, check
 from treadle.ir.primitives.creation import full
 from treadle.ir.primitives.indexing import gather, scatter_add
 from treadle.ir.primitives.pointwise import as_dtype, cast, copy
@@ -35,20 +36,6 @@ from treadle.ir.symbolic import Symbols
 from treadle.ir.types import Array, Shape, TensorType
 
 _CACHED_GRAPHS = 256
-
-#: Operations that are linear in all of their operands at once.
-_LINEAR = {
-    *(pointwise.add, pointwise.sub, pointwise.neg, cast, reductions.total, reduce_sum),
-    *(reshape, permute, views.expand, views.subscript, views.embed, views.overwrite),
-    *(views.concat, views.stack),
-}
-#: Operations that are linear in the operands at some positions, while the others are constant.
-_LINEAR_IN = {
-    pointwise.mul: [{0}, {1}],
-    matmul: [{0}, {1}],
-    pointwise.div: [{0}],
-    pointwise.where: [{1, 2}],
-}
 
 #: Adds a value to the program, once the loop stands in it.
 type _Later = Callable[[], Value]
@@ -205,30 +192,19 @@ class _Builder:
         node = x.node
         if node is None:
             return None
-        if linear := self._linear_operands(node):
+        if linear := linear_operands(node, self._varying):
             parts = [
                 self.total(y) if i in linear else self.constant(y)
                 for i, y in enumerate(node.inputs)
             ]
             return lambda: node.op(*[make() for make in parts], **node.params)
-        if node.op is matmul:
-            left, right = map(self.stacked, node.inputs)
-            return lambda: _summed_product(left(), right(), node.params["spec"])
-        if node.op is scatter_add:
-            base, axis = self.total(node.inputs[0]), node.params["axis"]
-            added = list(map(self.stacked, node.inputs[1:]))
-            return lambda: scatter_add(base(), *[_joined(y(), axis) for y in added], axis=axis)
+        if found := contraction(node):
+            summed, contract = found
+            parts = [
+                self.total(y) if i in summed else self.stacked(y) for i, y in enumerate(node.inputs)
+            ]
+            return lambda: contract(*[make() for make in parts], **node.params)
         return None
-
-    def _linear_operands(self, node: Node) -> set[int]:
-        """The positions of operands that `node` is linear in, if they include all that vary."""
-        varying = {i for i, x in enumerate(node.inputs) if x in self._varying}
-        choices = [set(range(len(node.inputs)))] if node.op in _LINEAR else []
-        for positions in _LINEAR_IN.get(node.op, choices):
-            floating = all(node.inputs[i].dtype.is_inexact for i in positions)
-            if floating and varying <= positions:
-                return positions
-        return set()
 
     def emit_loop(self) -> list[Value]:
         """Add the loop and what comes before it. The results are the last carries."""
@@ -288,39 +264,19 @@ class _Builder:
         return self.graph.add(full, (), {"shape": shape, "dtype": dtype, "value": 0})[0]
 
 
-def _summed_product(x: Value, y: Value, spec: str) -> Value:
-    time = next(label for label in string.ascii_letters if label not in spec)
-    left, right, result = terms(spec)
-    return matmul(x, y, spec=f"{time}{left},{time}{right}->{result}")
-
-
-def _joined(stacked: Value, axis: int) -> Value:
-    """The slices of `stacked`, end to end along their `axis`."""
-    length, *shape = stacked.shape
-    shape[axis] *= length
-    order = (*range(1, axis + 1), 0, *range(axis + 1, len(stacked.shape)))
-    return reshape(permute(stacked, axes=order), shape=tuple(shape))
-
-
 def _repeat_effect(graph: Graph, node: Node, stacked: list[Value], loop: Roles) -> None:
     """Do what `node` would have done in the loop, from the operands that it had at each step."""
     graph.source = node.source
     if loop.reverse:
         stacked = [reverse(x, 0) for x in stacked]
     if node.op is check:
-        first = arg_extreme(cast(stacked[0], dtype=uint8), axis=0, keepdim=True, largest=True)
-        check(*(reshape(gather(x, first, axis=0), shape=()) for x in stacked), **node.params)
+        assert callable(check.batch)
+        check.batch(Batch(loop.length, (True,) * len(stacked)), *stacked, **node.params)
     elif node.op is callback:
         details = node.params["function"], node.params["details"]
         operands = [graph.scalar(loop.length, int64), *stacked]
-        graph.add(callback, operands, {"function": _call_for_each_step, "details": details})
+        graph.add(callback, operands, {"function": call_for_each, "details": details})
     else:
         raise CaptureError.at(
             f"{node.op} cannot run inside a scan.", "Do that after the scan.", node.source
         )
-
-
-def _call_for_each_step(details: tuple[Any, Any], length: Array, *stacked: Array) -> None:
-    function, own_details = details
-    for time in range(length.item()):
-        function(own_details, *(x[time, ...] for x in stacked))

@@ -86,6 +86,11 @@ class Replayed(Node):
         if self.kept is None:
             raise freed(self.recorder.name)
         seeds = [grad.contiguous() for grad in grads if grad is not None]
+        if mode.trace is not None:
+            raise CaptureError.at(
+                f"{mode.trace.name} goes backward through a replay of {self.recorder.name}.",
+                "Call the function itself there, or capture all of this as one function.",
+            )
         if any(seed._array is None for seed in seeds):
             raise leaked()
         present = tuple([grad is not None for grad in grads])

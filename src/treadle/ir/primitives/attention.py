@@ -20,7 +20,8 @@ from treadle.ir.dtypes import BY_NUMPY, bool_, int32
 from treadle.ir.graph import Graph
 from treadle.ir.interpreter import interpret
 from treadle.ir.lengths import same, usual
-from treadle.ir.op import Operand, Primitive
+from treadle.ir.op import Batch, Operand, Primitive
+from treadle.ir.primitives.batches import aligned, for_each
 from treadle.ir.primitives.control import opaque
 from treadle.ir.primitives.creation import iota
 from treadle.ir.primitives.pointwise import as_dtype, eq, exp, log, where
@@ -188,7 +189,19 @@ def _primitive(name: str, formula: Callable[..., Any], infer: Callable[..., Any]
         graph.outputs = expand(*inputs, **params)
         return interpret(xp, graph, arrays)
 
-    return Primitive(name, reference=reference, infer=infer, expand=expand, results=(), direct=0)
+    def batched(batch: Batch, *operands: Operand, names: tuple[str, ...], **params: Any) -> Any:
+        if "state" in names:  # each sample draws as it would alone
+            return None
+        stacks = for_each(batch, operands)
+        if "mask" in names:
+            i = names.index("mask")
+            stacks[i] = aligned(stacks[i], len(stacks[0].shape) - 1) if batch.has[i] else operands[i]
+        return op(*stacks, names=names, **params)
+
+    op = Primitive(
+        name, reference=reference, infer=infer, expand=expand, batch=batched, results=(), direct=0
+    )
+    return op
 
 
 attention = _primitive("attention", forward, _forward_types)

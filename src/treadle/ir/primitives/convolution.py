@@ -12,11 +12,13 @@ have one entry for each spatial dimension, and `padding` one pair `(before, afte
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from treadle.ir.op import ALL, FIXED, Params, Primitive
+from treadle.ir.op import ALL, FIXED, Batch, Operand, Params, Primitive
+from treadle.ir.primitives.batches import joined, parted
 from treadle.ir.spans import Run, span
 from treadle.ir.types import Array, DTypeError, Shape, ShapeError, TensorType, Typed
 
@@ -171,6 +173,28 @@ def _shared(params: Params) -> Params:
     return {name: x for name, x in params.items() if name not in ("size", "kernel")}
 
 
+#: A dimension that takes in a batch, and whether it runs through the groups.
+_IMAGES, _CHANNELS = (0, False), (1, True)
+_FILTERS, _DEPTH = (0, True), (1, False)
+
+
+def _batched(op: Primitive, places: Any, batch: Batch, *operands: Operand, **params: Any) -> Any:
+    """One call for all samples. If both operands have the batch, each sample has its own groups.
+
+    `places` says where the batch goes in the operands that have it, and then in the result: if the
+    first has it, if the second does, and if both do.
+    """
+    size, groups = batch.size, params["groups"]
+    if all(batch.has):
+        *axes, result = (axis for axis, _ in places[2])
+        out = op(*map(joined, operands, axes), **params | {"groups": int(size) * groups})
+        return parted(out, result, int(size))
+    (axis, within), (result, result_within) = places[batch.has.index(True)]
+    pairs = zip(operands, batch.has, strict=True)
+    out = op(*[joined(x, axis, groups if within else 1) if has else x for x, has in pairs], **params)
+    return parted(out, result, size, groups if result_within else 1)
+
+
 #: `conv(x, weight, *, stride, padding, dilation, groups)`
 conv: Primitive = Primitive(
     "conv",
@@ -213,6 +237,20 @@ conv_weight_grad: Primitive = Primitive(
         lambda grad, x, params: conv(x, grad, **_shared(params)),
     ),
     direct=0,
+)
+
+conv.batch = functools.partial(
+    _batched, conv, [(_IMAGES, _IMAGES), (_FILTERS, _CHANNELS), (_CHANNELS, _FILTERS, _CHANNELS)]
+)
+conv_input_grad.batch = functools.partial(
+    _batched,
+    conv_input_grad,
+    [(_IMAGES, _IMAGES), (_DEPTH, _CHANNELS), (_CHANNELS, _FILTERS, _CHANNELS)],
+)
+conv_weight_grad.batch = functools.partial(
+    _batched,
+    conv_weight_grad,
+    [(_CHANNELS, _DEPTH), (_CHANNELS, _FILTERS), (_CHANNELS, _CHANNELS, _FILTERS)],
 )
 
 # Weights have no lengths.

@@ -100,6 +100,7 @@ def _on_host(name: str, vjp: Vjp = None, *, moves_only: bool = False) -> Primiti
         reference=lambda xp, x, y: getattr(xp, name)(x, y),
         infer=lambda x, y: TensorType(broadcast_shapes(name, x.shape, y.shape), x.dtype),
         vjp=vjp,
+        batch="broadcasts",
         direct=ALWAYS,
         moves_only=moves_only,
     )
@@ -117,5 +118,6 @@ frexp = Primitive(
     infer=lambda x: (type_of(x), TensorType(tuple(x.shape), int32)),
     vjp=lambda grad, exponent: ldexp(grad, -exponent),
     results=("mantissa", "exponent"),
+    batch="stacks",
     direct=ALWAYS,
 )

@@ -10,7 +10,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from treadle.ir.op import Joint, Operand, Primitive, Vjp
+from treadle.ir.op import Batch, Joint, Operand, Primitive, Vjp
+from treadle.ir.primitives.batches import joined, parted
 from treadle.ir.primitives.creation import zeros
 from treadle.ir.primitives.pointwise import Elementwise, add, cast, eq, maximum, minimum, mul, where
 from treadle.ir.types import Array, Shape, ShapeError, TensorType, Typed
@@ -37,12 +38,19 @@ def _positions(xp: Any, x: Array, index: Array, axis: int) -> tuple[Array, ...]:
     return tuple(positions)
 
 
+def _gather_batch(batch: Batch, x: Operand, index: Operand, *, axis: int) -> Any:
+    if batch.has[0] or 0 in index.shape:
+        return "stacks"
+    return parted(gather(x, joined(index, axis), axis=axis), axis, batch.size)
+
+
 #: For `axis=0`, `out[i, j] = x[index[i, j], j]`.
 gather: Primitive = Primitive(
     "gather",
     reference=lambda xp, x, index, *, axis: x[_positions(xp, x, index, axis)],
     infer=_gathered_type,
     vjp=lambda grad, index, types, axis: accumulate(zeros(grad, types[0]), index, grad, axis=axis),
+    batch=_gather_batch,
     moves_only=True,
 )
 
@@ -74,6 +82,7 @@ scatter: Primitive = Primitive(
         None,
         _source_vjp,
     ),
+    batch="stacks",
     moves_only=True,
 )
 
@@ -87,7 +96,7 @@ class Combining(Primitive):
             getattr(xp, ufunc).at(result, _positions(xp, x, index, axis), source)
             return result
 
-        super().__init__(name, reference=reference, infer=_scattered_type, vjp=vjp)
+        super().__init__(name, reference=reference, infer=_scattered_type, vjp=vjp, batch="stacks")
         self.combine = combine
 
 

@@ -82,11 +82,12 @@ ranked = Primitive(
     infer=lambda x, *, axis, descending, ranks: TensorType(
         (*x.shape[:axis], count_of(ranks), *x.shape[axis + 1 :]), int64
     ),
+    batch="stacks",
     direct=ALWAYS,
 )
 
-#: The integers of a vector in ascending order.
-sort_keys = Primitive("sort_keys", reference=lambda xp, x: xp.sort(x), infer=type_of, direct=ALWAYS)
+#: The integers of each row in ascending order.
+sort_keys = Primitive("sort_keys", reference=lambda xp, x: xp.sort(x), infer=type_of, batch="stacks", direct=ALWAYS)
 
 
 def is_short(shape: Shape, axis: int) -> bool:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import string
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from treadle.ir.op import Primitive
+from treadle.ir.op import Batch, Operand, Primitive
 from treadle.ir.types import Array, DTypeError, ShapeError, TensorType, Typed
 
 #: Up to this many elements in each operand, BLAS beats a kernel of ours and wakes no threads.
@@ -23,6 +24,10 @@ def terms(spec: str) -> list[str]:
 def batch_labels(count: int) -> str:
     """Labels for the leading dimensions of a product, which leave the lower case free."""
     return "".join(chr(ord("A") + axis) for axis in range(count))
+
+
+def free_label(spec: str) -> str:
+    return next(label for label in reversed(string.ascii_letters) if label not in spec)
 
 
 def _product_type(x: Typed, y: Typed, *, spec: str) -> TensorType:
@@ -64,6 +69,12 @@ def _product(xp: Any, x: Array, y: Array, *, spec: str) -> Array:
     return xp.einsum(spec, x, y)
 
 
+def _product_batch(batch: Batch, x: Operand, y: Operand, *, spec: str) -> Operand:
+    label, (left, right, result) = free_label(spec), terms(spec)
+    first, second = (label * has for has in batch.has)
+    return matmul(x, y, spec=f"{first}{left},{second}{right}->{label}{result}")
+
+
 #: `spec` is in the notation of einsum, as in "mk,nk->mn". A label stands at most once in a term,
 #: and in at least two of the three terms. Sizes do not broadcast. 16-bit floats sum in float32.
 matmul: Primitive = Primitive(
@@ -74,5 +85,6 @@ matmul: Primitive = Primitive(
         lambda grad, y, spec: matmul(grad, y, spec="{2},{1}->{0}".format(*terms(spec))),
         lambda grad, x, spec: matmul(grad, x, spec="{2},{0}->{1}".format(*terms(spec))),
     ),
+    batch=_product_batch,
     direct=_FEW,
 )

@@ -12,11 +12,14 @@ To differentiate a graph is to run the tape in a trace, so the rule stands in `t
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
+from treadle.ir.batching import Output, batched, varying_outputs
 from treadle.ir.graph import Graph
 from treadle.ir.interpreter import interpret
-from treadle.ir.op import Primitive
+from treadle.ir.op import Batch, Operand, Primitive
+from treadle.ir.primitives.batches import for_each, moved
 from treadle.ir.types import Array, ShapeError, TensorType, Typed, type_of
 
 
@@ -57,4 +60,33 @@ def _scan_types(
     return made[:carries] + [TensorType((length, *y.shape), y.dtype) for y in made[carries:]]
 
 
-scan = Primitive("scan", reference=_scan, infer=_scan_types, results=(), direct=0)
+@functools.lru_cache(64)
+def _batched_body(body: Graph, carries: int, batch: Batch) -> tuple[Graph, list[bool], list[bool]]:
+    """The body for a batch, and which inputs and outputs have that. Equal loops must share one."""
+    has = list(batch.has)
+    while True:  # a carry has the batch if any step may give it one
+        made = varying_outputs(body, has)
+        carried = [has[i] or made[i] for i in range(carries)]
+        if carried == has[:carries]:
+            break
+        has[:carries] = carried
+    stacked = carried + made[carries:]
+    outputs = [Output.STACKED if own else Output.SHARED for own in stacked]
+    return batched(body, batch.size, has, outputs), has, made
+
+
+def _scan_batch(
+    batch: Batch, *operands: Operand, body: Graph, carries: int, sequences: int, reverse: bool
+) -> list[Operand]:
+    body, has, made = _batched_body(body, carries, batch)
+    given = [
+        (moved(stack, 0, 1) if 0 <= i - carries < sequences else stack) if has[i] else operands[i]
+        for i, stack in enumerate(for_each(batch, operands))
+    ]
+    results = scan(*given, body=body, carries=carries, sequences=sequences, reverse=reverse)
+    return [moved(y, 1, 0) if i >= carries and made[i] else y for i, y in enumerate(results)]
+
+
+scan: Primitive = Primitive(
+    "scan", reference=_scan, infer=_scan_types, results=(), batch=_scan_batch, direct=0
+)

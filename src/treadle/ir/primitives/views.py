@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from treadle.ir.lengths import agree, same
-from treadle.ir.op import ALWAYS, THREADED_COPY, Joint, Operand, Params, Primitive, Vjp
+from treadle.ir.op import Batch, Batching, ALWAYS, THREADED_COPY, Joint, Operand, Params, Primitive, Vjp
 from treadle.ir.primitives.creation import zeros
 from treadle.ir.spans import RUNS, Run, count_of, span, whole
 from treadle.ir.types import Array, DTypeError, Layout, Shape, ShapeError, TensorType, Typed
@@ -43,6 +43,7 @@ class View(Primitive):
         vjp: Vjp,
         expand: Callable[..., Operand] | None = None,
         bind: Callable[..., Bound] | None = None,
+        batch: Batching = "stacks",
     ) -> None:
         def infer(x: Typed, **params: Any) -> TensorType:
             result = layout(Layout.contiguous(tuple(x.shape)), **params)
@@ -52,6 +53,7 @@ class View(Primitive):
         super().__init__(
             name, reference=reference, infer=infer, vjp=vjp, expand=expand, direct=ALWAYS
         )
+        self.batch = batch
         self.layout = layout
         self.write_back = write_back
         self.bind = bind or (lambda x, **params: functools.partial(reference, np, **params))
@@ -90,6 +92,7 @@ permute: View = View(
     write_back=lambda x, new, *, axes: permute(new, axes=inverse(axes)),
     vjp=lambda grad, axes: permute(grad, axes=inverse(axes)),
     bind=lambda _, *, axes: lambda x: x.transpose(axes),
+    batch=lambda _, x, *, axes: permute(x, axes=(0, *[axis + 1 for axis in axes])),
 )
 
 
@@ -132,6 +135,11 @@ def _stretcher(xp: Any, old: Shape, new: Shape, itemsize: int | None) -> Bound:
     return stretch
 
 
+def _expand_batch(batch: Batch, x: Operand, *, shape: Shape) -> Operand:
+    ones = (1,) * (len(shape) + 1 - len(x.shape))
+    return expand(reshape(x, shape=(batch.size, *ones, *x.shape[1:])), shape=(batch.size, *shape))
+
+
 expand: View = View(
     "expand",
     reference=_expand,
@@ -140,6 +148,7 @@ expand: View = View(
     write_back=lambda x, new, *, shape: reshape(new, shape=tuple(x.shape)),
     vjp=lambda grad: grad,
     bind=_bind_expand,
+    batch=_expand_batch,
 )
 
 
@@ -230,6 +239,7 @@ overwrite: Primitive = Primitive(
     "overwrite",
     reference=_overwrite,
     infer=_overwritten_type,
+    batch="stacks",
     moves_only=True,
     vjp=(
         lambda grad, types, key: overwrite(grad, zeros(grad, types[1]), key=key),
@@ -363,6 +373,7 @@ concat: Primitive = Primitive(
     vjp=Joint(
         lambda grad, types, axis: split(grad, axis=axis, sizes=tuple(t.shape[axis] for t in types))
     ),
+    batch="stacks",
     direct=THREADED_COPY,
     moves_only=True,
 )

@@ -1,0 +1,1 @@
+"""Transforms of functions: `vmap`, and derivatives in both directions. `treadle.func` has them."""
