@@ -110,7 +110,7 @@ def _with_ties(given: dict[str, Tensor], own: dict[str, Tensor]) -> dict[str, Te
 def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """The parameters and the buffers of `models` by their paths, each stacked into a new leaf.
 
-    With them, `vmap` of `functional_call` runs all the models at once, and one optimizer trains them.
+    With them, `vmap` of `functional_call` runs all models at once, and one optimizer trains them.
     """
     models = list(models)
     kinds = {(type(model).__name__, type(model), model.training) for model in models}

@@ -67,7 +67,9 @@ def check_vmap(functions, inputs, in_dims, run, note, like=None):
         return _with_gradients(td, outputs, inputs[td])
 
     got = run(program)
-    assert_same(_real(td, got), _real(torch, expected), f"vmap {in_dims} {note}", like=like, summed=True)
+    assert_same(
+        _real(td, got), _real(torch, expected), f"vmap {in_dims} {note}", like=like, summed=True
+    )
 
 
 def check_jvp(functions, inputs, run, note, like=None):
@@ -78,7 +80,10 @@ def check_jvp(functions, inputs, run, note, like=None):
         def function(*variables):
             given = dict(zip(chosen, variables, strict=True))
             outputs = functions[library](*[given.get(i, x.detach()) for i, x in enumerate(xs)])
-            return (*(y for y in _real(library, outputs) if y.is_floating_point()), variables[0] * 1)
+            return (
+                *(y for y in _real(library, outputs) if y.is_floating_point()),
+                variables[0] * 1,
+            )
 
         primals = tuple(xs[i].detach() for i in chosen)
         values, tangents = jvp(function, primals, tuple(_direction(library, x) for x in primals))
@@ -108,6 +113,7 @@ def _as_function(call):
 def check_record(case, run=run_compiled):
     """Each sample with all of its tensors mapped, and the first with each one alone."""
     dtype = "float64" if "float64" in case.dtypes else case.dtypes[0]
+    run = run if case.compiles else lambda program: program()
     for sample in case.samples:
         calls = {T: Call(case, sample, T, dtype, grad=case.order > 0) for T in (torch, td)}
         functions = {T: _as_function(call) for T, call in calls.items()}
@@ -116,7 +122,10 @@ def check_record(case, run=run_compiled):
             continue
         check_jvp(functions, {T: call.tensors for T, call in calls.items()}, run, sample)
         alone = range(count) if sample is case.samples[0] and count > 1 else ()
-        for in_dims in [[0] * count, *([0 if i == j else None for j in range(count)] for i in alone)]:
+        for in_dims in [
+            [0] * count,
+            *([0 if i == j else None for j in range(count)] for i in alone),
+        ]:
             inputs = {T: _batch(case, sample, T, dtype, in_dims) for T in calls}
             if case.compiles:
                 check_vmap(functions, inputs, in_dims, run, sample)
@@ -127,7 +136,9 @@ def _batch(case, sample, library, dtype, in_dims):
     specs = []
     sample.map(X, specs.append)
     return [
-        library.stack([call.make(spec, dtype_name(x)) for _ in range(SIZE)]).requires_grad_(x.requires_grad)
+        library.stack([call.make(spec, dtype_name(x)) for _ in range(SIZE)]).requires_grad_(
+            x.requires_grad
+        )
         if dim == 0
         else x
         for spec, x, dim in zip(specs, call.tensors, in_dims, strict=True)
@@ -146,7 +157,9 @@ def check_program(seed, run=run_compiled):
         tracked = True
     except RuntimeError:  # it wrote to something that a gradient needs
         tracked = False
-    like = "float32" if "float32" in map(dtype_name, map(program.scope.get, program.owners)) else None
+    like = (
+        "float32" if "float32" in map(dtype_name, map(program.scope.get, program.owners)) else None
+    )
     inputs = {T: list(program._leaves(T).values()) for T in functions}
     check_jvp(functions, inputs, run, f"of\n{program}", like)
 
@@ -155,7 +168,10 @@ def check_program(seed, run=run_compiled):
         x if dim is None else np.stack([x, np.flip(x), np.roll(x, 1)])
         for x, dim in zip(program.inputs.values(), in_dims, strict=True)
     ]
-    inputs = {T: [T.tensor(x, requires_grad=tracked and x.dtype.kind == "f") for x in arrays] for T in functions}
+    inputs = {
+        T: [T.tensor(x, requires_grad=tracked and x.dtype.kind == "f") for x in arrays]
+        for T in functions
+    }
     check_vmap(functions, inputs, in_dims, run, f"of\n{program}", like)
 
 
@@ -165,10 +181,14 @@ def main(kind, *arguments):
     if kind == "records":
         pattern = arguments or ["*"]
         named = (c for c in all_cases() if any(fnmatch.fnmatch(c.name, p) for p in pattern))
-        jobs = [(case.name, lambda case=case: check_record(case, run_interpreted)) for case in named]
+        jobs = [
+            (case.name, lambda case=case: check_record(case, run_interpreted)) for case in named
+        ]
     else:
         first, count = map(int, arguments)
-        jobs = [(seed, lambda seed=seed: check_program(seed)) for seed in range(first, first + count)]
+        jobs = [
+            (seed, lambda seed=seed: check_program(seed)) for seed in range(first, first + count)
+        ]
     failed = 0
     for name, job in jobs:
         try:

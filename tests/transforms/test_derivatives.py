@@ -89,8 +89,12 @@ def test_vectorized_jacobians_and_hessians_are_pytorchs(strategy):
     def program(T, x, y):
         functional = T.autograd.functional
         return (
-            functional.jacobian(lambda x, y: (x * y.sum(), y.exp()), (x, y), vectorize=True, strategy=strategy),
-            functional.hessian(lambda x: x.prod(), x, vectorize=True, outer_jacobian_strategy=strategy),
+            functional.jacobian(
+                lambda x, y: (x * y.sum(), y.exp()), (x, y), vectorize=True, strategy=strategy
+            ),
+            functional.hessian(
+                lambda x: x.prod(), x, vectorize=True, outer_jacobian_strategy=strategy
+            ),
         )
 
     agree(program, (3,), (2,), order=0)
@@ -98,7 +102,14 @@ def test_vectorized_jacobians_and_hessians_are_pytorchs(strategy):
 
 def test_gradients_are_taken_for_a_batch_of_seeds():
     def program(T, x, seeds):
-        grads = T.autograd.grad(x.cumsum(0).sin(), (x, seeds), seeds, create_graph=True, allow_unused=True, is_grads_batched=True)
+        grads = T.autograd.grad(
+            x.cumsum(0).sin(),
+            (x, seeds),
+            seeds,
+            create_graph=True,
+            allow_unused=True,
+            is_grads_batched=True,
+        )
         assert grads[1] is None
         return grads[0]
 

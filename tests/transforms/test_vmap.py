@@ -207,7 +207,10 @@ def test_a_captured_vmap_follows_its_module_and_takes_any_batch_size():
     f = td.capture(td.vmap(model))
     for size in (10, 11, 12):
         before, x = totals.traces, td.randn(size, 3)
-        assert_close(td.autograd.grad(f(x).sum(), model[0].weight), td.autograd.grad(model(x).sum(), model[0].weight))
+        assert_close(
+            td.autograd.grad(f(x).sum(), model[0].weight),
+            td.autograd.grad(model(x).sum(), model[0].weight),
+        )
     assert totals.traces == before
     model[1].negative_slope = 0.1
     assert_close(f(x), model(x))
@@ -218,7 +221,10 @@ def test_a_shared_weight_gets_one_gradient_and_not_one_for_each_sample():
     trace = td.core.trace.Trace("the test")
     with td.core.mode.using(trace=trace):
         graph = trace.finish(td.autograd.grad(td.vmap(lambda x: (w @ x).tanh())(x).sum(), w))
-    assert max(y.size for node in td.compiler.simplify.simplify(graph).nodes for y in node.outputs) < 11 * 35
+    assert (
+        max(y.size for node in td.compiler.simplify.simplify(graph).nodes for y in node.outputs)
+        < 11 * 35
+    )
 
 
 def distinct_rows(x):
@@ -227,7 +233,12 @@ def distinct_rows(x):
 
 @pytest.mark.parametrize(
     ("outer", "inner", "count"),
-    [("same", "same", 1), ("different", "same", 3), ("same", "different", 4), ("different", "different", 12)],
+    [
+        ("same", "same", 1),
+        ("different", "same", 3),
+        ("same", "different", 4),
+        ("different", "different", 12),
+    ],
 )
 def test_draws_are_the_same_or_different_at_each_level(outer, inner, count):
     f = td.vmap(td.vmap(td.randn_like, randomness=inner), randomness=outer)
@@ -244,7 +255,9 @@ def test_dropout_differs_among_samples_and_its_gradient_follows_in_chunks_too(wr
     x, results = td.ones(5, 64, requires_grad=True), []
     for chunk_size in (None, 2):
         td.manual_seed(0)
-        y = td.vmap(lambda x: wrap(nn.functional.dropout, x), randomness="different", chunk_size=chunk_size)(x)
+        y = td.vmap(
+            lambda x: wrap(nn.functional.dropout, x), randomness="different", chunk_size=chunk_size
+        )(x)
         td.rand(1)
         assert_close(td.autograd.grad(y.sum(), x)[0], y)
         results.append(y)

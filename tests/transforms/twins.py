@@ -20,7 +20,9 @@ def with_gradients(library, program, order):
         results = last = list(trees.leaves(program(library, *xs)))
         for remaining in reversed(range(order)):
             loss = sum((y * y).sum() for y in last)
-            last = library.autograd.grad(loss, xs, create_graph=remaining > 0, materialize_grads=True)
+            last = library.autograd.grad(
+                loss, xs, create_graph=remaining > 0, materialize_grads=True
+            )
             results = [*results, *last]
         return [y.detach() for y in results]
 

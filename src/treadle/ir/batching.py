@@ -137,7 +137,7 @@ class _Batching:
         sums: dict[Value, Value] = {}
         for x in (*graph.inputs, *(x for node in graph.nodes for x in node.outputs)):
             if x in wanted:
-                self.graph.source = x.node and x.node.source
+                self.graph.source = x.node.source if x.node else None
                 sums[x] = self._sum(x, sums)
         return sums
 
@@ -145,11 +145,15 @@ class _Batching:
         node = x.node
         if node is not None and x in self.varying:
             if linear := linear_operands(node, self.varying):
-                parts = [(sums if i in linear else self.copies)[y] for i, y in enumerate(node.inputs)]
+                parts = [
+                    (sums if i in linear else self.copies)[y] for i, y in enumerate(node.inputs)
+                ]
                 return node.op(*parts, **node.params)
             if found := contraction(node):
                 summed, contract = found
-                parts = [sums[y] if i in summed else self.stacked(y) for i, y in enumerate(node.inputs)]
+                parts = [
+                    sums[y] if i in summed else self.stacked(y) for i, y in enumerate(node.inputs)
+                ]
                 return contract(*parts, **node.params)
         if x not in self.varying:
             return self.copies[x] * self.size

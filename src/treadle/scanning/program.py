@@ -7,7 +7,6 @@ what the gradient of a weight is, becomes one product after it. Effects come las
 from __future__ import annotations
 
 import functools
-import string
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, final
 
@@ -16,24 +15,22 @@ from treadle.core.errors import CaptureError
 from treadle.core.fused import Fused, shared_backend
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
-from treadle.ir.dtypes import DType, bool_, int64, uint8
+from treadle.ir.dtypes import DType, bool_, int64
 from treadle.ir.graph import Graph, Node, Value
 from treadle.ir.lengths import varies
 from treadle.ir.linear import contraction, linear_operands
 from treadle.ir.op import FIXED, Batch
-from treadle.ir.primitives import pointwise, reductions, views
+from treadle.ir.primitives import reductions, views
 from treadle.ir.primitives.control import call_for_each, callback, check
 from treadle.ir.primitives.creation import full
-from treadle.ir.primitives.indexing import gather, scatter_add
-from treadle.ir.primitives.pointwise import as_dtype, cast, copy
-from treadle.ir.primitives.products import matmul, terms
-from treadle.ir.primitives.reductions import arg_extreme, reduce_sum, reverse
+from treadle.ir.primitives.pointwise import as_dtype, copy
+from treadle.ir.primitives.reductions import reverse
 from treadle.ir.primitives.scan import scan
-from treadle.ir.primitives.views import View, permute, reshape
+from treadle.ir.primitives.views import View
 from treadle.ir.subgraphs import dependents, extract, fingerprint
 from treadle.ir.substitution import Substitution
 from treadle.ir.symbolic import Symbols
-from treadle.ir.types import Array, Shape, TensorType
+from treadle.ir.types import Shape, TensorType
 
 _CACHED_GRAPHS = 256
 

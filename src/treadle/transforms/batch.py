@@ -88,7 +88,10 @@ class _Program:
         """Add it to the active trace. `numbers` counts the samples."""
         trace, backend = mode.trace, numbers._storage.backend
         assert trace is not None
-        graph, source = batched(self.graph, numbers._shape[0], self.inputs, self.outputs), trace.source
+        graph, source = (
+            batched(self.graph, numbers._shape[0], self.inputs, self.outputs),
+            trace.source,
+        )
 
         def add(node: GraphNode, tensors: list[Tensor]) -> list[Tensor]:
             trace.source = node.source
@@ -135,8 +138,8 @@ def run(
         results = _Program(graph, inputs, tuple(outputs))(*given)
     if mode.grad and function.results:
         saved = {v: x if isinstance(x, Saved) else Saved(x) for v, x in operands.items()}
-        kinds, ends = (list(itertools.compress(xs, tracked)) for xs in (outputs, results))
-        _Mapped(function, kinds, saved, edges, ends)
+        kinds = list(itertools.compress(outputs, tracked))
+        _Mapped(function, kinds, saved, edges, list(itertools.compress(results, tracked)))
     return list(results)
 
 

@@ -50,12 +50,18 @@ def _vectors(name: str, role: str, like: Any, tensors: Sequence[Tensor], nest: A
     return found
 
 
-def _with_value(name: str, func: Any, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
+def _with_value(
+    name: str, func: Any, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any
+) -> Any:
     partial, primals = _chosen(name, func, argnums, args, kwargs)
     point = Linearization(name, partial, primals, has_aux, for_batches=False)
     value = point.result
     if not isinstance(value, Tensor) or value._shape or value.dtype.is_complex:
-        got = f"{value.dtype.name} of shape {list(value._shape)}" if isinstance(value, Tensor) else "several"
+        got = (
+            f"{value.dtype.name} of shape {list(value._shape)}"
+            if isinstance(value, Tensor)
+            else "several"
+        )
         raise RuntimeError(
             f"{name}: expected the function to return one real tensor without dimensions, but got "
             f"{got}. Use has_aux=True for further results, or jacrev for a Jacobian."
@@ -75,7 +81,9 @@ def grad_and_value(
     return named_after("grad_and_value", func, both)
 
 
-def grad(func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+def grad(
+    func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., Any]:
     """The function that gives the gradient of `func`, which returns a tensor without dimensions.
 
     Args:
@@ -99,7 +107,9 @@ def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple
     point = Linearization("vjp", func, primals, has_aux)
     result = point.result
 
-    def pullback(cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None) -> Any:
+    def pullback(
+        cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None
+    ) -> Any:
         seeds = _vectors("vjp", "cotangents", result, point.outputs, cotangents)
         return rebuilt(primals, point.pull(seeds, create_graph))
 
@@ -219,8 +229,12 @@ def jacfwd(
             return point.push(tangents)
 
         draws: Randomness = "different" if randomness == "different" else "same"
-        columns = [_for_each_element(push, point.inputs, j, draws) for j in range(len(point.inputs))]
-        return _jacobian(point, argnums, primals, has_aux, lambda i, j: columns[j][i].movedim(0, -1))
+        columns = [
+            _for_each_element(push, point.inputs, j, draws) for j in range(len(point.inputs))
+        ]
+        return _jacobian(
+            point, argnums, primals, has_aux, lambda i, j: columns[j][i].movedim(0, -1)
+        )
 
     return named_after("jacfwd", func, jacobian)
 

@@ -158,7 +158,8 @@ class Linearization:
                 f"{name}: with has_aux=True, expected the function to return a tuple (output, "
                 f"aux), but got {type(result).__name__}."
             )
-        self._result, self._aux = result if has_aux else (result, None)
+        self._result: Any = result[0] if has_aux else result
+        self._aux: Any = result[1] if has_aux else None
         self.outputs = tensors_in(name, "the result of the function", self._result)
         if not self.outputs:
             raise RuntimeError(f"{name}: expected the function to return a tensor, but got none.")
@@ -175,7 +176,9 @@ class Linearization:
         tracked = [x for x in trees.leaves(nest) if isinstance(x, Tensor) and x.requires_grad]
         kept = self._origin.lead_out(tracked) if mode.grad else [False] * len(tracked)
         closed = {x for x, is_kept in zip(tracked, kept, strict=True) if not is_kept}
-        return trees.mapped(lambda x: x._alias() if isinstance(x, Tensor) and x in closed else x, nest)
+        return trees.mapped(
+            lambda x: x._alias() if isinstance(x, Tensor) and x in closed else x, nest
+        )
 
     @functools.cached_property
     def _leads_out(self) -> bool:
@@ -205,12 +208,14 @@ class Linearization:
     def _refuse_unrecorded(self) -> None:
         for x, source in self._watch.unrecorded:
             # The history of what a vmap or a scan has traced begins at its own inputs.
-            if self._origin in (nodes := self._origin.history([x])) or (x._array is None and _starts_anew(nodes)):
+            if self._origin in (nodes := self._origin.history([x])) or (
+                x._array is None and _starts_anew(nodes)
+            ):
                 line = f" ({source.file}:{source.line})" if source else ""
                 raise RuntimeError(
                     f"{self.name}: the function computes from its arguments under no_grad{line}, "
-                    "where a forward derivative cannot follow. Leave out no_grad to have it follow, "
-                    "or .detach() the operands to stop it. Around the whole call, no_grad is fine."
+                    "where a forward derivative cannot follow. Leave it out, or .detach() the "
+                    "operands to stop the derivative. Around the whole call, no_grad is fine."
                 )
 
     def _products(
@@ -238,7 +243,9 @@ class Linearization:
                 f"{self.name}: a result does not depend on the arguments. Pass strict=False to get "
                 "zeros."
             )
-        products: list[Tensor] = self._released([found[x] if x in found else zeros(x, x) for x in starts])
+        products: list[Tensor] = self._released(
+            [found[x] if x in found else zeros(x, x) for x in starts]
+        )
         return products
 
 

@@ -44,7 +44,7 @@ def vmap(
     Args:
         in_dims: the dimension of the batch in the arguments, or None for one that all samples
             share: one for all, or nested as the arguments are.
-        out_dims: where the batch goes in the results. None is for a result that depends on no sample.
+        out_dims: where the batch goes in the results. None is for one that depends on no sample.
         randomness: whether a random draw raises, differs among the samples or is the same for all.
         chunk_size: take so many samples at a time, to bound memory. The results are the same.
     """

@@ -195,7 +195,9 @@ def _primitive(name: str, formula: Callable[..., Any], infer: Callable[..., Any]
         stacks = for_each(batch, operands)
         if "mask" in names:
             i = names.index("mask")
-            stacks[i] = aligned(stacks[i], len(stacks[0].shape) - 1) if batch.has[i] else operands[i]
+            stacks[i] = (
+                aligned(stacks[i], len(stacks[0].shape) - 1) if batch.has[i] else operands[i]
+            )
         return op(*stacks, names=names, **params)
 
     op = Primitive(

@@ -53,7 +53,11 @@ region = Primitive(
 #: A copy that the compiler does not see through: what is computed from it is computed anew, here,
 #: even if the same was computed from `x` before.
 opaque = Primitive(
-    "opaque", reference=lambda xp, x: x.copy(), infer=lambda x: type_of(x), vjp=lambda grad: grad, batch="stacks"
+    "opaque",
+    reference=lambda xp, x: x.copy(),
+    infer=lambda x: type_of(x),
+    vjp=lambda grad: grad,
+    batch="stacks",
 )
 
 

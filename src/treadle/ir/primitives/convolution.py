@@ -191,7 +191,9 @@ def _batched(op: Primitive, places: Any, batch: Batch, *operands: Operand, **par
         return parted(out, result, int(size))
     (axis, within), (result, result_within) = places[batch.has.index(True)]
     pairs = zip(operands, batch.has, strict=True)
-    out = op(*[joined(x, axis, groups if within else 1) if has else x for x, has in pairs], **params)
+    out = op(
+        *[joined(x, axis, groups if within else 1) if has else x for x, has in pairs], **params
+    )
     return parted(out, result, size, groups if result_within else 1)
 
 

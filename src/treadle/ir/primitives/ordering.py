@@ -87,7 +87,9 @@ ranked = Primitive(
 )
 
 #: The integers of each row in ascending order.
-sort_keys = Primitive("sort_keys", reference=lambda xp, x: xp.sort(x), infer=type_of, batch="stacks", direct=ALWAYS)
+sort_keys = Primitive(
+    "sort_keys", reference=lambda xp, x: xp.sort(x), infer=type_of, batch="stacks", direct=ALWAYS
+)
 
 
 def is_short(shape: Shape, axis: int) -> bool:

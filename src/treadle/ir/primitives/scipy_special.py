@@ -31,7 +31,9 @@ def _by_scipy(name: str, vjp: Vjp, formula: Callable[..., Array] | None = None) 
         shape = broadcast_shapes(name, *[tuple(x.shape) for x in operands])
         return TensorType(shape, operands[0].dtype)
 
-    return Primitive(name, reference=reference, infer=infer, vjp=vjp, batch="broadcasts", direct=ALWAYS)
+    return Primitive(
+        name, reference=reference, infer=infer, vjp=vjp, batch="broadcasts", direct=ALWAYS
+    )
 
 
 def _no_rule(what: str) -> Callable[[], NoReturn]:

@@ -12,7 +12,17 @@ from typing import Any
 import numpy as np
 
 from treadle.ir.lengths import agree, same
-from treadle.ir.op import Batch, Batching, ALWAYS, THREADED_COPY, Joint, Operand, Params, Primitive, Vjp
+from treadle.ir.op import (
+    ALWAYS,
+    THREADED_COPY,
+    Batch,
+    Batching,
+    Joint,
+    Operand,
+    Params,
+    Primitive,
+    Vjp,
+)
 from treadle.ir.primitives.creation import zeros
 from treadle.ir.spans import RUNS, Run, count_of, span, whole
 from treadle.ir.types import Array, DTypeError, Layout, Shape, ShapeError, TensorType, Typed
