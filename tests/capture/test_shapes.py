@@ -119,6 +119,11 @@ def test_arguments_may_be_views(view, monkeypatch):
     assert counts.traces <= 3 and counts.audits
 
 
+def test_the_gap_between_elements_may_shrink_to_one():
+    table = td.randn(60)
+    over_sizes(lambda x: x * 2, sizes=(4, 3, 2, 5), make=lambda step: [table[: 9 * step : step]])
+
+
 def test_state_is_viewed_and_written_by_a_size():
     def program(capture):
         table, first, seen = nn.Embedding(20, 4).weight, td.randn(1, 4), td.zeros(20, 20)
@@ -369,6 +374,37 @@ def test_a_test_for_emptiness_is_right_either_way():
             yield mean(td.randn(8) + shift)
 
     follows_eager(program)
+
+
+@pytest.mark.parametrize(
+    "weight",
+    [
+        lambda n, x, k: 1 / (n + 1e-6),
+        lambda n, x, k: n / len(x),
+        lambda n, x, k: k * n**0.5 - math.sqrt(n) / k,
+        lambda n, x, k: abs(-float(n) + 2.5),
+    ],
+)
+def test_a_length_that_depends_on_values_goes_into_floats(weight):
+    def program(capture):
+        @capture
+        def weighted(x, k):
+            w = weight(len(x[x > 0]), x, k)
+            return x.square().sum() * w, w
+
+        for size, count in (6, 3), (6, 0), (8, 1), (9, 9):
+            x = (td.randperm(size) - size + 0.5 + count).requires_grad_()
+            loss, w = weighted(x, size / 4)
+            yield loss, td.tensor(w), td.autograd.grad(loss, x)
+
+    follows_eager(program, traces=2)
+
+
+def test_dividing_by_a_length_of_zero_raises_as_python_does():
+    share = td.capture(lambda x: x * (1 / len(x[x > 0])))
+    assert share(td.ones(4)).sum().item() == 1
+    with pytest.raises(ZeroDivisionError):
+        share(-td.ones(4))
 
 
 def test_python_cannot_have_a_length_that_depends_on_values():

@@ -56,7 +56,7 @@ class Outputs:
     def _expression(self, value: Any) -> str:
         recorder, code = self.recorder, self.recorder.code
         if type(value) is Number:
-            return value.variable
+            return f"{self.array(value.computed)}.item()" if value.computed else value.variable
         if type(value) is Symbolic:
             return self.size(value)
         if type(value) is Size and varies(*value):

@@ -3,6 +3,9 @@
 Arithmetic on them is written down as Python, and done again by the replay, so it is exactly that
 of the eager run. A comparison becomes a guard on its outcome. Where the value itself is needed,
 the trace starts again with an ordinary float, and the recording holds for that value alone.
+
+A float that comes from a counted size, such as `1 / len(x[mask])`, is not known before the program
+runs. Arithmetic on it goes into the graph, and Python cannot have its value.
 """
 
 from __future__ import annotations
@@ -16,6 +19,26 @@ from typing import Any, final
 import numpy as np
 
 from treadle.capturing.writer import Code
+from treadle.core.errors import CaptureError
+from treadle.ir.dtypes import float64
+from treadle.ir.graph import Graph, Value
+from treadle.ir.primitives import pointwise
+from treadle.ir.primitives.control import check
+from treadle.ir.symbolic import NeedsLength
+
+#: What a program can compute of the floats that come from counted sizes.
+_PRIMITIVES: dict[Callable[..., Any], Callable[..., Value]] = {
+    float: pointwise.copy,
+    operator.add: pointwise.add,
+    operator.sub: pointwise.sub,
+    operator.mul: pointwise.mul,
+    operator.truediv: pointwise.div,
+    operator.pow: pointwise.power,
+    operator.neg: pointwise.neg,
+    abs: pointwise.absolute,
+    math.sqrt: pointwise.sqrt,
+    math.log: pointwise.log,
+}
 
 
 class ValueNeeded(BaseException):
@@ -23,6 +46,13 @@ class ValueNeeded(BaseException):
 
     def __init__(self, roots: frozenset[Hashable]) -> None:
         self.roots = roots
+
+
+def counted_size_needed() -> CaptureError:
+    return CaptureError.at(
+        "Python needs a size as a number, but that size depends on the values of a tensor.",
+        "Use the size only in operations on tensors, or keep the shape, as with td.where.",
+    )
 
 
 def numbers_in(params: Mapping[str, Any]) -> Iterator[Number]:
@@ -51,6 +81,9 @@ def _binary(symbol: str, function: Callable[[Any, Any], Any], reflected: bool = 
                 return NotImplemented
             return function(other, self.needed()) if reflected else function(self.needed(), other)
         x, y = (other, self) if reflected else (self, other)
+        for z in x, y:
+            if type(z) is Number and z.computed:
+                return self.floats.compute(z.computed.graph, function, x, y)
         value = function(*(z.value if type(z) is Number else z for z in (x, y)))
         roots = self.roots | other.roots if type(other) is Number else self.roots
         return self.floats.derive(f"({_literal(x)} {symbol} {_literal(y)})", value, roots)
@@ -99,12 +132,24 @@ class Floats:
             self.lines.append(guard if is_test else f"{variable} = {expression}")
         return value if is_test else Number(self, self._variables[expression], value, roots)
 
+    def compute(self, graph: Graph, function: Callable[..., Any], *operands: Any) -> Number:
+        """What stands for `function(*operands)`, which the program computes."""
+        if function not in _PRIMITIVES:
+            raise counted_size_needed()
+        result = _PRIMITIVES[function](*(graph.scalar(x, float64) for x in operands))
+        # There Python raises, as for a division by zero, so the call has to run eagerly.
+        is_finite = pointwise.lt(pointwise.absolute(result), graph.scalar(math.inf, float64))
+        check(pointwise.bit_not(is_finite), error=NeedsLength, message="A float is not finite.")
+        number = Number(self, "", math.nan, frozenset())
+        number.computed = result
+        return number
+
 
 @final
 class Number:
     """Stands for a float. It is no subclass of float, or C code would read it unnoticed."""
 
-    __slots__ = ("floats", "roots", "value", "variable")
+    __slots__ = ("computed", "floats", "roots", "value", "variable")
 
     def __init__(self, floats: Floats, variable: str, value: float, roots: frozenset[Hashable]):
         self.floats = floats
@@ -112,12 +157,16 @@ class Number:
         self.value = value
         #: The arguments and places that it was computed from.
         self.roots = roots
+        #: Its value in the graph, if it comes from a counted size. It then has no variable.
+        self.computed: Value | None = None
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return float
 
     def needed(self) -> float:
+        if self.computed:
+            raise counted_size_needed()
         if self.floats.thread == threading.get_ident():
             raise ValueNeeded(self.roots)
         return self.value
@@ -133,14 +182,19 @@ class Number:
     __lt__, __le__ = _binary("<", operator.lt), _binary("<=", operator.le)
     __gt__, __ge__ = _binary(">", operator.gt), _binary(">=", operator.ge)
 
+    def _unary(self, spelling: str, function: Callable[[float], float]) -> Any:
+        if self.computed:
+            return self.floats.compute(self.computed.graph, function, self)
+        return self.floats.derive(f"{spelling}({self.variable})", function(self.value), self.roots)
+
     def __neg__(self) -> Any:
-        return self.floats.derive(f"(-{self.variable})", -self.value, self.roots)
+        return self._unary("-", operator.neg)
 
     def __pos__(self) -> Any:
         return self
 
     def __abs__(self) -> Any:
-        return self.floats.derive(f"abs({self.variable})", abs(self.value), self.roots)
+        return self._unary("abs", abs)
 
     def __bool__(self) -> bool:
         return self != 0

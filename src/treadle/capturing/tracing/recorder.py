@@ -18,7 +18,14 @@ from treadle.capturing.guards.facts import Fact, Holds, Members
 from treadle.capturing.guards.observer import Observer
 from treadle.capturing.guards.places import Place
 from treadle.capturing.tracing.first_use import NewState
-from treadle.capturing.tracing.floats import Floats, Number, ValueNeeded, numbers_in, type_of_number
+from treadle.capturing.tracing.floats import (
+    Floats,
+    Number,
+    ValueNeeded,
+    counted_size_needed,
+    numbers_in,
+    type_of_number,
+)
 from treadle.capturing.tracing.inputs import Inputs
 from treadle.capturing.tracing.shapes import History, Shapes, substitute_for
 from treadle.capturing.writer import Code
@@ -62,12 +69,12 @@ class _Graph(Graph):
 
     def add(self, op: Primitive, operands: Sequence[Operand], params: Params) -> tuple[Value, ...]:
         if op is full and type(number := params["value"]) is Number:
-            if number.variable not in self.floats:
+            if not number.computed and number.variable not in self.floats:
                 self.floats[number.variable] = self.add_input(TensorType((), float64))
-            value = cast(self.floats[number.variable], dtype=params["dtype"])
+            value = cast(number.computed or self.floats[number.variable], dtype=params["dtype"])
             return (expand(value, shape=params["shape"]) if params["shape"] else value,)
         for number in numbers_in(params):
-            raise ValueNeeded(number.roots)
+            raise counted_size_needed() if number.computed else ValueNeeded(number.roots)
         values = super().add(op, operands, params)
         if not self.catches and self.nodes and self.nodes[-1].has_effect:
             self.catches = may_catch(sys._getframe(), Observer.run.__code__)

@@ -12,8 +12,8 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, final
 
-from treadle.capturing.tracing.floats import Floats
-from treadle.core.errors import CaptureError, user_source
+from treadle.capturing.tracing.floats import Floats, counted_size_needed
+from treadle.core.errors import user_source
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.core.trace import Trace
@@ -92,10 +92,10 @@ class Shapes(Symbols):
         self._met[slot] = size, has_changed, (seen and seen.group, size)
         return has_changed
 
-    def _symbol(self, slot: Slot, expression: str, low: int = 2) -> Any:
+    def _symbol(self, slot: Slot, expression: str) -> Any:
         size, _, group = self._met[slot]
         if group not in self._by_group:
-            self._by_group[group] = symbol = self.new(size, low)
+            self._by_group[group] = symbol = self.new(size)
             self.slots.append(slot)
             self._floats.lines.append(f"{symbol.text} = {expression}")
         return self._by_group[group]
@@ -128,7 +128,7 @@ class Shapes(Symbols):
                 continue
             gap, gap_slot = stride - exact_span, Slot(label, rank, axis, "gap")
             moves = self._meet(Slot(label, rank, axis, "stride"), stride)
-            stretches = self._meet(gap_slot, gap)
+            stretches = self._meet(gap_slot, gap + 1)  # no symbol is less than 2
             if gap < 0 or (gap and not moves):
                 strides[axis] = stride
                 # The comparison keeps this recording from the size at which the gap closes.
@@ -136,7 +136,7 @@ class Shapes(Symbols):
                     continue
             elif gap and stretches:
                 found = f"{array}.strides[{axis}] // {array}.itemsize - ({self.spelled(span)})"
-                strides[axis] = span + self._symbol(gap_slot, found, low=1)
+                strides[axis] = span + self._symbol(gap_slot, f"{found} + 1") - 1
             else:
                 strides[axis] = span + gap
             span, exact_span = strides[axis] * shape[axis], stride * exact.shape[axis]
@@ -171,10 +171,13 @@ class Shapes(Symbols):
     def as_float(self, size: Symbolic, function: Callable[[Any], float] = float) -> Any:
         """`function(size)`, which the replay computes as it does floats from float arguments."""
         floats, key = self._floats, ("the size", size.text)
-        in_a_region = type(mode.trace) is Trace  # whose graph cannot take such a float
-        if size.is_counted or in_a_region or not self.is_open or floats.sealed:
+        trace = mode.trace
+        in_a_region = type(trace) is Trace  # whose graph cannot take such a float
+        if trace is None or in_a_region or not self.is_open:
             return function(int(size))
-        if key in floats.fixed:
+        if size.is_counted:
+            return floats.compute(trace.graph, function, size)
+        if floats.sealed or key in floats.fixed:
             return function(int(size))
         floats.roots.add(key)
         expression = f"{floats.code(function)}({self.spelled(size)})"
@@ -209,12 +212,7 @@ class Shapes(Symbols):
         self.needed_at: Line | None = (self.needed_at or user_source()) if needed else None
 
     def refusal(self, message: str) -> Exception:
-        if not self.is_open:
-            return super().refusal(message)
-        return CaptureError.at(
-            "Python needs a size as a number, but that size depends on the values of a tensor.",
-            "Use the size only in operations on tensors, or keep the shape, as with td.where.",
-        )
+        return counted_size_needed() if self.is_open else super().refusal(message)
 
     def give_up(self) -> None:
         """Trace again with exact sizes, because the function can tell a symbol from an `int`."""
