@@ -51,6 +51,9 @@ CASES = {
     "elements": lambda lib, x, w, y: (x @ w).masked_select((y > 0)[:, None]).cumsum(0) / 99,
     "nonzero": lambda lib, x, w, y: (x @ w)[(y > 0).nonzero()[:, 0]].softmax(0).mean(0),
     "repeats": lambda lib, x, w, y: (x @ w).repeat_interleave(y % 3, 0),
+    "the last two": lambda lib, x, w, y: x[y > 0][-2:] @ w,
+    "neighbours": lambda lib, x, w, y: (x[y > 0][1:] - x[y > 0][:-1])[:30:2] @ w,
+    "numbers": lambda lib, x, w, y: (x[y > 0] @ w).T * lib.arange(y[y > 0].shape[0]) / 99,
     "a join": lambda lib, x, w, y: lib.cat([x[y > 0], x[y == 0]]) @ w,
     "a product of two": lambda lib, x, w, y: x[y > 0] @ w @ (x[y > 20] @ w).T,
 }
@@ -94,6 +97,8 @@ def test_one_program_serves_every_count(name):
         lambda x: x.squeeze(0),
         lambda x: x.amax(0),
         lambda x: x[0],
+        lambda x: x.roll(1, 0),
+        lambda x: td.nn.functional.max_pool1d(x.T, 2),
     ],
 )
 def test_a_program_stops_at_a_count_that_would_have_been_traced_in_another_way(function):

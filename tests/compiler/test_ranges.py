@@ -1,5 +1,7 @@
 """Whole training steps plan once for a range of lengths, and give the bits of an exact plan."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -10,7 +12,7 @@ from treadle.nn import functional as F
 
 
 class Text(nn.Module):
-    def __init__(self, causal=True):
+    def __init__(self):
         super().__init__()
         self.words, self.places = nn.Embedding(50, 32), nn.Embedding(300, 32)
         self.norm, self.qkv, self.out = nn.LayerNorm(32), nn.Linear(32, 96), nn.Linear(32, 32)
@@ -75,12 +77,12 @@ def draw(types):
     ]
 
 
-def step_of(model):
+def step_of(model, dtype=td.float32):
     def step(*batch):
-        loss = model(*batch)
+        loss = model(*(x.to(dtype) if x.is_floating_point() else x for x in batch))
         grads = td.autograd.grad(loss, list(model.parameters()))
         norm = td.stack([grad.square().sum() for grad in grads]).sum().sqrt()
-        return [loss, *(grad / norm for grad in grads)]
+        return [x.double() for x in (loss, *(grad / norm for grad in grads))]
 
     return step
 
@@ -93,13 +95,28 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_a_step_for_a_range_gives_the_bits_of_an_exact_one(name):
+@pytest.mark.parametrize(
+    "name, dtype",
+    [*((name, td.float32) for name in MODELS), ("graphs", td.float64), ("text", td.bfloat16)],
+)
+def test_a_step_for_a_range_gives_the_bits_of_an_exact_one(name, dtype):
     kind, all_sizes, most_plans = MODELS[name]
-    step = step_of(kind())
+    step = step_of(kind().to(dtype), dtype)
     ranged = Stretched(step, kind.types, all_sizes[0])
     for sizes in all_sizes:
         arrays, exact = draw(kind.types(*sizes)), Stretched(step, kind.types, sizes, symbolic=False)
         for got, want in zip(ranged(sizes, arrays), exact(sizes, arrays), strict=True):
             np.testing.assert_array_equal(got, want)
     assert len(ranged.program.plans) <= most_plans
+
+
+def test_a_long_sum_of_doubles_is_rounded_once_and_keeps_infinities():
+    x = (
+        np.random.default_rng(0).normal(size=(40_000, 3))
+        * 10.0 ** np.arange(-8, 12).repeat(2000)[:, None]
+    )
+    x[7, 2] = np.inf
+    (sums,) = Stretched(lambda x: [x.sum(0)], lambda n: [((n, 3), np.float64)], [40_000])(
+        [40_000], [x]
+    )
+    assert sums.tolist() == [math.fsum(column) for column in x.T]

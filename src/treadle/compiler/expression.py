@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from treadle.compiler.kernel import Access, Body, Index, Instr
@@ -60,14 +61,20 @@ class Expression(Body):
         return Access(home.buffer, self.position(home.layout, point), gathered)
 
     def memory_order(self) -> list[int]:
-        """The axes from the outside in, as the widest load has them that moves along all."""
-        loads = (instr.attr for instr in self.instructions if instr.op == "load")
+        """The axes from the outside in, as the widest load has them that moves along the most.
+
+        One that this load stays put on follows the axis before it.
+        """
+        loads = [instr.attr for instr in self.instructions if instr.op == "load"]
         moving = [axis for axis, extent in enumerate(self.extents) if extent > 1]
-        dense = [load for load in loads if all(usual(load.at.strides[axis]) for axis in moving)]
-        if not dense:
-            return list(range(len(self.extents)))
-        strides = max(dense, key=lambda load: load.buffer.dtype.itemsize).at.strides
-        return sorted(range(len(strides)), key=lambda axis: -abs(usual(strides[axis])))
+
+        def weight(load: Access) -> tuple[int, int]:
+            return sum(not same(load.at.strides[a], 0) for a in moving), load.buffer.dtype.itemsize
+
+        steps, last = [], math.inf
+        for stride in max(loads, key=weight).at.strides if loads else self.origin.strides:
+            steps.append(last := abs(usual(stride)) or last)
+        return sorted(range(len(steps)), key=lambda axis: -steps[axis])
 
     def home_for(self, x: Value) -> Home:
         """New memory for `x`, whose dimensions are the axes, in their `memory_order`."""

@@ -142,9 +142,16 @@ class Store(NamedTuple):
 
     access: Access
     value: int
-    mode: Literal["set", "total", "reduce", "running", "scatter"] = "set"
+    mode: Literal["set", "total", "reduce", "running", "scatter", "rest"] = "set"
     combine: str | None = None
     offset: int | None = None
+    #: Whether a sum of float64 keeps what its rounding drops. A store of the mode "rest" that
+    #: follows it gets that remainder.
+    compensated: bool = False
+
+
+#: The modes of the stores that happen once for all of the reduced axes.
+FOLDING = ("reduce", "total", "rest")
 
 
 def identity(combine: str, dtype: DType) -> Scalar:
@@ -173,7 +180,7 @@ class Order(NamedTuple):
     dtype: DType
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Stage:
     """A map, a reduction or a contraction. Only a counted extent can be zero."""
 
@@ -198,11 +205,11 @@ class Stage:
     def kind(self) -> Literal["map", "reduce", "contract"]:
         return "contract" if self.factors else "reduce" if self.reduced else "map"
 
-    @property
+    @functools.cached_property
     def kept(self) -> list[int]:
         return [axis for axis in range(len(self.extents)) if axis not in self.reduced]
 
-    @property
+    @functools.cached_property
     def block(self) -> Shape:
         """The extents within a whole task."""
         blocks = dict(self.cuts)
@@ -218,19 +225,19 @@ class Stage:
         blocks = (cut.block for cut in (*self.cuts, self.parts) if cut and cut.axis == axis)
         return [self.extents[axis], *blocks]
 
-    @property
+    @functools.cached_property
     def loads(self) -> list[Access]:
         return [*self.factors, *(instr.attr for instr in self.body if instr.op == "load")]
 
-    @property
+    @functools.cached_property
     def accesses(self) -> list[Access]:
         return [*(store.access for store in self.stores), *self.loads]
 
-    @property
+    @functools.cached_property
     def reads(self) -> list[Buffer]:
         return [access.buffer for access in self.loads]
 
-    @property
+    @functools.cached_property
     def writes(self) -> list[Buffer]:
         return [store.access.buffer for store in self.stores]
 

@@ -15,21 +15,34 @@ from treadle.compiler.expression import Expression, Point, operation_name
 from treadle.compiler.kernel import Buffer, Instr, Order, Stage, Store
 from treadle.compiler.plan import Command, Gate, Home, HostCall, Loop, Plan, Slice
 from treadle.compiler.residence import UPDATES, Residence
-from treadle.compiler.sums import order_of_fold, parts_of
+from treadle.compiler.sums import line_of, order_of_fold, parts_of
 from treadle.compiler.windows import in_order
 from treadle.compiler.winograd import Matrix, mix
 from treadle.ir.dtypes import float64, uint8
 from treadle.ir.graph import Graph, Node, Value
-from treadle.ir.lengths import same, usual, varies
+from treadle.ir.lengths import is_counted, least, most, same, usual, varies
 from treadle.ir.primitives.control import check, opaque, region
 from treadle.ir.primitives.creation import constant, full, iota, table
 from treadle.ir.primitives.indexing import Combining, gather
 from treadle.ir.primitives.pointwise import Elementwise, bit_or
 from treadle.ir.primitives.products import matmul, terms
-from treadle.ir.primitives.reductions import Reduction, Running
+from treadle.ir.primitives.reductions import Reduction, Running, kept
 from treadle.ir.primitives.scan import scan
-from treadle.ir.primitives.views import View, concat, overwrite, permute, pieces, reshape, subscript
-from treadle.ir.types import Layout, Shape, contiguous_strides, type_of
+from treadle.ir.primitives.views import (
+    Key,
+    View,
+    concat,
+    overwrite,
+    permute,
+    pieces,
+    reshape,
+    subscript,
+)
+from treadle.ir.spans import RUNS, count_of, span, whole
+from treadle.ir.types import Layout, Shape, TensorType, contiguous_strides, type_of
+
+#: What a pooling window leaves over at the end of a dimension.
+_THIN = 3
 
 
 def lower(graph: Graph, plan_body: Callable[[Graph], Plan], fixes_sums: bool) -> Plan:
@@ -167,8 +180,8 @@ class _Lowering:
 
     def give_to_caller(self, x: Value) -> None:
         home = self.find(x)
-        whole = home and home.layout.is_contiguous and same(home.buffer.size, x.size)
-        if not (home and whole and home.buffer.space == "arena"):
+        is_all = home and home.layout.is_contiguous and most(home.buffer.size - x.size) == 0
+        if not (home and is_all and home.buffer.space == "arena"):
             home = self.copy(x)
         home.buffer.space, home.buffer.place = "output", len(self.plan.outputs)
         self.plan.outputs.append(type_of(x))
@@ -239,16 +252,32 @@ class _Lowering:
         home = body.home_for(node.outputs[0])
         access, combine = body.access(home, body.axes), operation_name(node.op.combine, x.dtype)
         if axis is None:
-            order = None
+            order, compensated = None, False
             if self.fixes_sums and x.dtype.is_floating_point and combine in ("add", "mul"):
-                innermost = [a for a in body.memory_order() if x.shape[a] > 1][-1]
-                order = order_of_fold(x.shape, axes, innermost, x.dtype.compute)
+                in_memory = [a for a in body.memory_order() if x.shape[a] > 1]
+                order = order_of_fold(x.shape, axes, in_memory[-1], x.dtype.compute)
+                if not order and (line := line_of(x.shape, axes, in_memory)) is not None:
+                    body, value = self._lines_folded(body, value, line, combine, node)
+                    access = body.access(home, body.axes)
                 value = value if order else body.cast(value, float64)
-            self.emit(body, Store(access, value, "reduce", combine), reduced=axes, order=order)
+                compensated = not order and x.dtype is float64 and combine == "add"
+            store = Store(access, value, "reduce", combine, compensated=compensated)
+            self.emit(body, store, reduced=axes, order=order)
         else:
             value = body.cast(value, float64) if x.dtype.is_floating_point else value
             self.emit(body, Store(access, value, "running", combine), reduced=(axis,))
         return home
+
+    def _lines_folded(
+        self, body: Expression, value: int, axis: int, combine: str, node: Node
+    ) -> tuple[Expression, int]:
+        """Fold `value` along `axis` in a stage of its own, and load that in a new body."""
+        dtype = body.instructions[value].dtype
+        lines = Home.in_order(TensorType(kept(body.extents, (axis,)), dtype), body.memory_order())
+        store = Store(body.access(lines, body.axes), value, "reduce", combine)
+        self.emit(body, store, reduced=(axis,), order=Order(0, dtype))
+        rest = self.expression(lines.layout.shape, node)
+        return rest, rest.load(lines, rest.axes)
 
     def matmul(self, node: Node, x: Value, y: Value, *, spec: str) -> Home:
         (out,) = node.outputs
@@ -323,9 +352,29 @@ class _Lowering:
         home = self.find(x)
         ours = home and home.buffer.space == "arena" and self.owners.get(home.buffer) is x
         if not (home and ours and x in self.residence.expendable):
-            home = self.copy(x, self._home_like_its_part(node))
+            home = self._home_like_its_part(node)
+            if not (home and self._fill_margins(x, home, node.params["key"])):
+                home = self.copy(x, home)
         self.update(node, home)
         return home
+
+    def _fill_margins(self, blank: Value, home: Home, key: Key) -> bool:
+        """Fill just the ends that a part leaves of dimensions that vary, if they are thin."""
+        slabs = []
+        for axis, (size, run) in enumerate(zip(blank.shape, key, strict=False)):
+            if not isinstance(run, RUNS) or not same((run.start, run.step), (0, 1)):
+                return False
+            if not 0 <= (margin := most(size - count_of(run))) <= min(_THIN, least(size)):
+                return False
+            if margin:
+                slabs.append((*map(whole, blank.shape[:axis]), span(size - margin, margin)))
+        if not varies(blank.size) or is_counted(blank.size):
+            return False
+        for slab in slabs:
+            part = home.seen(subscript, key=slab)
+            body = self.expression(part.layout.shape)
+            self.emit(body, Store(body.access(part, body.axes), body.value(blank, body.axes)))
+        return True
 
     def _home_like_its_part(self, node: Node) -> Home | None:
         """What is padded keeps its layout."""

@@ -21,12 +21,13 @@ def in_two_phases(stage: Stage, kernel: Kernel, innermost: int) -> tuple[Stage, 
         return _split_contraction(stage, parts)
     stores, finishing = [], []
     for store in stage.stores:
-        if store.mode == "reduce":
-            dtype = stage.body[store.value].dtype
-            access, fold = parts.new(dtype, store.access, store.combine)
-            store = store._replace(access=access, mode="total" if stage.is_nested else "reduce")
-            finishing.append(fold)
-        stores.append(store)
+        if store.mode != "reduce":
+            stores.append(store)
+            continue
+        (access, *rest), fold = parts.new(stage.body[store.value].dtype, store)
+        stores.append(store._replace(access=access, mode="total" if stage.is_nested else "reduce"))
+        stores += [Store(access, store.value, "rest") for access in rest]
+        finishing.append(fold)
     return replace(stage, stores=tuple(stores)), finishing
 
 
@@ -37,7 +38,7 @@ def _split_contraction(stage: Stage, parts: _Parts) -> tuple[Stage, list[Stage]]
     sums = (
         stage.stores[0].access if plain else Access(Buffer(product.dtype, parts.size), parts.dense)
     )
-    access, fold = parts.new(product.dtype, sums, "add")
+    (access,), fold = parts.new(product.dtype, Store(sums, 0, "reduce", "add"))
     store = Store(access, 0, "total" if stage.is_nested else "set")
     first = replace(stage, body=(product,), stores=(store,))
     if plain:
@@ -59,17 +60,18 @@ class _Parts:
         for position, axis in enumerate(kept):
             strides[axis] = math.prod(stage.extents[a] for a in kept[position + 1 :])
         self.dense = Index(tuple(strides))
-        steps = (self.size if a == self.across else strides[a] * block for a, block in stage.cuts)
-        self.steps = (0, self.size) if stage.is_nested else tuple(steps)
 
-    def new(self, dtype: DType, result: Access, combine: str | None) -> tuple[Access, Stage]:
-        """Where a task stores its part, and the stage that folds all of them into `result`."""
-        stage, buffer = self.stage, Buffer(dtype, self.count * self.size)
+    def new(self, dtype: DType, result: Store) -> tuple[list[Access], Stage]:
+        """Where a task stores each word of its part, and the stage that folds all into `result`."""
+        stage, words = self.stage, 2 if result.compensated else 1
+        buffer, each = Buffer(dtype, self.count * words * self.size), words * self.size
         extents = [1 if axis in stage.reduced else n for axis, n in enumerate(stage.extents)]
         strides = list(self.dense.strides)
-        extents[self.across], strides[self.across] = self.count, self.size
+        steps = tuple(each if a == self.across else strides[a] * block for a, block in stage.cuts)
+        at = self.dense._replace(steps=(0, each) if stage.is_nested else steps)
+        extents[self.across], strides[self.across] = self.count * words, self.size
         load = Instr("load", dtype, (), Access(buffer, Index(tuple(strides))))
-        store = Store(result, 0, "reduce", combine)
+        store = result._replace(value=0)
         fold = Stage(tuple(extents), (load,), (store,), (self.across,), sources=stage.sources)
-        fold = canonical(replace(fold, order=stage.order))
-        return Access(buffer, self.dense._replace(steps=self.steps)), fold
+        parts = [Access(buffer, at._replace(offset=word * self.size)) for word in range(words)]
+        return parts, canonical(replace(fold, order=stage.order))

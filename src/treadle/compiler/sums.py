@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from treadle.compiler.kernel import Cut, Order, Stage
 from treadle.ir.dtypes import DType
-from treadle.ir.lengths import at_most, larger
+from treadle.ir.lengths import at_most, larger, varies
 from treadle.ir.rounding import ceil_div
 from treadle.ir.substitution import decisive
 from treadle.ir.types import Shape
@@ -21,6 +21,7 @@ from treadle.ir.types import Shape
 _FEW_TERMS = 16
 #: A row of up to so many terms is summed in the lanes of this many vectors.
 _VECTORS_FOR_A_ROW = {256: 1, 1024: 2, 16384: 4}
+_LONGEST_LINE = 256
 _PARTS = 8
 #: What repays the partial results of a product: a depth, and one that grows with the results.
 _SHALLOWEST, _RESULTS_PER_STEP = 512, 32
@@ -46,6 +47,17 @@ def order_of_fold(shape: Shape, axes: Shape, innermost: int, dtype: DType) -> Or
     return next((Order(n, dtype) for most, n in _VECTORS_FOR_A_ROW.items() if terms <= most), None)
 
 
+def line_of(shape: Shape, axes: Shape, in_memory: Sequence[int]) -> int | None:
+    """The axis to sum first, if the fold is one over images with their channels last.
+
+    Their lines are short enough for the operand's own precision, which takes half the time.
+    """
+    *outer, innermost = in_memory
+    if innermost in axes or len(reduced := [axis for axis in outer if axis in axes]) < 3:
+        return None
+    return reduced[-1] if decisive(shape[reduced[-1]]) <= _LONGEST_LINE else None
+
+
 def parts_of(stage: Stage, rows: int) -> Cut | None:
     """How the depth of a contraction falls into parts, whose sums are then added in order.
 
@@ -57,7 +69,7 @@ def parts_of(stage: Stage, rows: int) -> Cut | None:
     results = decisive(math.prod(stage.extents[axis] for axis in stage.kept))
     steps = [[abs(decisive(n)) for n in factor.at.strides] for factor in stage.factors]
     if all(max(own) == own[first] for own in steps):
-        repays = depth >= _SHALLOWEST and depth * _RESULTS_PER_STEP >= results
+        repays = depth >= _SHALLOWEST and depth * _RESULTS_PER_STEP >= _rounded(results)
     else:
         repays = depth >= _NARROW and results <= _NARROW
     if not repays:
@@ -72,6 +84,11 @@ def parts_of(stage: Stage, rows: int) -> Cut | None:
     part = larger(part, 1)
     at_most(count_blocks(stage.extents[axis], part), count)
     return Cut(axis, part)
+
+
+def _rounded(results: int) -> int:
+    """Weights of about one size then change their ways at one length, and so in one new plan."""
+    return results if varies(results) else 1 << (results - 1).bit_length()
 
 
 def count_blocks(extent: int, block: int) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -133,6 +134,11 @@ def settled(size: Any) -> int:
     if type(size) is not Symbolic:
         return size
     return size.at_hand if size == size.at_hand else int(size)
+
+
+def bit_length(size: Any) -> int:
+    """That of `size`, under the condition that it keeps to its octave."""
+    return next(bits for bits in itertools.count() if size < 1 << bits)
 
 
 def at_most(size: Any, bound: int) -> Any:

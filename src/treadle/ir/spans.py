@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any, final
 
-from treadle.ir.lengths import same, varies
+from treadle.ir.lengths import is_counted, larger, same, smaller, varies
+from treadle.ir.rounding import ceil_div
 from treadle.ir.symbolic import Symbolic
 
 
@@ -78,7 +79,13 @@ def sliced(size: int, part: slice) -> Run:
         if index is None:
             return default
         index = index if varies(index) else index.__index__()
+        if is_counted(size, index):
+            return larger(index + size, 0) if index < 0 else smaller(index, size)
         return max(index + size, 0) if index < 0 else index if index <= size else size
 
     start, stop = bound(part.start, 0), bound(part.stop, size)
-    return span(start, (stop - start + step - 1) // step, step) if stop >= start else range(0)
+    if is_counted(start, stop):
+        return span(
+            start, ceil_div(stop if same(start, 0) else larger(stop - start, 0), step), step
+        )
+    return span(start, ceil_div(stop - start, step), step) if stop >= start else range(0)

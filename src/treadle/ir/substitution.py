@@ -7,11 +7,12 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, final
 
+from treadle.ir.formulas import Writer
 from treadle.ir.graph import Graph, Value
 from treadle.ir.lengths import computed, larger, smaller, usual
 from treadle.ir.op import Operand, Params, Primitive
 from treadle.ir.spans import Span, span
-from treadle.ir.symbolic import Source, Symbolic, Symbols
+from treadle.ir.symbolic import Symbolic, Symbols
 from treadle.ir.types import Shape, TensorType, Typed
 
 _ON_SYMBOLS: dict[Any, Any] = {operator.floordiv: operator.floordiv, min: smaller, max: larger}
@@ -88,7 +89,7 @@ def evaluate(x: Any, symbols: Symbols, sizes: Sequence[int]) -> Any:
 
 def formula(sizes: Sequence[Any], symbols: Symbols, counts: int = 0) -> Callable[..., list[int]]:
     """A quick `evaluate`: from the given symbols and the first `counts` others to `sizes`."""
-    source = Source(symbols)
+    source = Writer(symbols)
     result = f"[{', '.join(map(source.name, sizes))}]"
     return source.function([*symbols.given, *symbols.counts[:counts]], result)
 

@@ -14,22 +14,20 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from types import CodeType
 from typing import Any, final
 
 import numpy as np
 
 from treadle.ir import polynomials
+from treadle.ir.callers import PACKAGE, takes_any_length
+from treadle.ir.formulas import Writer, written
 from treadle.ir.polynomials import Terms
 
 #: No tensor is longer.
 LONGEST = 1 << 40
-_IR = os.path.dirname(__file__) + os.sep
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _serials = itertools.count(1 << 50)
 
 
@@ -64,6 +62,7 @@ class Symbols:
     def __init__(self, *, seen_by_users: bool = True, matches_exact: bool = True) -> None:
         self.seen_by_users, self.matches_exact = seen_by_users, matches_exact
         self.is_open = True
+        #: Whether these are a plan's, which had rather do more work than set a condition.
         self.is_for_a_plan = False
         #: Whether some code has asked for the number behind a size.
         self.needed_a_length = False
@@ -89,7 +88,7 @@ class Symbols:
 
     def counted(self, bound: Any) -> Any:
         """A length between 0 and `bound` that the program finds from the values of a tensor."""
-        high = min(max(2, bound.high if type(bound) is Symbolic else bound), LONGEST)
+        high = min(max(3, bound.high if type(bound) is Symbolic else bound), LONGEST)
         self.counts.append(symbol := self.atom(Atom(2, 2, high, True, None, (bound,))))
         return symbol
 
@@ -105,7 +104,7 @@ class Symbols:
     def admit(self, sizes: Sequence[int]) -> bool:
         """Whether the conditions hold if the given symbols have `sizes`."""
         if self.guard is None:
-            source = Source(self)
+            source = Writer(self)
             for symbol in self.given:
                 source.require(f"{symbol.low} <= {source.name(symbol)} <= {symbol.high}")
             for size, (low, high) in self.bounded.items():
@@ -149,57 +148,6 @@ class Symbols:
             atom = Atom(at_hand, low, high, is_counted, function, tuple(operands))
             self.memo[key] = low if low == high and not is_counted else self.atom(atom)
         return self.memo[key]
-
-
-class Source:
-    """Writes a Python function that computes sizes, each distinct one once."""
-
-    def __init__(self, symbols: Symbols) -> None:
-        self.atoms = symbols.atoms
-        self.lines: list[str] = []
-        self.functions: dict[str, Any] = {}
-        self._names: dict[float, str] = {}
-        self._defined: set[int] = set()
-
-    def name(self, size: Any) -> str:
-        if type(size) is not Symbolic:
-            return repr(size)
-        if size.token not in self._names:
-            text = _written(size.terms, self._atom)
-            if not text.isidentifier():
-                self.lines.append(f"s{len(self.lines)} = {text}")
-                text = f"s{len(self.lines) - 1}"
-            self._names[size.token] = text
-        return self._names[size.token]
-
-    def _atom(self, number: int) -> str:
-        atom = self.atoms[number]
-        if atom.function and number not in self._defined:
-            self._defined.add(number)
-            operands = list(map(self.name, atom.operands))
-            if atom.function is operator.floordiv:
-                self.lines.append(f"n{number} = {' // '.join(operands)}")
-            else:
-                self.functions[f"f{number}"] = atom.function
-                self.lines.append(f"n{number} = f{number}({', '.join(operands)})")
-        return f"n{number}"
-
-    def require(self, condition: str) -> None:
-        self.lines.append(f"if not {condition}: return False")
-
-    def function(self, parameters: Sequence[Symbolic], result: str) -> Callable[..., Any]:
-        head = f"def sizes({', '.join(map(self.name, parameters))}):"
-        text = "\n ".join([head, *self.lines, f"return {result}"])
-        exec(compile(text, f"{_IR}<sizes>", "exec"), self.functions)
-        function: Callable[..., Any] = self.functions["sizes"]
-        return function
-
-
-def _written(terms: Terms, name: Callable[[int], str]) -> str:
-    return "+".join(
-        "*".join([str(c)] * (c != 1 or not monomial) + list(map(name, monomial)))
-        for monomial, c in sorted(terms.items(), reverse=True)
-    )
 
 
 def _token(size: Any) -> float:
@@ -276,7 +224,11 @@ def _quotient(symbols: Symbols, x: Any, y: Any) -> Any:
             return (inner.operands[0] + constant * by) // (by * y)
     tops, bottoms = ((n.low, n.high) if type(n) is Symbolic else (n,) for n in (x, y))
     ends = [top // max(1, bottom) for top in tops for bottom in bottoms]
-    return symbols.applied(operator.floordiv, (x, y), min(ends), max(ends))
+    quotient = symbols.applied(operator.floordiv, (x, y), min(ends), max(ends))
+    if type(y) is int and type(quotient) is Symbolic and not quotient.is_counted:
+        for size in (rest := x - quotient * y, y - 1 - rest):
+            size.narrow(is_condition=False)
+    return quotient
 
 
 def _comparison(
@@ -352,7 +304,7 @@ class Symbolic:
             operands = (x.text if type(x) is Symbolic else str(x) for x in atom.operands)
             return f"{atom.function.__name__.lstrip('_')}({', '.join(operands)})"
 
-        return _written(self.terms, name)
+        return written(self.terms, name)
 
     # Bounds. They are kept for the core of a size, so that `n > 8` also decides `2 * n > 10`.
 
@@ -404,7 +356,7 @@ class Symbolic:
             (self if self.at_hand >= 0 else -1 - self).narrow(is_condition=True)
             return self.at_hand >= 0
         if self.is_counted:
-            self._assume(self if low >= 0 else -1 - self)
+            self._assume(self if low >= 0 else -1 - self, tests_equality=False)
         return low >= 0
 
     def meet(self, other: Any) -> None:
@@ -426,9 +378,11 @@ class Symbolic:
         low, high = self.bounds
         if low > 0 or high < 0:
             if self.is_counted:
-                self._assume((self if low > 0 else -self) - 1)
+                self._assume((self if low > 0 else -self) - 1, tests_equality=True)
             return True
-        if low == high and not self.is_counted:
+        if low == high:
+            if self.is_counted:
+                self.assume_zero()
             return False
         reduced, assumed = core + shift // scale, self.symbols.assumed
         if self.is_counted and reduced in assumed and -reduced in assumed:
@@ -450,9 +404,7 @@ class Symbolic:
 
     def _require_size_at_hand(self) -> None:
         if self.is_counted:
-            raise self.symbols.refusal(
-                "This needs a length that depends on the values of a tensor."
-            )
+            raise self.symbols.refusal("This needs a length that depends on a tensor's values.")
         if not self.symbols.is_open:
             raise self.symbols.refusal("This needs a length that was kept from a recording.")
 
@@ -463,14 +415,9 @@ class Symbolic:
             reduced = core + shift // scale
             self.symbols.assumed |= dict.fromkeys([reduced, -reduced])
 
-    def _assume(self, size: Symbolic) -> None:
+    def _assume(self, size: Symbolic, *, tests_equality: bool) -> None:
         """Have the program check `size >= 0`, unless the code that asks is right either way."""
-        if not self.symbols.seen_by_users or size in self.symbols.assumed:
-            return
-        frame: Any = sys._getframe(1)
-        while frame.f_code.co_filename == __file__:
-            frame = frame.f_back
-        if frame.f_code not in _ANY_LENGTH and not frame.f_code.co_filename.startswith(_IR):
+        if self.symbols.seen_by_users and not takes_any_length(tests_equality=tests_equality):
             self.symbols.assumed[size] = None
 
     def __eq__(self, other: Any) -> Any:
@@ -488,7 +435,7 @@ class Symbolic:
     def __hash__(self) -> int:
         # In a user's dict or set, it has to find the number that it is equal to.
         is_exposed = self.symbols.seen_by_users and self.symbols.is_open
-        if is_exposed and not sys._getframe(1).f_code.co_filename.startswith(_PACKAGE):
+        if is_exposed and not sys._getframe(1).f_code.co_filename.startswith(PACKAGE):
             return hash(int(self))
         return self._hash
 
@@ -551,18 +498,3 @@ class Symbolic:
         if name.startswith("_") or not hasattr(int, name):
             raise AttributeError(f"'int' object has no attribute {name!r}")
         return getattr(int(self), name)
-
-
-_ANY_LENGTH: set[CodeType] = set()
-
-
-def any_length[Function: Callable[..., Any]](function: Function) -> Function:
-    """Declare that what `function` does for a counted length of 2 is right for 0 and 1 as well.
-
-    All of `treadle.ir` is held to that. Elsewhere the program checks what a comparison assumed.
-    """
-    codes = [function.__code__]
-    for code in codes:
-        codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
-    _ANY_LENGTH.update(codes)
-    return function

@@ -12,6 +12,7 @@ from treadle.core.errors import CaptureError
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.ir.graph import Value
+from treadle.ir.lengths import same
 from treadle.ir.op import Primitive
 from treadle.ir.primitives.views import reshape
 from treadle.ir.types import Array
@@ -52,7 +53,7 @@ def counted(op: Primitive, x: Tensor, bound: int, **params: Any) -> Any:
     symbols, x = trace.graph.symbols, x._alias()
     key = op, _recipe(trace.read(x), _DEPTH), x._shape, *params.items()
     if key not in symbols.memo:
-        found = apply(op, (x,), params | {"count": symbols.counted(bound)})
+        found = apply(op, (x,), params | {"count": 0 if same(bound, 0) else symbols.counted(bound)})
         symbols.memo[key] = list(map(trace.read, found if op.returns_tuple else [found]))
     results = [trace.tensor(value, x._storage.backend) for value in symbols.memo[key]]
     return results if op.returns_tuple else results[0]

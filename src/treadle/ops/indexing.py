@@ -17,6 +17,7 @@ from treadle.core.mutation import may_overlap, write
 from treadle.core.tensor import Tensor, require_writable, wrap
 from treadle.core.trace import Trace
 from treadle.core.views import can_reshape, memoised, view_of
+from treadle.ir.callers import any_length
 from treadle.ir.dtypes import bool_, int32, int64
 from treadle.ir.op import SMALL, Operand
 from treadle.ir.primitives.control import check
@@ -33,7 +34,6 @@ from treadle.ir.primitives.selection import (
     take,
 )
 from treadle.ir.primitives.views import View, reshape, stack, subscript
-from treadle.ir.symbolic import any_length
 from treadle.ir.types import DTypeError, Shape, ShapeError
 from treadle.ops import keys
 from treadle.ops.arguments import as_axis, as_int, as_shape, check_tensors

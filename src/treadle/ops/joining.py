@@ -11,9 +11,9 @@ from typing import Any
 from treadle.core.dispatch import apply, unary
 from treadle.core.tensor import Tensor
 from treadle.core.views import view_of
+from treadle.ir.callers import any_length
 from treadle.ir.primitives import pointwise, views
 from treadle.ir.spans import backward, whole
-from treadle.ir.symbolic import any_length
 from treadle.ir.types import Shape, ShapeError
 from treadle.ops.arguments import as_axes, as_axis, as_ints, as_shape, check_tensors
 from treadle.ops.creation import empty, meshgrid

@@ -14,6 +14,7 @@ from treadle.backends.cpu import CPU
 from treadle.core.fused import shared_backend
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import DType, bool_, float32, float64, int64
+from treadle.ir.lengths import bit_length
 from treadle.ir.primitives import random
 from treadle.ir.primitives.control import check
 from treadle.ir.primitives.creation import iota
@@ -346,13 +347,13 @@ def _random_(
 
 
 @Draw
-def _randperm(state: Tensor, *, n: int, dtype: DType) -> Tensor:
+def _randperm(state: Tensor, *, size: int, dtype: DType) -> Tensor:
     """Sort random keys that carry their own position in their low bits."""
-    width = max(n - 1, 0).bit_length()
-    keys = random.bits(random.words(state, (n,))[:2], 63) >> width << width
-    if is_short((n,), 0):
-        return to_dtype(order(keys, axis=0, descending=False, ranks=whole(n)), dtype)
-    return to_dtype(sort_keys(keys | iota.beside(state, size=n)) & ((1 << width) - 1), dtype)
+    width = bit_length(size - 1)
+    keys = random.bits(random.words(state, (size,))[:2], 63) >> width << width
+    if is_short((size,), 0):
+        return to_dtype(order(keys, axis=0, descending=False, ranks=whole(size)), dtype)
+    return to_dtype(sort_keys(keys | iota.beside(state, size=size)) & ((1 << width) - 1), dtype)
 
 
 @function
@@ -368,7 +369,7 @@ def randperm(
     """The integers [0, n) in a random order."""
     (n,), wanted = as_shape("randperm", (n,)), as_dtype("randperm", dtype, int64)
     _span("randperm", 0, n, wanted)
-    result = _randperm.new(generator, as_backend(device), (), {"n": n, "dtype": wanted})
+    result = _randperm.new(generator, as_backend(device), (), {"size": n, "dtype": wanted})
     return result.requires_grad_() if requires_grad else result
 
 

@@ -13,11 +13,11 @@ from treadle.core.composite import composite
 from treadle.core.dispatch import apply, unary
 from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
+from treadle.ir.callers import any_length
 from treadle.ir.op import SMALL, Op, Primitive
 from treadle.ir.primitives import pointwise, reductions, views
 from treadle.ir.primitives.pointwise import where
 from treadle.ir.primitives.reductions import kept, reduce_max, reduce_min, reduce_sum, without
-from treadle.ir.symbolic import any_length
 from treadle.ir.types import Shape, ShapeError, TensorType
 from treadle.ops.arguments import (
     Dims,

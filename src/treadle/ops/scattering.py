@@ -11,6 +11,7 @@ from treadle.core.fused import number
 from treadle.core.mode import mode
 from treadle.core.mutation import write
 from treadle.core.tensor import Tensor
+from treadle.ir.callers import any_length
 from treadle.ir.lengths import agree
 from treadle.ir.primitives import indexing
 from treadle.ir.primitives.creation import iota, zeros
@@ -19,7 +20,6 @@ from treadle.ir.primitives.reductions import kept
 from treadle.ir.primitives.selection import Put, Sites, along, check_range, put, put_add
 from treadle.ir.primitives.views import overwrite, subscript
 from treadle.ir.spans import Run, count_of, whole
-from treadle.ir.symbolic import any_length
 from treadle.ir.types import DTypeError, Shape, ShapeError, TensorType, broadcast_shapes
 from treadle.ops.arguments import as_axis, check_tensors
 from treadle.ops.conversion import checked_number

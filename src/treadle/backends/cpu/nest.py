@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from treadle.backends.cpu.builder import Carried, VectorLoop
+from treadle.backends.cpu.builder import VectorLoop
+from treadle.backends.cpu.folds import Total, rounded
 from treadle.backends.cpu.isa import Isa
 from treadle.backends.cpu.operations import cast, operate
 from treadle.backends.cpu.routine import (
@@ -20,9 +20,10 @@ from treadle.backends.cpu.routine import (
     is_unit,
 )
 from treadle.backends.cpu.values import Int, Pointer, Vec
-from treadle.compiler.kernel import Instr, Stage, Store, identity
+from treadle.compiler.kernel import FOLDING, Instr, Stage, Store
 from treadle.ir.dtypes import DType, bool_, float32, float64, int32, int64
 from treadle.ir.lengths import divides, most, same, usual
+from treadle.ir.rounding import ceil_div
 
 #: Reductions use several vectors at once to hide latency, if the body stays under this size.
 _UNROLLED_INSTRUCTIONS = 48
@@ -94,12 +95,18 @@ def lanes_of(stage: Stage, last: int, isa: Isa) -> int:
             return 1
     if stage.order and stage.order.vectors:
         return stage.order.vectors * isa.lanes(stage.order.dtype)
-    inner = (*stage.loads, *(s.access for s in stage.stores if s.mode not in ("reduce", "total")))
+    inner = (*stage.loads, *(s.access for s in stage.stores if s.mode not in FOLDING))
     doubles = any(a.buffer.dtype.itemsize == 8 and not same(a.at.strides[last], 0) for a in inner)
     lanes, count = isa.lanes(float64 if doubles else float32), stage.block[last]
+    registers = sum(
+        ceil_div(lanes, isa.lanes(stage.body[store.value].dtype)) * (1 + store.compensated)
+        for store in stage.stores
+        if store.combine
+    )
     for copies in (4, 2):
         fills = divides(copies * lanes, count) or usual(count) >= 8 * copies * lanes
-        if stage.reduced and fills and copies * len(stage.body) <= _UNROLLED_INSTRUCTIONS:
+        fits = copies * len(stage.body) <= _UNROLLED_INSTRUCTIONS
+        if stage.reduced and fills and fits and copies * registers <= isa.registers // 2:
             return copies * lanes
     return lanes
 
@@ -152,7 +159,7 @@ class NestEmitter:
             if isinstance(instr.attr, Place):
                 depths += [d + 1 for d, a in enumerate(nest.order) if instr.attr.strides[a] != 0]
             self.depths.append(max(depths, default=0))
-        self.totals: dict[Place, Carried] = {}
+        self.totals: dict[Place, Total] = {}
         if nest.order:
             self.vectors = VectorLoop(
                 code,
@@ -179,7 +186,8 @@ class NestEmitter:
             self._loop(scope)
 
     def _loop(self, scope: _Scope) -> None:
-        axis, carrying = self.nest.order[scope.depth], list(self.totals.values())
+        axis = self.nest.order[scope.depth]
+        carrying = [carried for total in self.totals.values() for carried in total.carried]
 
         def body(start: Int, mask: Vec | None) -> None:
             cursors = self.walker.advance(scope.cursors, axis, start)
@@ -253,34 +261,35 @@ class NestEmitter:
             # In the other order, LLVM turns a maximum into a masked store, which is far slower.
             value = operate(store.combine, value, self._load(place, scope, offset))
         elif store.combine:
-            total = self.totals[place]
-            value = operate(store.combine, total.value, cast(value, total.value.dtype))
-            if scope.mask is not None and self.nest.vector_axis in self.nest.reduced:
-                value = scope.mask.select(value, total.value)
-            total.value = value
-        if store.mode not in ("reduce", "total"):
+            across = self.nest.vector_axis in self.nest.reduced
+            self.totals[place].add(value, scope.mask if across else None)
+            value = self.totals[place].words[0]
+        if store.mode not in FOLDING:
             self._put(place, value, scope, offset)
 
     # Reductions
 
     def _reduce(self, scope: _Scope) -> None:
-        folds = [(place, store) for place, store in self.nest.stores if store.combine]
-        for place, store in folds:
-            assert store.combine
-            dtype = self.nest.body[store.value].dtype
-            start = self.code.const(identity(store.combine, dtype), dtype)
-            self.totals[place] = Carried(start.splat(self.nest.lanes))
+        nest = self.nest
+        for place, store in nest.stores:
+            if store.combine:
+                dtype = nest.body[store.value].dtype
+                self.totals[place] = Total(self.code, store, dtype, nest.lanes)
         self._loop(scope)
-        for place, store in folds:
-            total = self.totals.pop(place).value
-            if not store.combine or store.mode == "running":
-                continue
-            if self.nest.vector_axis in self.nest.reduced:
-                total = _fold_lanes(store.combine, total)
-            if store.mode == "total":
-                with_earlier = operate(store.combine, self._load(place, scope), total)
-                total = self.code.is_at_first_block().select(total, with_earlier)
-            self._put(place, total, scope)
+        for position, (place, store) in enumerate(nest.stores):
+            if store.mode in ("reduce", "total"):
+                following = nest.stores[position + 1 : position + 2]
+                rest = [other for other, its in following if its.mode == "rest"]
+                self._finish(self.totals[place], [place, *rest], store, scope)
+        self.totals.clear()
+
+    def _finish(self, total: Total, places: list[Place], store: Store, scope: _Scope) -> None:
+        words = total.across_lanes() if self.nest.vector_axis in self.nest.reduced else total.words
+        if store.mode == "total":
+            joined = total.joined([self._load(place, scope) for place in places], words)
+            words = list(map(self.code.is_at_first_block().select, words, joined))
+        for place, word in zip(places, rounded(words), strict=False):
+            self._put(place, word, scope)
 
 
 def _from_bits(word: Vec, dtype: DType) -> Vec:
@@ -293,10 +302,3 @@ def _from_bits(word: Vec, dtype: DType) -> Vec:
 
 def _reversed(x: Vec) -> Vec:
     return x.shuffle(x, range(x.lanes)[::-1])
-
-
-def _fold_lanes(combine: str, x: Vec) -> Vec:
-    while x.lanes > 1:
-        halves: Sequence[range] = (range(x.lanes // 2), range(x.lanes // 2, x.lanes))
-        x = operate(combine, *(x.shuffle(x, half) for half in halves))
-    return x

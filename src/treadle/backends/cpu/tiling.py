@@ -169,7 +169,7 @@ def _tile_shape(stage: Stage, roles: Roles, isa: Isa) -> tuple[int, int, int]:
         vectors = 5 if vectors == 4 and needed in (5, 9, 10) else _even_block(needed, vectors)
     tile_rows = isa.tile_rows(vectors)
     if varies(rows):
-        return tile_rows, tile_rows, vectors
+        return tile_rows, ceil_div(tile_rows, 2 if usual(rows) < _MANY_ROWS else 1), vectors
     tile_rows = _even_block(rows, tile_rows)
     return tile_rows, (rows < _MANY_ROWS and rows % tile_rows) or tile_rows, vectors
 

@@ -32,7 +32,7 @@ class _Group:
     def write(self, words: Array, sizes: Sequence[int]) -> list[int]:
         """Put them into `words`, and give the others."""
         values = self.formula(*sizes)
-        words[self.places] = np.array(values, np.int64)[self.which]
+        words[self.places] = np.array(values[: self.distinct], np.int64)[self.which]
         return values[self.distinct :]
 
 
@@ -70,7 +70,10 @@ class Words:
 
     def update(self, words: Array, sizes: Sequence[int]) -> bool:
         """Fill in what follows from the last of `sizes`. False if more was assumed of that."""
-        assumed = self._groups[len(sizes) - self._given].write(words, sizes)
+        try:
+            assumed = self._groups[len(sizes) - self._given].write(words, sizes)
+        except ZeroDivisionError:  # a divisor was assumed not to be zero
+            return False
         return min(assumed, default=0) >= 0
 
 

@@ -16,7 +16,7 @@ from treadle.ir.primitives.convolution import Windows, pad_array, trailing
 from treadle.ir.primitives.creation import full, tabulated
 from treadle.ir.primitives.pointwise import as_dtype, cast, eq, ne, where
 from treadle.ir.primitives.reductions import largest, positions, smallest
-from treadle.ir.primitives.views import overwrite, reshape, subscript
+from treadle.ir.primitives.views import expand, overwrite, reshape, subscript
 from treadle.ir.spans import Run, whole
 from treadle.ir.types import Array, Scalar, Shape, TensorType, Typed
 
@@ -147,6 +147,7 @@ def _max_of_tiles(x: Operand, windows: Windows) -> tuple[Operand, Operand]:
 
 def _max_pool_vjp(grad: Operand, tap: Operand, types: list[TensorType], params: Params) -> Operand:
     windows = Windows(types[0].shape[2:], **params)
+    grad = expand(grad, shape=(*types[0].shape[:2], *windows.positions))  # which ties the lengths
     spread = _spread_over_tiles if are_tiles(windows) else _spread_tap_by_tap
     return part(spread(grad, tap, windows), windows.interior)
 
