@@ -173,6 +173,11 @@ def logger():
     return (lambda: log.getEffectiveLevel()), lambda n: log.setLevel(10 * n)
 
 
+def held_lock():
+    lock = threading.Lock()
+    return lock.locked, lambda n: lock.acquire() if n % 2 else lock.release()
+
+
 def element():
     root = ElementTree.Element("root")
     return root, lambda n: root.set("k", str(n))
@@ -284,10 +289,7 @@ HOLDERS = {
     "set": lambda: refilled(set(), set.clear, set.add),
     "Queue": lambda: ((q := queue.Queue()).qsize, q.put),
     "Event": lambda: ((e := threading.Event()).is_set, lambda n: e.set() if n % 2 else e.clear()),
-    "lock": lambda: (
-        (x := threading.Lock()).locked,
-        lambda n: x.acquire() if n % 2 else x.release(),
-    ),
+    "lock": held_lock,
     "ConfigParser": lambda: config_parser(False),
     "section": lambda: config_parser(True),
     "environ": lambda: (os.environ, lambda n: os.environ.update(k=str(n))),

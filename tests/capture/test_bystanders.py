@@ -82,6 +82,26 @@ def test_what_another_thread_writes_during_a_trace_stays_and_takes_effect():
     assert not (model.training or model[0].weight.requires_grad)
 
 
+def test_another_thread_sees_real_values_where_the_function_gets_stand_ins():
+    state, seen = types.SimpleNamespace(scale=1.0, shift=td.zeros(()), waits=False), []
+
+    def function(x):
+        y = x * state.scale + state.shift
+        return (state.waits and pause()) or y
+
+    def use():
+        seen.extend([type(state.scale), state.shift.add_(1).item()])
+
+    captured = td.capture(function)
+    captured(td.ones(()))
+    vars(state).update(scale=2.0, shift=td.ones(()), waits=True)
+    with during_the_trace(use) as pause, td.profiler.counters() as counts:
+        assert captured(td.ones(())).item() == 4
+        state.scale, state.shift = 3.0, td.ones(())
+        assert captured(td.ones(())).item() == 4
+    assert (seen, counts.traces) == ([float, 2], 1)
+
+
 def test_a_refusal_undoes_only_the_functions_own_writes():
     log, config = ["old"], types.SimpleNamespace(mine=0, theirs=0)
 

@@ -9,13 +9,13 @@ import math
 import sys
 import threading
 import types
-import warnings
 import weakref
 
 import numpy as np
 import pytest
 
 import treadle as td
+import treadle.nn.functional as F
 from tests.capture.support import assert_same, follows_eager, mlp, refused
 from treadle import nn
 from treadle.capturing.guards import instructions
@@ -198,21 +198,54 @@ def test_an_attribute_that_treadle_read_from_the_class_is_guarded():
     assert traces_of(lambda x: layer(-x), changes) == 3
 
 
-@pytest.mark.parametrize("owned", [False, True])
-def test_a_recording_keeps_no_dropped_model_alive(owned):
-    class Owner:
-        def __init__(self):
-            self.model = mlp()
+class Owner:
+    def __init__(self, model):
+        self.model = model
 
-        def __call__(self, x):
-            return self.model(x)
+    def __call__(self, x):
+        return self.model(x)
 
+
+PASSED = {
+    "itself": lambda model: model,
+    "owner": Owner,
+    "method": lambda model: model.forward,
+    "lambda": lambda model: lambda x: model(x),
+    "partial": functools.partial,
+}
+
+
+@pytest.mark.parametrize("way", PASSED)
+def test_a_recording_keeps_no_dropped_model_alive_but_its_program_is_reused(way):
     captured, weights = td.capture(lambda model, x: model(x)), []
-    with warnings.catch_warnings(action="ignore"):
-        for _ in range(3):
-            model = Owner() if owned else mlp()
-            weights.append(weakref.ref((model.model if owned else model)[0].weight))
-            captured(model, td.ones(3)), captured(model, td.ones(3))
-    del model
-    gc.collect(), gc.collect()
+    for compiles in (1, 0, 0):
+        model = mlp()
+        weights.append(weakref.ref(model[0].weight))
+        with td.profiler.counters() as counts:
+            captured(PASSED[way](model), td.ones(3))
+        assert counts.compiles <= compiles
+        del model
+        gc.collect()
     assert [weight() for weight in weights] == [None] * 3
+
+
+def test_what_treadle_reads_for_the_function_is_guarded(monkeypatch):
+    rnn, layer, linear = nn.GRU(2, 2), nn.Linear(2, 2), F.linear
+    weight = rnn.weight_hh_l0.detach()
+    del rnn.weight_hh_l0
+    rnn.weight_hh_l0 = weight
+    optimizer = td.optim.SGD(layer.parameters(), lr=0.5)
+    scheduler = td.optim.lr_scheduler.StepLR(optimizer, 1)
+    changes = [
+        None,
+        lambda: setattr(rnn, "weight_hh_l0", td.ones(6, 2)),
+        lambda: monkeypatch.setattr(F, "linear", lambda *args: 2 * linear(*args)),
+        lambda: optimizer.param_groups[0].update(lr=0.25),
+    ]
+    traces_of(lambda x: rnn(layer(x)[None])[0] * scheduler.get_lr()[0], changes)
+
+
+def test_equal_values_are_told_apart_where_the_function_asks_for_their_identity():
+    pair = types.SimpleNamespace(a=(size := (1, 2)), b=size)
+    changes = [None, lambda: setattr(pair, "b", (*size,)[:1] + size[1:])]
+    assert traces_of(lambda x: x * (pair.a is pair.b), changes) == 2

@@ -284,10 +284,11 @@ def test_audits_come_at_a_steady_rate_and_take_under_a_hundredth_of_the_time(clo
     assert min(counted) >= max(counted) - 1 > 0
 
 
-def test_an_audit_finds_that_treadle_itself_was_patched(clock, monkeypatch):
+def test_an_audit_finds_a_patch_inside_treadle(clock, monkeypatch):
     captured, x = td.capture(nn.ReLU()), -td.ones(())
     captured(x)
-    monkeypatch.setattr(F, "relu", lambda x, *_, **__: x)
+    patched = types.SimpleNamespace(relu=lambda x, *_, **__: x)
+    monkeypatch.setitem(nn.ReLU.forward.__globals__, "F", patched)
     clock.now += 1
     with refused("stale value"):
         for _ in range(20):

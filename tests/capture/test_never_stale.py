@@ -12,12 +12,13 @@ from tests.capture.holders import HOLDERS, WAYS, inner
 from treadle.capturing.guards import instructions
 
 #: No guard can check these, so their functions are traced at every call. All others are guarded.
-OPAQUE_WAYS = {"mapped getattr", "key of a sort", "mapped call", "call until", "pickle", "eval"}
+OPAQUE_WAYS = {"mapped getattr", "mapped call", "call until", "pickle", "eval"}
 OPAQUE_HOLDERS = {"lock", "XML", "interpolation"}
 OPAQUE_PAIRS = {
     "ctypes structure": {"copy"},
     "structured ndarray": {"format item", "format_map"},
     "record": {"format item", "format_map"},
+    "masked array": {"addition"},
     "omegaconf": {"copy", "deepcopy"},
     "box": {"items", "addition", "repr", "f-string", "pformat", "NumPy", "copy", "deepcopy"},
 }

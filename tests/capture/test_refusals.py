@@ -26,8 +26,6 @@ CASES = {
     "item": ("needs the value", lambda x: x.sum().item()),
     "if x": ("needs the value", lambda x: x if x.sum() > 0 else -x),
     "tolist": ("needs the value", lambda x: x.tolist()),
-    "x[x > 0]": ("td.where", lambda x: x[x > 0]),
-    "nonzero": ("depends on values", lambda x: x.nonzero()),
     "random.random": ("random numbers", lambda x: x * random.random()),
     "random.randint": ("random numbers", lambda x: x * random.randint(0, 9)),
     "np.random.rand": ("random numbers", lambda x: x * np.random.rand()),

@@ -12,7 +12,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from treadle.backends.base import Executable, totals
-from treadle.capturing.guards.facts import Fact, Holds, Stays
+from treadle.capturing.guards.facts import Attributes, Fact, Holds, Members, Stays
 from treadle.capturing.guards.objects import own_attributes
 from treadle.capturing.guards.values import ABSENT, is_plain
 from treadle.capturing.reasons import Reasons, causes_of
@@ -84,8 +84,6 @@ class Captured:
 
     def _promote(self, recording: Recording) -> None:
         others = [other for other in self._recordings if other is not recording]
-        for other in others:
-            other.watched.drop_outdated()
         self._keep((recording, *others[: MAX_RECORDINGS - 1]))
 
     def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -130,8 +128,7 @@ class Captured:
                 self._reasons.add(causes_of(recording, broken))
             else:
                 self._reasons.add_unguarded(opaque, traced.changed)
-                latest = dict.fromkeys([recording.executable, *self._spare_programs])
-                self._spare_programs = dict.fromkeys(itertools.islice(latest, MAX_RECORDINGS))
+                self._spare(recording)
         except BaseException:
             traced.recorder.new_state.withdraw()
             raise
@@ -141,6 +138,11 @@ class Captured:
         self._unguarded = [] if recording.is_reusable else list(filter(_is_number, recording.facts))
         self._keep(r for r in self._recordings if not any(map(_is_final, broken.get(r, ()))))
         return recording
+
+    def _spare(self, recording: Recording) -> None:
+        """Hold on to the program of a recording that goes, for the next trace to find."""
+        latest = dict.fromkeys([recording.executable, *self._spare_programs])
+        self._spare_programs = dict.fromkeys(itertools.islice(latest, MAX_RECORDINGS))
 
     def _keep(self, recordings: Iterable[Recording]) -> None:
         self._recordings = tuple(recordings)
@@ -231,6 +233,9 @@ class Captured:
 
 def _drop_dead_recordings(reference: Callable[[], Captured | None], _: object) -> None:
     if (captured := reference()) is not None:
+        for recording in captured._recordings:
+            if not recording.is_alive:
+                captured._spare(recording)
         captured._keep(r for r in captured._recordings if r.is_alive)
         if captured._waiting is not None and not captured._waiting.is_alive:
             captured._waiting = None
@@ -262,6 +267,10 @@ def _is_final(fact: Fact) -> bool:
     """Whether the change has replaced state, whose memory an old recording should not hold."""
     if isinstance(fact, Stays):
         return fact.moved()
+    if isinstance(fact, Members):
+        return not fact.polled and not all(is_plain(old) for _, old, _ in fact.replaced())
+    if isinstance(fact, Attributes):
+        return not is_plain(tuple(fact.values.get(name) for name in fact.changed()))
     return (
         isinstance(fact, Holds)
         and not fact.polled

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable
-from typing import Any, final
+from types import FunctionType
+from typing import Any, cast, final
 
 from treadle.core.watched import Watched
 
@@ -15,6 +17,10 @@ def is_held_weakly(value: object) -> bool:
     """Whether it is a module, an optimizer or an object of the user's, which may own one."""
     cls = type(value)
     if issubclass(cls, Watched):
+        return True
+    if cls is FunctionType:  # a lambda or an inner function
+        return "<" in cast(FunctionType, value).__qualname__
+    if cls is functools.partial:
         return True
     if cls.__flags__ & _IMMUTABLE_TYPE or not cls.__weakrefoffset__ or issubclass(cls, type):
         return False

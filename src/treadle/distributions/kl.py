@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from treadle.capturing.guards.places import Item
+from treadle.capturing.tracing.recorder import guard
 from treadle.core.tensor import Tensor
 from treadle.distributions.continuous import Normal
 from treadle.distributions.counts import Binomial, Geometric, Poisson
@@ -34,7 +36,8 @@ def register_kl(type_p: type[Distribution], type_q: type[Distribution]) -> Calla
     """Make the decorated function `kl_divergence` for these classes and their subclasses."""
 
     def register(rule: Rule) -> Rule:
-        _RULES[type_p, type_q] = rule
+        global _RULES
+        _RULES = _RULES | {(type_p, type_q): rule}  # a new dict, which a recording notices
         return rule
 
     return register
@@ -42,6 +45,7 @@ def register_kl(type_p: type[Distribution], type_q: type[Distribution]) -> Calla
 
 def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     """`E_p[log p(x) - log q(x)]`, with the broadcast batch shape of `p` and `q`."""
+    guard(Item(globals(), "_RULES"), "the rules of kl_divergence")
     for pair in itertools.product(type(p).__mro__, type(q).__mro__):
         if pair in _RULES:
             return _RULES[pair](p, q)

@@ -7,8 +7,8 @@ import types
 from typing import Any, NamedTuple
 
 from treadle.capturing.guards import contents, interpreter, natives, objects
-from treadle.capturing.guards.contents import Reader
 from treadle.capturing.guards.dependencies import Dependencies, parts_of
+from treadle.capturing.guards.handover import Reader, hand_over
 from treadle.capturing.guards.natives import Kind
 from treadle.capturing.guards.places import Attribute, ClassAttribute, Field, Item, Place
 from treadle.capturing.guards.values import ABSENT, is_plain, same
@@ -197,7 +197,7 @@ def _field(deps: Dependencies, descriptor: Any, owner: Any) -> Any:
     is_stable = same(value, field.read())
     if is_stable and (kind is not Kind.UNKNOWN or cls is types.CellType or is_plain(value)):
         return deps.read(field, label)
-    contents.hand_over(deps, [owner], Reader.C)
+    hand_over(deps, [owner], Reader.C)
     if kind not in (Kind.BUFFER, Kind.HOLDER):
         deps.give_up(f"reads {label}")
     return COMPUTED
@@ -238,7 +238,7 @@ def store_through(
         return None
     name = getattr(descriptor, "__name__", "a field")
     if deps.kind(type(owner)) is Kind.UNKNOWN and type(owner) is not types.CellType:
-        contents.hand_over(deps, [owner], Reader.C)
+        hand_over(deps, [owner], Reader.C)
     else:
         place = Attribute(owner, name) if _is_slot(descriptor, owner) else Field(owner, descriptor)
         write(deps, place, f"{deps.label(owner)}.{name}")

@@ -24,6 +24,8 @@ class Instruction(NamedTuple):
     value: Any
     #: How many slots of the frame are in use when it starts: the variables, and then the stack.
     top: int
+    #: The offset of the instruction before it.
+    follows: int
     #: Whether the instruction before it made a function.
     has_new_function: bool
     #: The names of the keywords of a call, where an earlier instruction gives them.
@@ -38,17 +40,19 @@ def instructions_of(code: CodeType) -> dict[int, Instruction]:
     depths = _depths(listing, handlers)
     variables = len(interpreter.variable_names(code))
     found: dict[int, Instruction] = {}
-    previous, keywords = "", ()
+    previous, follows, keywords = "", -1, ()
     for x in listing:
         if x.offset in depths:
             top, is_new = variables + depths[x.offset], previous == "MAKE_FUNCTION"
-            found[x.offset] = Instruction(x.opname, x.arg or 0, x.argval, top, is_new, keywords)
+            found[x.offset] = Instruction(
+                x.opname, x.arg or 0, x.argval, top, follows, is_new, keywords
+            )
             assert 0 <= depths[x.offset] <= code.co_stacksize
         if x.opname == "KW_NAMES":
             keywords = code.co_consts[x.arg or 0]
         elif x.opname != "EXTENDED_ARG":
             keywords = ()
-        previous = x.opname
+        previous, follows = x.opname, x.offset
     return found
 
 

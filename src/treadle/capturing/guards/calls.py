@@ -7,8 +7,8 @@ look up one thing, or to be pure and so to read at most all of its arguments, or
 from __future__ import annotations
 
 import _string  # type: ignore[import-not-found]
-import abc
 import collections
+import contextlib
 import contextvars
 import functools
 import io
@@ -17,7 +17,7 @@ import operator
 import sys
 import types
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,29 +27,27 @@ from treadle.capturing.guards import (
     containers,
     contents,
     effects,
-    interpreter,
+    lookups,
     natives,
     objects,
 )
 from treadle.capturing.guards.attributes import COMPUTED, Call
-from treadle.capturing.guards.contents import Reader, hand_over
 from treadle.capturing.guards.dependencies import Dependencies, parts_of
+from treadle.capturing.guards.handover import Reader, hand_over
+from treadle.capturing.guards.lookups import Arguments, Keywords
 from treadle.capturing.guards.natives import Kind, Native
 from treadle.capturing.guards.origin import Origin, origin_of
-from treadle.capturing.guards.places import ContextValue, PrivateItem, Variable
-from treadle.capturing.guards.values import ABSENT, is_plain, same
+from treadle.capturing.guards.places import PrivateItem
+from treadle.capturing.guards.values import ABSENT
 from treadle.core.tensor import Tensor
 from treadle.core.watched import Watched, WatchedDict
-
-type Arguments = tuple[Any, ...]
-type Keywords = Mapping[str, Any]
 
 _NONE: Keywords = types.MappingProxyType({})
 _HANDING_OVER = ("Thread.start", "ThreadPoolExecutor.submit", "ProcessPoolExecutor.submit")
 _COPYING = ("__reduce_ex__", "__reduce__", "__getstate__", "__copy__", "__deepcopy__")
 _ACCESSING = ("__getitem__", "__len__", "__iter__", "get", "items", "values", "keys")
-#: A guard may call these again, whatever class in C they belong to.
-_LOOKUPS = ("__getattr__", "__getitem__", "__contains__", "__len__")
+#: These methods of an optimizer or its wrapper take no learning rate as a number.
+_STEPPING = ("step", "zero_grad", "__getattr__", "param_groups", "state")
 #: Making one of these only puts the arguments in it.
 _STORING = (
     *(object, slice, super, property, classmethod, staticmethod, functools.partial, weakref.ref),
@@ -150,17 +148,6 @@ def test_truth(deps: Dependencies, value: Any) -> None:
         special(deps, value, "__len__")
 
 
-def test_class(deps: Dependencies, value: Any, classes: Any) -> None:
-    """`isinstance` or `issubclass`. A metaclass in Python is observed, as is a `__class__`."""
-    deps.class_of(value)
-    if issubclass(type(value), type):
-        deps.methods(value)
-    elif deps.kind(type(value)) is Kind.WEAK:
-        deps.class_of(contents.target_of(deps, value))
-    for cls in classes if type(classes) is tuple else (classes,):
-        deps.class_of(cls)
-
-
 # Functions in Python.
 
 
@@ -172,6 +159,8 @@ def _python(deps: Dependencies, function: Any, args: Arguments, kwargs: Keywords
         deps.handed[id(function)] = function
     if origin is Origin.TREADLE:
         _treadle(deps, function, args, kwargs)
+    elif origin is Origin.TUPLE:
+        deps.add(function.__defaults__, "a default")
     elif code.co_name == "<genexpr>" and args:
         containers.iterate(deps, args[0])  # it may take its iterator before it starts
     elif origin is Origin.STANDARD and code.co_qualname in _HANDING_OVER:
@@ -184,16 +173,16 @@ def _treadle(deps: Dependencies, function: Any, args: Arguments, kwargs: Keyword
     values = [*args, *kwargs.values()]
     if name == "Module.__call__" and contents.is_observed(objects.on_class(type(first), "forward")):
         values = [first]  # it only passes the others on
-    elif name.endswith("state_dict") and issubclass(type(first), Watched):
-        hand_over(deps, [first], Reader.TREADLE)
-        for group in vars(first).get("param_groups", ()):  # it gives out the learning rate
-            contents.list_contents(deps, group)
+    elif function.__name__ == "_version":
+        deps.give_up("reads the version of a tensor")
     elif function.__name__ in _COPYING:
         _all_attributes(deps, first)
     elif name == "get_num_threads":
         deps.ask(function, label="the number of threads")
     elif issubclass(type(first), WatchedDict) and first in deps:
         contents.list_contents(deps, first)
+    if first in deps and function.__name__ not in _STEPPING and not issubclass(type(first), Tensor):
+        contents.list_rates(deps, first)
     hand_over(deps, [function, *values] if function.__closure__ else values, Reader.TREADLE)
 
 
@@ -209,8 +198,10 @@ def _native(deps: Dependencies, native: Native, args: Arguments, kwargs: Keyword
         return COMPUTED
     elif name in natives.ASKED_AGAIN and not args:
         return deps.ask(getattr(sys.modules[native.package], native.name), label=str(native))
+    elif name in ("sys.exception", "sys.exc_info"):
+        return lookups.handled_error(deps)
     elif name in ("builtins.locals", "builtins.vars") and not args:
-        return _locals(deps)
+        return lookups.local_variables(deps)
     elif args and not kwargs and (model := _FUNCTIONS.get(name)):
         found = model(deps, *args)
         return COMPUTED if found is None else found
@@ -218,55 +209,34 @@ def _native(deps: Dependencies, native: Native, args: Arguments, kwargs: Keyword
     if not (args and type(args[0]) in (io.StringIO, io.BytesIO) and args[0] not in deps):
         if effect := native.effect:
             deps.refuse(effect)
-        if not native.is_pure:
-            return _unknown(deps, native, args, kwargs)
+        if not native.is_pure or not (values or native.name == "default_rng"):
+            return lookups.unknown(deps, native, args, kwargs)
     if native.package == "numpy" and any(type(x) is str and x in ("now", "today") for x in values):
         deps.refuse(effects.CLOCK)
     if native.package not in ("builtins", "math", "itertools"):
         for x in values:
             if deps.kind(type(x)) in (Kind.DICT, Kind.COLLECTION):
                 contents.may_change(deps, x)
-    hand_over(deps, values, Reader.C)
+    hand_over(deps, _without_getter(deps, native, values), Reader.C)
     return COMPUTED
 
 
-def _unknown(deps: Dependencies, native: Native, args: Arguments, kwargs: Keywords) -> Any:
-    """C code of which nothing is known. If it only looks something up, a guard can do so again."""
-    owner = args[0] if args else None
-    is_lookup = native.name in _LOOKUPS or (native.name == "get" and issubclass(type(owner), dict))
-    if is_lookup and owner in deps and not kwargs and is_plain(args[1:]):
-        method = objects.on_class(type(owner), native.name)
-        found = natives.identify(method)
-        if found and found[0] == native and same(_outcome(*args, method), _outcome(*args, method)):
-            name = args[1] if native.name == "__getattr__" else None
-            label = deps.label(owner) + (f".{name}" if name else f"{list(args[1:2]) or ''}")
-            value = deps.ask(_outcome, *args, method, label=label)
-            deps.add(value, label)
-            return COMPUTED if type(value) is type else value
-    if native.is_compiled_method and deps.kind(type(owner)) is not Kind.UNKNOWN:
-        deps.give_up(f"calls {native}")
-    else:
-        contents.meet_unknown(deps, native.package, f"calls {native}")
-    return COMPUTED
-
-
-def _outcome(*call: Any) -> Any:
-    """The result of a method, which comes last, or the class of the error that it raises."""
-    try:
-        return call[-1](*call[:-1])
-    except (LookupError, AttributeError) as error:
-        return type(error)
-
-
-def _locals(deps: Dependencies) -> Any:
-    assert deps.frame is not None
-    variables = interpreter.variables_of(deps.frame)
-    code = deps.frame.f_code
-    cells = interpreter.function_at(variables).__closure__ or ()
-    for name, cell in zip(code.co_freevars, cells, strict=True):
-        if cell in deps:
-            deps.read(Variable(cell), name)
-    return COMPUTED
+def _without_getter(deps: Dependencies, native: Native, values: list[Any]) -> list[Any]:
+    """For `sorted(layers, key=attrgetter("depth"))`, put what the getter finds in its place."""
+    getters = [x for x in values if type(x) is operator.attrgetter]
+    lists = [x for x in values if type(x) is list or type(x) is tuple]
+    if not (native.name in ("sorted", "min", "max") or native.cls is map):
+        return values
+    if len(getters) != 1 or len(lists) != 1:
+        return values
+    found = []
+    containers.iterate(deps, lists[0])
+    for x in lists[0]:
+        deps.calls_python = False
+        found.append(call(deps, getters[0], (x,)))
+        if found[-1] is COMPUTED and not deps.calls_python:
+            return values
+    return [x for x in (*values, *found) if x is not getters[0] and x is not COMPUTED]
 
 
 def _method(deps: Dependencies, cls: type, name: str, args: Arguments, kwargs: Keywords) -> Any:
@@ -301,12 +271,14 @@ def _method(deps: Dependencies, cls: type, name: str, args: Arguments, kwargs: K
             args = (*args, *kwargs.values())
         return finish(deps, containers.method(deps, cls, name, args))
     elif cls is types.MappingProxyType:
-        return _forwarded(deps, parts_of(owner)[0], name, rest)
+        found = special(deps, parts_of(owner)[0], name, rest)
+        return COMPUTED if found is ABSENT else found
     elif name in _ACCESSING and (cls is tuple or cls.__name__ == "frozendict"):
         for key in rest[:1]:
             containers.hand_over_key(deps, key)
         if name == "__getitem__" and len(rest) == 1 and type(rest[0]) in (int, str):
-            return _or_computed(vars(cls)[name], owner, rest[0])
+            with contextlib.suppress(LookupError, TypeError):
+                return vars(cls)[name](owner, rest[0])
     elif cls is np.ndarray:
         return COMPUTED if containers.array_method(deps, name, args) else ABSENT
     elif cls is str and name in ("format", "format_map"):
@@ -314,9 +286,9 @@ def _method(deps: Dependencies, cls: type, name: str, args: Arguments, kwargs: K
     elif cls is types.GeneratorType or (name == "__next__" and kind is Kind.ITERATOR):
         containers.advance(deps, owner)
     elif cls is contextvars.ContextVar and name in ("get", "set", "reset"):
-        _context_variable(deps, owner, name)
+        lookups.context_variable(deps, owner, name)
     elif kind is Kind.LOCK or (cls.__name__ == "SemLock" and owner.maxvalue == 1):
-        return _lock(deps, owner, name, (*rest, *kwargs.values()))
+        return lookups.use_lock(deps, owner, name, (*rest, *kwargs.values()))
     else:
         return ABSENT
     return COMPUTED
@@ -334,20 +306,8 @@ def _new(deps: Dependencies, cls: type, args: Arguments) -> Any:
     return COMPUTED
 
 
-def _or_computed(function: Callable[..., Any], *args: Any) -> Any:
-    try:
-        return function(*args)
-    except (LookupError, TypeError):
-        return COMPUTED
-
-
 def _only_stores(cls: type) -> bool:
     return cls in _STORING or issubclass(cls, BaseException)
-
-
-def _forwarded(deps: Dependencies, mapping: Any, name: str, args: Arguments) -> Any:
-    found = special(deps, mapping, name, args)
-    return COMPUTED if found is ABSENT else found
 
 
 def _call_object(deps: Dependencies, cls: type, owner: Any, args: Arguments, kw: Keywords) -> Any:
@@ -421,7 +381,7 @@ def _construct(deps: Dependencies, cls: type, args: Arguments, kwargs: Keywords)
 
 def _method_of_type(deps: Dependencies, name: str, args: Arguments) -> Any:
     if name in ("__instancecheck__", "__subclasscheck__") and len(args) == 2:
-        test_class(deps, args[1], args[0])
+        lookups.test_class(deps, args[1], args[0])
     elif name not in ("__or__", "__ror__", "__repr__", "mro", "__prepare__", "__init__"):
         return ABSENT
     deps.methods(args[0])
@@ -452,11 +412,7 @@ def _cached(deps: Dependencies, function: Any, args: Arguments, kwargs: Keywords
     settings = function.cache_parameters()
     if settings["maxsize"] == 0:
         return call(deps, wrapped, args, kwargs)
-    key: Any = (*args, mark, *(x for item in kwargs.items() for x in item)) if kwargs else args
-    if settings["typed"]:
-        key = (*key, *map(type, args), *map(type, kwargs.values()))
-    elif len(key) == 1 and type(key[0]) in (int, str):
-        key = key[0]
+    key = lookups.cache_key(args, kwargs, mark, settings["typed"])
     containers.hand_over_key(deps, key)
     if function not in deps:
         return call(deps, wrapped, args, kwargs)
@@ -499,28 +455,9 @@ def _format(deps: Dependencies, text: str, args: Arguments, kw: Keywords, mapped
                 hand_over(deps, [*args, *kw.values()], Reader.OPERATOR)
 
 
-def _context_variable(deps: Dependencies, variable: Any, name: str) -> None:
-    if variable in deps:
-        place, label = ContextValue(variable), f"{deps.label(variable)}.get()"
-        deps.read(place, label)
-        for default in parts_of(variable):
-            deps.add(default, label)
-        if name != "get":
-            deps.may_write(place, label)
-
-
-def _lock(deps: Dependencies, lock: Any, name: str, args: Arguments) -> Any:
-    """A replay need not wait for a lock: it has read all that it needs when it starts."""
-    if name in ("acquire", "release") and all(x is True or x == -1 for x in args):
-        step = 1 if name == "acquire" else -1
-        deps.held_locks[id(lock)] = deps.held_locks.get(id(lock), 0) + step
-    elif name not in ("__enter__", "__exit__") and lock in deps:
-        return ABSENT
-    return COMPUTED
-
-
 def _by_name(deps: Dependencies, owner: Any, name: Any, *_: Any) -> Any:
-    get_attribute(deps, owner, str.__str__(name))
+    found = get_attribute(deps, owner, str.__str__(name))
+    return COMPUTED if found is ABSENT else found
 
 
 def _iter(deps: Dependencies, value: Any, *sentinel: Any) -> None:
@@ -528,15 +465,6 @@ def _iter(deps: Dependencies, value: Any, *sentinel: Any) -> None:
         hand_over(deps, [value, *sentinel], Reader.C)
     else:
         containers.iterate(deps, value)
-
-
-def _abstract(deps: Dependencies, cls: Any, value: Any) -> None:
-    deps.ask(abc.get_cache_token, label="which classes are registered with abstract ones")
-    test_class(deps, value, cls)
-
-
-def _define_class(deps: Dependencies, body: Any, *_: Any) -> None:
-    deps.own_classes.add(body.__qualname__)
 
 
 def _dropping(function: Callable[..., Any]) -> Callable[..., None]:
@@ -547,21 +475,20 @@ def _dropping(function: Callable[..., Any]) -> Callable[..., None]:
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "builtins.getattr": lambda deps, owner, name, *default: (
-        _by_name(deps, owner, name) if default else get_attribute(deps, owner, str.__str__(name))
-    ),
-    "builtins.hasattr": _by_name,
+    "builtins.getattr": _by_name,
+    "builtins.callable": _dropping(lambda deps, value: deps.class_of(value)),
+    "builtins.hasattr": _dropping(_by_name),
     "builtins.setattr": set_attribute,
     "builtins.delattr": set_attribute,
     "builtins.vars": lambda deps, owner: get_attribute(deps, owner, "__dict__"),
     "builtins.len": _dropping(lambda deps, value: special(deps, value, "__len__")),
     "builtins.iter": _iter,
     "builtins.next": lambda deps, iterator, *_: containers.advance(deps, iterator),
-    "builtins.isinstance": test_class,
-    "builtins.issubclass": test_class,
-    "builtins.__build_class__": _define_class,
-    "_abc._abc_instancecheck": _abstract,
-    "_abc._abc_subclasscheck": _abstract,
+    "builtins.isinstance": lookups.test_class,
+    "builtins.issubclass": lookups.test_class,
+    "builtins.__build_class__": lookups.define_class,
+    "_abc._abc_instancecheck": lookups.abstract_class,
+    "_abc._abc_subclasscheck": lookups.abstract_class,
     "_operator.getitem": get_item,
     "_operator.call": lambda deps, function, *args: call(deps, function, args),
     "_weakref.proxy": lambda deps, *_: None,

@@ -11,8 +11,10 @@ import numpy as np
 
 from treadle.capturing.guards import contents, effects, natives, objects
 from treadle.capturing.guards.attributes import COMPUTED, Call
-from treadle.capturing.guards.contents import Reader, hand_over, item_label, item_of
+from treadle.capturing.guards.contents import item_of
 from treadle.capturing.guards.dependencies import ATOMS, Dependencies, parts_of
+from treadle.capturing.guards.facts import item_label
+from treadle.capturing.guards.handover import Reader, hand_over
 from treadle.capturing.guards.natives import Kind
 from treadle.capturing.guards.places import Element, Field
 from treadle.capturing.guards.values import ABSENT, shown

@@ -8,7 +8,8 @@ and need no guards of their own.
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Container
 from types import EllipsisType, FrameType, ModuleType, NoneType
 from typing import Any, NamedTuple, final
 
@@ -17,12 +18,22 @@ import numpy as np
 from treadle.backends.base import Device
 from treadle.capturing.guards import natives, objects
 from treadle.capturing.guards.effects import Effect
-from treadle.capturing.guards.facts import Holds, Instance, Ledger, Methods, Probe, Stays
+from treadle.capturing.guards.facts import (
+    Attributes,
+    Holds,
+    Instance,
+    Ledger,
+    Members,
+    Methods,
+    Probe,
+    Stays,
+)
 from treadle.capturing.guards.natives import Kind
 from treadle.capturing.guards.origin import author_of_write, line_of, responsible, users_line
-from treadle.capturing.guards.places import Attribute, ClassAttribute, Field, Place
+from treadle.capturing.guards.places import Attribute, ClassAttribute, Place
+from treadle.capturing.guards.stand_ins import StandIns
 from treadle.capturing.guards.values import ABSENT, is_plain
-from treadle.capturing.guards.writes import Journal, Write
+from treadle.capturing.guards.writes import Journal, Memory, Write
 from treadle.capturing.tracing.floats import Number
 from treadle.core.errors import CaptureError
 from treadle.core.storage import Storage
@@ -51,6 +62,7 @@ class Dependencies:
         self.name = name
         self.ledger = Ledger()
         self.journal = Journal()
+        self.stand_ins = StandIns(self.ledger)
         self.opaque: Opaque | None = None
         #: The memory of the tensors from outside.
         self.storages: set[Storage] = set()
@@ -71,7 +83,10 @@ class Dependencies:
         #: The containers whose contents are guarded in full, and those that were also looked into.
         self.listed: set[int] = set()
         self.searched: set[int] = set()
-        self.watched: set[int] = set()
+        #: The watched objects that were looked into. A write does not call for another look.
+        self.searched_for_good: set[int] = set()
+        #: The facts about all of a watched object or container, by its id.
+        self.watched: dict[int, Attributes | Members] = {}
         #: The dicts of classes and caches.
         self.private: set[int] = set()
         #: The qualified names of the classes that the function defined.
@@ -80,7 +95,10 @@ class Dependencies:
         self.classes: dict[int, Any] = {}
         #: Whether C code may call `type`, to which the stand-in of a float is no float.
         self.may_test_types = False
+        self.callers_error = sys.exception()
         self.held_locks: dict[int, int] = {}
+        #: The tensors on Treadle's objects under names that none of their methods spells out.
+        self.unnamed: list[tuple[Place, str]] = []
         #: The tensors whose hooks have not been looked at yet.
         self.hooked: list[Stays] = []
         #: Is told of a traced tensor whose own attributes are read.
@@ -161,10 +179,10 @@ class Dependencies:
     def methods(self, cls: type) -> None:
         if id(cls) not in self._classes:
             self._classes[id(cls)] = cls
-            if not objects.is_sealed(cls) and (cls is Tensor or not _is_ours(cls)) and cls in self:
+            if not objects.is_sealed(cls) and cls in self:
                 self.ledger.add(fact := Methods(cls))
                 # C code may give one of these to its own methods, which nothing has read it for.
-                self.add(fact.other_than_functions() if cls is not Tensor else (), cls.__name__)
+                self.add(fact.other_than_functions(), cls.__name__)
 
     # Facts.
 
@@ -175,15 +193,20 @@ class Dependencies:
     def read(self, place: Place, label: str, polled: bool = True) -> Any:
         """What `place` holds, on which the function now depends."""
         value, owner = place.read(), place.owner
-        if place.identity in self.journal.places and place.identity in self.ledger:
+        if place.identity in self.journal.places and (
+            place.identity in self.ledger or place.identity in self.stand_ins.used
+        ):
             return value  # perhaps the function's own
+        if (whole := self.watched.get(id(owner))) and _covers(whole, place):
+            self.ledger.noted.append(whole)  # taken before Treadle could change it for the function
+            return value
+        if self.stand_ins.swaps and self.stand_ins.meet(place, value):
+            return value
         if type(place) is Attribute:
             polled = polled and not issubclass(type(owner), Watched)
         elif issubclass(type(owner), WatchedDict | WatchedList):
             polled = polled and type(place.key) is str and place.key in getattr(owner, "live", ())
-        is_on_class = type(place) is ClassAttribute or (
-            type(place) is Field and issubclass(type(owner), type)
-        )
+        is_on_class = type(place) is ClassAttribute
         polled = polled and not is_on_class
         fact = self.ledger.note(place.identity, lambda: Holds(place, label, None, polled), polled)
         if fact.source is None:
@@ -198,16 +221,32 @@ class Dependencies:
     def ask(self, function: Callable[..., Any], *arguments: Any, label: str) -> Any:
         """The answer of `function`, on which the function now depends."""
         rest = ((type(x), x) if is_plain(x) else id(x) for x in arguments[1:])
-        key = (function, *map(id, arguments[:1]), *rest)
+        key: Any = (function, *map(id, arguments[:1]), *rest)
         polled = not (arguments and issubclass(type(arguments[0]), WatchedDict | WatchedList))
         fact = self.ledger.note(
             key, lambda: Probe(function, label, self.source(), polled, arguments=arguments)
         )
         return fact.answer
 
+    def guard_tensors_in(self, used: Container[Storage]) -> None:
+        """A method may compute a name, as of a recurrent layer's weight. Its use shows that."""
+        for place, label in self.unnamed:
+            x = place.read()
+            if isinstance(x, Tensor) and x._storage in used and place.identity not in self.ledger:
+                self.read(place, label)
+
+    def compare_identity(self, x: object, y: object) -> None:
+        """`x is y`, of values that other guards would take for the same."""
+        for fact in self.ledger:
+            if isinstance(fact, Holds) and (fact.value is x or fact.value is y):
+                fact.by_identity = True
+
     def may_write(self, place: Place, label: str) -> None:
         """The instruction that is about to run may change `place`, which has been read."""
-        self.journal.expect(Write(place, label, self.source(), author_of_write(self.frame)))
+        self.stand_ins.place_met()  # the function may put back what it has read
+        self.journal.expect(
+            Write(place, label, self.source(), author_of_write(self.frame, type(place) is Memory))
+        )
 
     # What cannot be guarded.
 
@@ -224,8 +263,12 @@ class Dependencies:
         self.objections.append(error)
 
 
+def _covers(whole: Attributes | Members, place: Place) -> bool:
+    return isinstance(whole, Members) or (type(place) is Attribute and place.key in whole.values)
+
+
 def _is_ours(cls: type) -> bool:
-    """Whether it is one of Treadle's that nobody has reason to patch, as they do a layer."""
+    """Whether it is one of Treadle's, whose instances keep their class. A layer may not."""
     return not issubclass(cls, Watched) and str(cls.__module__).startswith("treadle.")
 
 
@@ -242,9 +285,8 @@ def memory_of(buffer: Any) -> Any:
     """The object that owns the memory of `buffer`."""
     while True:
         if issubclass(type(buffer), np.ndarray | np.void):
-            owner = vars(np.void if issubclass(type(buffer), np.void) else np.ndarray)[
-                "base"
-            ].__get__(buffer)
+            base = np.void if issubclass(type(buffer), np.void) else np.ndarray
+            owner = vars(base)["base"].__get__(buffer)
         else:
             owner = buffer.obj if type(buffer) is memoryview else None
         if owner is None:

@@ -10,25 +10,27 @@ import collections
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any, cast, final
 
-from treadle.capturing.guards.interpreter import version_of
 from treadle.capturing.guards.objects import (
+    REGISTRIES,
     bases_of,
     is_sealed,
     members_of,
     on_class,
-    own_attributes,
 )
 from treadle.capturing.guards.origin import package_of
-from treadle.capturing.guards.places import Place
-from treadle.capturing.guards.values import ABSENT, equals, same, shown
+from treadle.capturing.guards.places import Attribute, Place
+from treadle.capturing.guards.values import ABSENT, equals, is_plain, same, shown
 from treadle.capturing.weak import hold
 from treadle.capturing.writer import Code
 from treadle.core.tensor import Tensor
 from treadle.core.watched import WatchedDict, WatchedList
 from treadle.ir.graph import Source
+
+#: Larger containers get one fact, and not one for each item.
+ITEMIZED = 64
 
 
 class Fact(ABC):
@@ -40,7 +42,7 @@ class Fact(ABC):
         polled: whether it may change without a new epoch, so that each call has to check it.
     """
 
-    #: If it is about a class, that class. Its version then tells when to check the fact.
+    #: If it is about a class, that class. It is checked when that has changed.
     cls: type | None = None
     #: Whether it is about a part of one of Treadle's objects that only Treadle was seen to read.
     is_internal = False
@@ -68,29 +70,46 @@ class Fact(ABC):
 class Holds(Fact):
     """A place has a certain value."""
 
-    def __init__(self, place: Place, label: str, source: Source | None, polled: bool) -> None:
+    def __init__(
+        self, place: Place, label: str, source: Source | None, polled: bool, *value: Any
+    ) -> None:
+        """Without a `value`, it is the one that the place has now."""
         super().__init__(label, source, polled)
         self.place = place
-        self._value = hold(place.read())
+        self._value = hold(value[0] if value else place.read())
+        #: Whether an equal value will not do, because the function asked `is` of it.
+        self.by_identity = False
 
     @property
     def value(self) -> Any:
         return self._value()
 
     def holds(self) -> bool:
-        return same(self.place.read(), self.value)
+        return (operator.is_ if self.by_identity else same)(self.place.read(), self.value)
 
     def test(self, code: Code) -> str:
+        if self.by_identity:
+            return f"{self.place.expression(code)} is {code(self.value)}"
         return self.place.test(code, self.value)
 
     def undo(self) -> None:
         self.place.write(self.value)
 
     def change(self) -> str:
-        before, now = shown(self.value), shown(self.place.read())
-        if before == now:
-            return f"{self.label} was replaced"
-        return f"{self.label} changed from {before} to {now}"
+        return difference(self.label, self.value, self.place.read())
+
+
+def difference(label: str, before: Any, now: Any) -> str:
+    if shown(before) == shown(now):
+        return f"{label} was replaced"
+    return f"{label} changed from {shown(before)} to {shown(now)}"
+
+
+def item_label(label: str, key: Any) -> str:
+    owner, _, last = label.rpartition(".")
+    if owner and last in (*REGISTRIES, "__dict__"):
+        return f"{owner}.{key}"
+    return f"{label}[{key!r}]" if type(key) is str or is_plain(key) else f"{label}[...]"
 
 
 def listed(container: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
@@ -144,7 +163,23 @@ class Members(Fact):
 
     def only_grew(self) -> bool:
         count, (now, _) = len(self.members), listed(self.container)
-        return len(now) > count and same(now[:count], self.members)
+        return len(now) > count and same(now[:count], self.members) and not self.replaced()
+
+    def replaced(self) -> list[tuple[Any, Any, Any]]:
+        """Each key or position that has another value now, with the old and the new one."""
+        keys = self.members if self.is_dict else range(len(self.members))
+        members, values = listed(self.container)
+        now = dict(zip(map(id, members) if self.is_dict else keys, values, strict=False))
+        found = (
+            (key, x, now.get(id(key) if self.is_dict else key, ABSENT))
+            for key, x in zip(keys, self.values if self.deep else (), strict=False)
+        )
+        return [(key, x, y) for key, x, y in found if not same(x, y)]
+
+    def change(self) -> str:
+        for key, before, now in self.replaced():
+            return difference(item_label(self.label, key), before, now)
+        return super().change()
 
     def test(self, code: Code) -> str:
         cls, container = type(self.container), code(self.container)
@@ -152,8 +187,14 @@ class Members(Fact):
             return super().test(code)
         if not self.members or not (self.deep or self.is_dict):
             return f"len({container}) == {len(self.members)}"
-        if not self.deep and all(type(key) is str for key in self.members):
-            return f"tuple({container}) == {code(self.members)}"
+        if self.is_dict and all(type(key) is str for key in self.members):
+            keys = f"tuple({container}) == {code(self.members)}"
+            if not self.deep:
+                return keys
+            if len(self.members) <= ITEMIZED:
+                pairs = zip(self.members, self.values, strict=True)
+                tests = (equals(code, f"{container}[{key!r}]", x) for key, x in pairs)
+                return " and ".join([keys, *tests])
         return super().test(code)
 
     def undo(self) -> None:
@@ -205,9 +246,9 @@ class Probe(Fact):
 class Runs(Fact):
     """A function has certain code and defaults, which reloading a module changes in place."""
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Any, is_weak: bool) -> None:
         super().__init__(f"the function {function.__name__}", None, polled=True)
-        self.function = function
+        self.function = hold(function) if is_weak else lambda: function
         names = [
             "__code__",
             *(x for x in ("__defaults__", "__kwdefaults__") if getattr(function, x)),
@@ -215,10 +256,10 @@ class Runs(Fact):
         self.parts = {name: getattr(function, name) for name in names}
 
     def holds(self) -> bool:
-        return all(getattr(self.function, name) is x for name, x in self.parts.items())
+        return all(getattr(self.function(), name) is x for name, x in self.parts.items())
 
     def test(self, code: Code) -> str:
-        function = code(self.function)
+        function = code(self.function())
         return " and ".join(f"{function}.{name} is {code(x)}" for name, x in self.parts.items())
 
 
@@ -240,13 +281,14 @@ class Instance(Fact):
 
 @final
 class Methods(Fact):
-    """A class has certain bases and methods. C code and Treadle look those up unobserved."""
+    """A class has certain bases and methods. C code and Treadle look those up unobserved.
+
+    Of Treadle's own classes, all other attributes count too.
+    """
 
     def __init__(self, cls: type) -> None:
         super().__init__(f"a method of {type.__getattribute__(cls, '__name__')}", None, False)
         self.cls = cls
-        self.version = version_of(cls)
-        self._number = self.version and self.version[0]
         self._bases = [(base, members_of(base).copy()) for base in _open_bases(cls)]
 
     def other_than_functions(self) -> tuple[Any, ...]:
@@ -260,12 +302,10 @@ class Methods(Fact):
         )
 
     def holds(self) -> bool:
-        if self.version and self.version[0] == self._number:
-            return True
         assert self.cls is not None
         bases = _open_bases(self.cls)
         return len(bases) == len(self._bases) and all(
-            base is old and _same_methods(members_of(base), members)
+            base is old and _same_methods(members_of(base), members, package_of(base) == "treadle")
             for base, (old, members) in zip(bases, self._bases, strict=True)
         )
 
@@ -274,9 +314,14 @@ def _open_bases(cls: type) -> list[type]:
     return [base for base in bases_of(cls) if not is_sealed(base)]
 
 
-def _same_methods(now: Any, before: dict[str, Any]) -> bool:
-    pairs = ((now.get(name, ABSENT), before.get(name, ABSENT)) for name in {*now, *before})
-    return not any(_is_method(x) or _is_method(y) for x, y in pairs if x is not y)
+def _same_methods(now: Any, before: dict[str, Any], all_count: bool = False) -> bool:
+    if len(now) == len(before) and all(map(operator.is_, now.values(), before.values())):
+        return list(now) == list(before)
+    for name in {*now, *before}:
+        x, y = now.get(name, ABSENT), before.get(name, ABSENT)
+        if x is not y and (_is_method(x) or _is_method(y) or (all_count and name[:2] != "__")):
+            return False
+    return True
 
 
 def _is_method(value: object) -> bool:
@@ -284,31 +329,83 @@ def _is_method(value: object) -> bool:
 
 
 @final
-class Lacks(Fact):
-    """An object of Treadle's has none of some attributes, which its methods would read."""
+class Functions(Fact):
+    """One of Treadle's modules has certain functions. Its layers call them unobserved."""
 
-    def __init__(self, owner: object, names: frozenset[str], label: str, polled: bool) -> None:
-        super().__init__(label, None, polled)
-        self.owner = hold(owner)
-        self._names = names
-        self.is_internal = True
-        self._present = names.intersection(vars(owner))
-
-    def gained(self) -> list[str]:
-        """Not counting those that only repeat what its class has."""
-        cls, attributes = type(self.owner()), own_attributes(self.owner()) or {}
-        names = self._names.intersection(attributes) - self._present
-        return [name for name in names if attributes[name] is not on_class(cls, name)]
+    def __init__(self, module: ModuleType) -> None:
+        super().__init__(f"a function of {module.__name__}", None, False)
+        self.namespace = vars(module)
+        self._before = self.namespace.copy()
 
     def holds(self) -> bool:
-        return not self.gained()
+        now = self.namespace
+        return not any(now.get(name) is not x and callable(x) for name, x in self._before.items())
+
+
+@final
+class Attributes(Fact):
+    """An object of Treadle's has certain values, or none, under the names that its methods read.
+
+    Args:
+        values: those of `names` that it has. The others have facts of their own, or are absent.
+        empty: containers among the values that stay empty, as most of a module's do.
+    """
+
+    is_internal = True
+
+    def __init__(
+        self,
+        owner: object,
+        names: frozenset[str],
+        values: dict[str, Any],
+        empty: list[Any],
+        label: str,
+        polled: bool,
+    ) -> None:
+        super().__init__(label, None, polled)
+        self.owner = hold(owner)
+        self.names = names
+        self.values = values
+        self.empty = empty
+        self._present = names.intersection(vars(owner)).union(values)
+
+    def changed(self) -> list[str]:
+        """An attribute that only repeats what its class has is as good as none."""
+        owner = self.owner()
+        now = vars(owner)
+        found = [name for name, x in self.values.items() if not same(now.get(name, ABSENT), x)]
+        gained = self.names.intersection(now) - self._present
+        return found + [name for name in gained if now[name] is not on_class(type(owner), name)]
+
+    def holds(self) -> bool:
+        return not (any(self.empty) or self.changed())
+
+    def test(self, code: Code) -> str:
+        """If no attribute has come, gone or changed, there is no need to go through the names."""
+        attributes = vars(self.owner())
+        now = code(attributes)
+        tests = [f"{code(self.owner())}.__dict__ is {now}"]
+        if self._present >= self.names.intersection(attributes):
+            tests.append(f"tuple({now}) == {code(tuple(attributes))}")
+        else:
+            tests.append("False")
+        tests += [f"{now}[{name!r}] is {code(x)}" for name, x in self.values.items()]
+        quick = " and ".join(tests) if self.values.keys() <= attributes.keys() else "False"
+        full = f"{code(self.holds)}()"
+        return f"({quick} and not any({code(self.empty)})) or {full}"
 
     def undo(self) -> None:
-        for name in self.gained():
-            del vars(self.owner())[name]
+        for container in self.empty:
+            refill(container, (), ())
+        for name in self.changed():
+            Attribute(self.owner(), name).write(self.values.get(name, ABSENT))
 
     def change(self) -> str:
-        return f"{self.label}.{min(self.gained(), default='an attribute')} was set"
+        for name in self.changed():
+            now = vars(self.owner()).get(name, ABSENT)
+            return difference(f"{self.label}.{name}", self.values.get(name, ABSENT), now)
+        filled = (name for name, x in self.values.items() if any(x is y for y in self.empty) and x)
+        return f"{self.label}.{next(filled, '__dict__')} changed"
 
 
 @final

@@ -10,14 +10,22 @@ from collections.abc import Callable
 from types import CellType, FrameType, FunctionType, MappingProxyType
 from typing import Any
 
-from treadle.capturing.guards import attributes, calls, containers, contents, interpreter, objects
+from treadle.capturing.guards import (
+    attributes,
+    calls,
+    containers,
+    contents,
+    interpreter,
+    lookups,
+    objects,
+)
 from treadle.capturing.guards.bytecode import Instruction
-from treadle.capturing.guards.contents import Reader, hand_over
 from treadle.capturing.guards.dependencies import ATOMS, Dependencies, parts_of
+from treadle.capturing.guards.handover import Reader, hand_over
 from treadle.capturing.guards.interpreter import EMPTY, peek
 from treadle.capturing.guards.natives import Kind
 from treadle.capturing.guards.places import Item, Variable
-from treadle.capturing.guards.values import ABSENT
+from treadle.capturing.guards.values import ABSENT, same
 from treadle.core.tensor import Size, Tensor
 
 #: How many slots the iterator of a loop takes.
@@ -25,13 +33,13 @@ _ITERATOR_SLOTS = 2 if sys.version_info >= (3, 15) else 1
 
 
 type Handler = Callable[[Dependencies, FrameType, Instruction, int], object]
-"""Its last argument is the place just above the top of the stack."""
+"""Its last argument is the place just above the top of the stack. It may give what gets loaded."""
 
 #: They move references about, or work on what the frame itself has just made.
 INERT = {
     *("NOP", "NOT_TAKEN", "CACHE", "RESERVED", "RESUME", "EXTENDED_ARG", "ENTER_EXECUTOR"),
     *("TRACE_RECORD", "INTERPRETER_EXIT", "EXIT_INIT_CHECK", "KW_NAMES", "RETURN_GENERATOR"),
-    *("COPY", "SWAP", "POP_TOP", "POP_ITER", "PUSH_NULL", "END_FOR", "END_SEND", "IS_OP"),
+    *("COPY", "SWAP", "POP_TOP", "POP_ITER", "PUSH_NULL", "END_FOR", "END_SEND"),
     *("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT", "LOAD_ASSERTION_ERROR"),
     *("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_AND_CLEAR", "LOAD_FAST_BORROW", "LOAD_CLOSURE"),
     *("LOAD_FAST_LOAD_FAST", "LOAD_FAST_BORROW_LOAD_FAST_BORROW", "LOAD_LOCALS", "DELETE_FAST"),
@@ -85,10 +93,11 @@ def _global(deps: Dependencies, namespace: Any, name: str) -> Any:
 
 
 @_handles("LOAD_GLOBAL")
-def _load_global(deps: Dependencies, frame: FrameType, op: Instruction, top: int) -> None:
-    if _global(deps, frame.f_globals, op.value) is ABSENT:
-        deps.add(frame.f_builtins, "builtins")
-        _global(deps, frame.f_builtins, op.value)
+def _load_global(deps: Dependencies, frame: FrameType, op: Instruction, top: int) -> Any:
+    if (value := _global(deps, frame.f_globals, op.value)) is not ABSENT:
+        return value
+    deps.add(frame.f_builtins, "builtins")
+    return _global(deps, frame.f_builtins, op.value)
 
 
 @_handles("LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS", "LOAD_FROM_DICT_OR_DEREF")
@@ -109,9 +118,8 @@ def _cell(op: Instruction, top: int) -> CellType:
 
 
 @_handles("LOAD_DEREF")
-def _load_cell(deps: Dependencies, frame: FrameType, op: Instruction, top: int) -> None:
-    if (cell := _cell(op, top)) in deps:
-        deps.read(Variable(cell), op.value)
+def _load_cell(deps: Dependencies, frame: FrameType, op: Instruction, top: int) -> Any:
+    return deps.read(Variable(cell), op.value) if (cell := _cell(op, top)) in deps else None
 
 
 @_handles("STORE_DEREF", "DELETE_DEREF")
@@ -142,15 +150,14 @@ def import_module(deps: Dependencies, name: str) -> None:
 
 
 @_handles("LOAD_ATTR", "IMPORT_FROM")
-def _load_attribute(deps: Dependencies, frame: FrameType, op: Instruction, top: int) -> None:
+def _load_attribute(deps: Dependencies, frame: FrameType, op: Instruction, top: int) -> Any:
     owner = peek(top - 1)
     cls = type(owner)
     if id(cls) in ATOMS:
-        return
+        return None
     if cls is Tensor and owner._array is None and _is_method_of_tensors(op.value):
-        deps.methods(Tensor)
-    else:
-        calls.get_attribute(deps, owner, op.value)
+        return None
+    return calls.get_attribute(deps, owner, op.value)
 
 
 def _is_method_of_tensors(name: str) -> bool:
@@ -192,8 +199,8 @@ def _enter(deps: Dependencies, frame: FrameType, op: Instruction, top: int) -> N
 
 
 @_handles("BINARY_SUBSCR")
-def _load_item(deps: Dependencies, frame: FrameType, op: Instruction, top: int) -> None:
-    calls.get_item(deps, peek(top - 2), peek(top - 1))
+def _load_item(deps: Dependencies, frame: FrameType, op: Instruction, top: int) -> Any:
+    return calls.get_item(deps, peek(top - 2), peek(top - 1))
 
 
 @_handles("BINARY_SLICE")
@@ -219,6 +226,13 @@ def _delete_item(deps: Dependencies, frame: FrameType, op: Instruction, top: int
     calls.special(deps, peek(top - 2), "__delitem__", (peek(top - 1),))
 
 
+@_handles("IS_OP")
+def _identity(deps: Dependencies, frame: FrameType, op: Instruction, top: int) -> None:
+    x, y = peek(top - 2), peek(top - 1)
+    if type(x) in (tuple, frozenset, str, bytes, float) and same(x, y):
+        deps.compare_identity(x, y)
+
+
 @_handles("CONTAINS_OP")
 def _contains(deps: Dependencies, frame: FrameType, op: Instruction, top: int) -> None:
     value, owner = peek(top - 2), peek(top - 1)
@@ -230,22 +244,19 @@ _OPERATORS = [symbol for _, symbol in dis._nb_ops]  # type: ignore[attr-defined]
 
 
 @_handles("BINARY_OP", "COMPARE_OP")
-def _binary(deps: Dependencies, frame: FrameType, op: Instruction, top: int) -> None:
+def _binary(deps: Dependencies, frame: FrameType, op: Instruction, top: int) -> Any:
     x, y = peek(top - 2), peek(top - 1)
     if id(type(x)) in ATOMS and id(type(y)) in ATOMS:
-        return
+        return None
     symbol = _OPERATORS[op.number] if op.name == "BINARY_OP" else ""
     if symbol == "[]":
-        calls.get_item(deps, x, y)
-        return
+        return calls.get_item(deps, x, y)
     if symbol.endswith("=") and deps.kind(type(x)) in (Kind.DICT, Kind.COLLECTION):
         if type(x) is list and symbol == "+=":
-            containers.method(deps, list, "__iadd__", (x, y))
-            return
+            return containers.method(deps, list, "__iadd__", (x, y))
         contents.may_change(deps, x)
-    if type(x) is Tensor or type(y) is Tensor:
-        deps.methods(Tensor)
     hand_over(deps, (x, y), Reader.OPERATOR)
+    return None
 
 
 @_handles("UNARY_NEGATIVE", "UNARY_INVERT", "FORMAT_SIMPLE", "CONVERT_VALUE", "CALL_INTRINSIC_1")
@@ -337,7 +348,7 @@ def _match_keys(deps: Dependencies, frame: FrameType, op: Instruction, top: int)
 @_handles("MATCH_CLASS")
 def _match_class(deps: Dependencies, frame: FrameType, op: Instruction, top: int) -> None:
     subject, cls, names = _operands(top, 3)
-    calls.test_class(deps, subject, cls)
+    lookups.test_class(deps, subject, cls)
     if op.number and type(order := calls.get_attribute(deps, cls, "__match_args__")) is tuple:
         names = (*order[: op.number], *names)
     if names and isinstance(subject, cls):
@@ -349,7 +360,7 @@ def _match_class(deps: Dependencies, frame: FrameType, op: Instruction, top: int
 
 
 @_handles("CALL", "CALL_KW")
-def _call(deps: Dependencies, frame: FrameType, op: Instruction, top: int) -> None:
+def _call(deps: Dependencies, frame: FrameType, op: Instruction, top: int) -> Any:
     names = op.keywords
     if op.name == "CALL_KW":
         top -= 1
@@ -360,7 +371,8 @@ def _call(deps: Dependencies, frame: FrameType, op: Instruction, top: int) -> No
         interpreter.replace(top - 2 if peek(top - 2) is function else top - 3, other)
         function = other
     count = len(args) - len(names)
-    calls.call(deps, function, tuple(args[:count]), dict(zip(names, args[count:], strict=True)))
+    keywords = dict(zip(names, args[count:], strict=True))
+    return calls.call(deps, function, tuple(args[:count]), keywords)
 
 
 @_handles("CALL_FUNCTION_EX")

@@ -90,8 +90,6 @@ _assign_version = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object)(
 )
 # The numbers of two slots, which the stable ABI fixes.
 _GETATTRO, _TRAVERSE = 58, 71
-#: Where `tp_version_tag` is in the public `PyTypeObject`, after the header.
-_VERSION = object.__basicsize__ + 46 * _WORD
 
 
 class _InPython:
@@ -107,23 +105,6 @@ def has_generic_lookup(cls: type) -> bool:
     return _get_slot(cls, _GETATTRO) == _get_slot(object, _GETATTRO)
 
 
-def version_of(cls: type) -> memoryview | None:
-    """A number, at index 0, that changes when the class or one of its bases does.
-
-    The view is valid for as long as the class lives. Python gives up on a class that changes often.
-    """
-    if not (_has_versions and _assign_version(cls)):
-        return None
-    return memoryview(ctypes.c_uint.from_address(id(cls) + _VERSION)).cast("B").cast("I")
-
-
-def _versions_work() -> bool:
-    view = version_of(_InPython)
-    if view is None or not (before := view[0]):
-        return False
-    _InPython.changed = True  # type: ignore[attr-defined]
-    return view[0] != before
-
-
-_has_versions = True
-_has_versions = _versions_work()
+def assign_version(cls: type) -> bool:
+    """Python gives up on a class that has changed a thousand times."""
+    return bool(_assign_version(cls))

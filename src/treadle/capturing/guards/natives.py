@@ -130,8 +130,8 @@ ASKED_AGAIN = {
 }
 #: They do nothing that a replay would miss, and do not look into their arguments.
 IGNORED = {
-    *_named("builtins", "id callable globals breakpoint"),
-    *("time.sleep", "_warnings.warn", "_warnings.warn_explicit", "sys.exc_info", "sys.exception"),
+    *_named("builtins", "id globals breakpoint"),
+    *("time.sleep", "_warnings.warn", "_warnings.warn_explicit"),
     *("sys.audit", "_typing._idfunc", "_thread.allocate_lock", "_operator.is_", "_operator.is_not"),
 }
 _EFFECTS = {
@@ -169,7 +169,14 @@ def _is_compiled(cls: type) -> bool:
 
 
 def kind_of(cls: type) -> Kind:
-    return _kind_of_native(native_base(cls))
+    if type(cls) is not type:  # a metaclass may have its own idea of equality
+        return _kind_of_native(native_base(cls))
+    if (kind := _kinds.get(cls)) is None:
+        kind = _kinds[cls] = _kind_of_native(native_base(cls))
+    return kind
+
+
+_kinds = weakref.WeakKeyDictionary[type, Kind]()
 
 
 @functools.cache

@@ -13,11 +13,12 @@ from typing import Any, final
 from treadle import system
 from treadle.capturing.guards import calls, containers, contents, instructions, interpreter
 from treadle.capturing.guards.bytecode import Instruction, instructions_of
-from treadle.capturing.guards.contents import Reader
 from treadle.capturing.guards.dependencies import ATOMS, Dependencies
 from treadle.capturing.guards.facts import Runs
+from treadle.capturing.guards.handover import Reader, hand_over
 from treadle.capturing.guards.interpreter import peek
 from treadle.capturing.guards.origin import Origin, origin_of
+from treadle.capturing.guards.stand_ins import Swap
 from treadle.core import epoch
 from treadle.core.engine import backpropagate
 from treadle.core.errors import CaptureError
@@ -63,6 +64,8 @@ class Observer:
         self.differentiated = False
         #: Whether another thread changed some object of Treadle's meanwhile.
         self.disturbed = False
+        #: The frame and offset of an instruction that has just loaded a value with a stand-in.
+        self._loaded: tuple[int, int, Swap] | None = None
         self._frames: dict[int, _Frame] = {}
         #: The functions that were made in the call or have been guarded, by their ids.
         self._functions: dict[int, FunctionType] = {}
@@ -72,6 +75,7 @@ class Observer:
     def expect(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Treadle is about to make this call, which no instruction will show."""
         calls.call(self.dependencies, function, tuple(args), kwargs)
+        self.dependencies.stand_ins.place_met()
 
     def run(self, function: Callable[[], Any]) -> Any:
         deps = self.dependencies
@@ -83,8 +87,10 @@ class Observer:
             return sys.call_tracing(function, ())
         finally:
             _hub.leave()
-            deps.frame = deps.substitute = deps.on_tensor_attribute = None
+            deps.frame = deps.callers_error = deps.substitute = deps.on_tensor_attribute = None
             deps.journal.close()
+            for swap in [*deps.stand_ins.met, *([self._loaded[2]] if self._loaded else ())]:
+                deps.stand_ins.miss(swap)
             self._frames.clear()
             self._functions.clear()
             if any(deps.held_locks.values()):
@@ -116,6 +122,7 @@ class Observer:
             self._functions[id(function)] = function
             deps.frame = frame
             self._guard_function(function)
+            deps.stand_ins.place_met()
 
     def _state_of(self, frame: FrameType | None) -> _Frame | None:
         state = self._frames.get(id(frame))
@@ -124,7 +131,7 @@ class Observer:
 
     def _guard_function(self, function: FunctionType) -> None:
         deps, name = self.dependencies, function.__name__
-        deps.ledger.add(Runs(function))
+        deps.ledger.add(Runs(function, is_weak=function in deps))
         deps.add(function.__globals__, "globals()")
         cells = function.__closure__ or ()
         for variable, cell in zip(function.__code__.co_freevars, cells, strict=True):
@@ -158,8 +165,10 @@ class Observer:
             return True
         op, deps = state.instructions[offset], self.dependencies
         is_inert = op.name in instructions.INERT
+        if self._loaded is not None:
+            self._deliver(frame, op)
         if is_inert and not op.has_new_function:
-            return False
+            return bool(deps.stand_ins.swaps)
         if deps.journal.open:
             deps.journal.close()
         top = interpreter.variables_of(frame) + op.top
@@ -167,24 +176,45 @@ class Observer:
             function = peek(top - 1)
             self._functions[id(function)] = function
         if not is_inert:
-            deps.frame, deps.runs_unobserved, deps.iterates = frame, False, False
+            deps.frame = frame
+            deps.runs_unobserved = deps.iterates = deps.calls_python = False
             if op.name in instructions.RETURNS:
                 self._return(frame, op, peek(top - 1))
             else:
-                instructions.HANDLERS.get(op.name, instructions.unknown)(deps, frame, op, top)
+                handler = instructions.HANDLERS.get(op.name, instructions.unknown)
+                result = handler(deps, frame, op, top)
+                if deps.stand_ins.met:
+                    self._expect_load(frame, offset, result)
                 state.is_returned_to, state.iterates = not deps.runs_unobserved, deps.iterates
             if deps.hooked:
-                contents.hand_over(deps, (), Reader.TREADLE)
+                hand_over(deps, (), Reader.TREADLE)
         return True
+
+    def _expect_load(self, frame: FrameType, offset: int, result: object) -> None:
+        deps = self.dependencies
+        met = deps.stand_ins.met
+        is_plain = not (deps.runs_unobserved or deps.calls_python or deps.iterates)
+        if is_plain and len(met) == 1 and result is met[0].value:
+            self._loaded = (id(frame), offset, met.pop())
+        deps.stand_ins.place_met()
+
+    def _deliver(self, frame: FrameType, op: Instruction) -> None:
+        assert self._loaded is not None
+        (where, offset, swap), self._loaded = self._loaded, None
+        top = interpreter.variables_of(frame) + op.top
+        if (where, offset) == (id(frame), op.follows) and peek(top - 1) is swap.value:
+            interpreter.replace(top - 1, swap.stand_in)
+        else:
+            self.dependencies.stand_ins.miss(swap)
 
     def _return(self, frame: FrameType, op: Instruction, value: Any) -> None:
         if id(type(value)) in ATOMS:
             return
         deps, caller = self.dependencies, self._state_of(frame.f_back)
         if caller is None:
-            contents.hand_over(deps, [value], Reader.TREADLE)
+            hand_over(deps, [value], Reader.TREADLE)
         elif not caller.is_returned_to:
-            contents.hand_over(deps, [value], Reader.C)
+            hand_over(deps, [value], Reader.C)
         elif caller.iterates and frame.f_code.co_name == "__iter__" and op.name != "YIELD_VALUE":
             containers.advance(deps, value)
 
@@ -280,7 +310,7 @@ def _on_start(code: CodeType, offset: int) -> Any:
             other.disturbed |= other is not observer
         return None
     origin = origin_of(code, frame.f_globals)
-    if origin is Origin.TREADLE:
+    if origin is Origin.TREADLE or origin is Origin.TUPLE:
         if code is not _BACKWARD:
             return _monitoring.DISABLE
         if observer is not None:

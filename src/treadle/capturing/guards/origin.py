@@ -27,7 +27,7 @@ _DEPENDENCIES = {
 #: The modules that keep data for their callers. A change in it is the caller's, not a cache.
 _KEEPERS = {
     *("collections", "_collections_abc", "configparser", "contextlib", "dataclasses", "heapq"),
-    *("multiprocessing", "numpy", "os", "queue", "random", "threading", "weakref", "_weakrefset"),
+    *("multiprocessing", "os", "queue", "random", "threading", "weakref", "_weakrefset"),
 }
 
 
@@ -39,6 +39,8 @@ class Origin(enum.Enum):
     #: Not observed: nobody expects a replay to import, to warn or to stop in a debugger.
     IMPORT = enum.auto()
     WARNING = enum.auto()
+    #: Not observed: the constructor of a named tuple, which reads nothing.
+    TUPLE = enum.auto()
     #: Any other installed package. It is observed like the user's code, but may fill its caches.
     INSTALLED = enum.auto()
     USER = enum.auto()
@@ -68,7 +70,7 @@ def origin_of(code: CodeType, namespace: dict[str, Any]) -> Origin:
         return Origin.STANDARD
     if code.co_filename == "<string>":  # a method that was generated, as for a dataclass
         if _package(namespace).startswith("namedtuple_"):
-            return Origin.STANDARD
+            return Origin.TUPLE
         if isinstance(file := dict.get(namespace, "__file__"), str):
             return origin_of_file(file)
     return origin
@@ -97,11 +99,12 @@ def users_line(frame: FrameType | None) -> Source | None:
     return frame and line_of(frame)
 
 
-def author_of_write(frame: FrameType | None) -> Origin:
+def author_of_write(frame: FrameType | None, is_to_array: bool) -> Origin:
     """Whose state a write in `frame` changes."""
+    keepers = {*_KEEPERS, "numpy", "scipy"} if is_to_array else _KEEPERS
     while frame is not None:
         origin = origin_of(frame.f_code, frame.f_globals)
-        if origin is not Origin.STANDARD or _package(frame.f_globals) not in _KEEPERS:
+        if origin is not Origin.STANDARD or _package(frame.f_globals) not in keepers:
             return origin
         frame = frame.f_back
     return Origin.USER

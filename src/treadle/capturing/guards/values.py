@@ -74,6 +74,10 @@ def shown(value: Any) -> str:
 
 def equals(code: Code, expression: str, value: object) -> str:
     """The test that `expression` gives the same as `value`. Identity is the quick way there."""
+    if type(value) is MethodType:  # it is made anew at each access, and must not hold its object
+        parts = f"{expression}.__func__ is {code(value.__func__)}"
+        parts += f" and {expression}.__self__ is {code(value.__self__)}"
+        return f"(type({expression}) is {code(MethodType)} and {parts})"
     test = f"{expression} is {code(value)}"
     if value is None or type(value) is bool or not _is_compared(type(value)):
         return test

@@ -13,10 +13,10 @@ from typing import Any, final
 import numpy as np
 
 from treadle.capturing.guards import objects
-from treadle.capturing.guards.facts import listed, refill
+from treadle.capturing.guards.facts import difference, listed, refill
 from treadle.capturing.guards.origin import Origin
 from treadle.capturing.guards.places import Item, Place
-from treadle.capturing.guards.values import ABSENT, same, shown
+from treadle.capturing.guards.values import ABSENT, same
 from treadle.ir.graph import Source
 
 
@@ -87,10 +87,7 @@ class Write:
     def change(self) -> str:
         if type(self.place) in (Contents, Memory):
             return f"{self.label} changed"
-        before, after = shown(self.before), shown(self.after)
-        if before == after:
-            return f"{self.label} was replaced"
-        return f"{self.label} changed from {before} to {after}"
+        return difference(self.label, self.before, self.after)
 
 
 @final

@@ -11,7 +11,7 @@ import numpy as np
 
 from treadle.backends.interrupts import Uninterrupted
 from treadle.capturing.guards.facts import Fact
-from treadle.capturing.guards.watched import WatchedFacts, needs_own_check
+from treadle.capturing.guards.watched import WatchedFacts
 from treadle.capturing.replay import aliasing, audits
 from treadle.capturing.replay.differentiable import Kept, Replayed, kept
 from treadle.capturing.tracing.call import TracedCall
@@ -141,7 +141,7 @@ class Recording:
         self._left_to_others: set[tuple[int, ...]] = set()
         self.new_state = recorder.new_state
         #: The facts that each call checks one by one, and the guard for all others.
-        self.polled = list(filter(needs_own_check, guarded))
+        self.polled = [fact for fact in guarded if fact.polled]
         self.watched = WatchedFacts([f for f in guarded if not f.polled], traced.epoch)
 
         code = recorder.code

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,12 +16,13 @@ from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
 from treadle.backends.precision import matmul
 from treadle.capturing import trees
-from treadle.capturing.guards.contents import Reader, hand_over
 from treadle.capturing.guards.dependencies import Opaque
-from treadle.capturing.guards.facts import Fact, Holds, Probe
+from treadle.capturing.guards.facts import Fact, Functions, Holds, Probe
+from treadle.capturing.guards.handover import Reader, hand_over
 from treadle.capturing.guards.observer import Observer
 from treadle.capturing.guards.origin import Origin
 from treadle.capturing.guards.places import Attribute, Place
+from treadle.capturing.guards.stand_ins import Swap
 from treadle.capturing.guards.values import is_traced
 from treadle.capturing.replay import aliasing
 from treadle.capturing.replay.differentiable import sources_of
@@ -122,31 +124,30 @@ def _checkable(facts: Sequence[Fact]) -> list[Fact]:
     return found
 
 
+_LIFTED = (float, np.float64, Tensor)
+#: The modules whose functions users replace, and through which Treadle's layers call them.
+_PATCHED = ("treadle.nn.functional", "treadle.autograd")
+
+
 def _global_settings() -> list[Fact]:
     return [
         Probe(get_default_dtype, "the default dtype", None, False, set_default_dtype),
         Holds(Attribute(matmul, "precision"), "the precision of products", None, False),
         Holds(Attribute(anomaly, "enabled"), "anomaly detection", None, False),
         Holds(Attribute(anomaly, "check_nan"), "anomaly detection", None, False),
+        *(Functions(sys.modules[name]) for name in _PATCHED if name in sys.modules),
     ]
 
 
-type _Swap = tuple[Place, Any, Any]
-#: For each running trace, the places that hold a stand-in, with their values and the stand-ins.
-_swapped: dict[TracedCall, list[_Swap]] = {}
-
-
-def _put_back(swaps: list[_Swap]) -> None:
-    for place, value, stand_in in swaps:
-        if place.read() is stand_in:
-            place.write(value)
+_running: set[TracedCall] = set()
 
 
 def _abandon_traces() -> None:
     """In a child, undo what the threads that were left behind were in the middle of."""
-    for traced in [x for x in _swapped if x.recorder.floats.thread != threading.get_ident()]:
+    for traced in [x for x in _running if x.recorder.floats.thread != threading.get_ident()]:
         Changes(traced.recorder, disturbed=True).undo()
-        _put_back(_swapped.pop(traced))
+        traced.recorder.dependencies.stand_ins.put_back()
+        _running.remove(traced)
 
 
 system.register_at_fork(after_in_child=_abandon_traces)
@@ -186,12 +187,14 @@ class TracedCall:
                 dependencies.ledger.add(fact)
             for label, root in {subject.name: subject.function, **subject.roots}.items():
                 dependencies.add(root, label)
+            dependencies.methods(Tensor)
             hand_over(dependencies, subject.roots.values(), Reader.TREADLE)
             observer.expect(subject.function, arguments, keywords)
             try:
                 with recorder.active():
                     observer.run(lambda: self._run(observer, arguments, keywords))
                 self._refuse_other_changes()
+                dependencies.guard_tensors_in(recorder.inputs)
             except BaseException:
                 Changes(recorder, observer.disturbed).undo()
                 raise
@@ -211,28 +214,23 @@ class TracedCall:
 
     @contextlib.contextmanager
     def _lifted(self) -> Iterator[None]:
-        """Put stand-ins into the places that are read at each call, while the function runs."""
+        """Make stand-ins for the places that are read at each call."""
         recorder, lifted = self.recorder, self.subject.lifted
-        for key in [key for key, (place, _) in lifted.items() if place.owner is None]:
-            del lifted[key]
-        swapped = _swapped[self] = []
+        stand_ins = recorder.dependencies.stand_ins
+        for key, (place, label) in list(lifted.items()):
+            if place.owner is None:
+                del lifted[key]
+            elif type(value := place.read()) in _LIFTED and key not in recorder.floats.fixed:
+                stand_in = recorder.given.fetch(value, place.expression(recorder.code), label, key)
+                stand_ins.swaps[key] = Swap(place, label, value, stand_in)
+        _running.add(self)
         try:
-            for key, (place, label) in lifted.items():
-                value = place.read()
-                if type(value) in (float, np.float64, Tensor) and key not in recorder.floats.fixed:
-                    expression = place.expression(recorder.code)
-                    swapped.append(
-                        (place, value, recorder.given.fetch(value, expression, label, key))
-                    )
-                    place.write(swapped[-1][2])
             yield
         finally:
-            _put_back(_swapped.pop(self, []))
-        for place, value, stand_in in swapped:
-            if place.identity not in recorder.dependencies.ledger:
-                del self.subject.lifted[place.identity]
-            if stand_in is not value:
-                recorder.dependencies.ledger.forget(stand_in, value)
+            stand_ins.put_back()
+            _running.discard(self)
+        for key in stand_ins.swaps.keys() - stand_ins.used:
+            del lifted[key]
 
     def _run(self, observer: Observer, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         recorder = self.recorder

@@ -15,6 +15,7 @@ from treadle.capturing.guards import contents
 from treadle.capturing.guards.catching import may_catch
 from treadle.capturing.guards.dependencies import Dependencies
 from treadle.capturing.guards.facts import Fact, Holds, Members
+from treadle.capturing.guards.handover import search_again
 from treadle.capturing.guards.observer import Observer
 from treadle.capturing.guards.places import Place
 from treadle.capturing.tracing.first_use import NewState
@@ -137,7 +138,7 @@ class Recorder(Trace):
         """Accept the items that a watched dict has gained, and guard them."""
         self.new_state.add(grown)
         self.dependencies.ledger.remove((Members, id(grown.container), grown.deep))
-        contents.search_again(self.dependencies, grown.container)
+        search_again(self.dependencies, grown.container)
 
     def seal(self) -> None:
         """End the recording. Backward passes may still be traced, but can add no guards."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, final
 
 from treadle.capturing import trees
-from treadle.capturing.guards.facts import Fact, Holds, Lacks, Members, Probe, Stays
+from treadle.capturing.guards.facts import Attributes, Fact, Holds, Members, Probe, Stays
 from treadle.capturing.guards.origin import Origin, origin_of_file
 from treadle.capturing.guards.values import is_traced
 from treadle.capturing.guards.writes import Write
@@ -62,7 +62,11 @@ class Changes:
         if isinstance(fact, Holds) and not isinstance(owner, WatchedList):
             keys = [(id(owner), fact.place.key), (id(vars(owner)), None)]
             return [changes[key] for key in keys if key in changes]
-        owners = (id(owner), id(vars(owner)))
+        owners = {id(owner), id(vars(owner))}
+        if isinstance(fact, Attributes):
+            keys = [(id(owner), name) for name in fact.changed()]
+            owners = {id(vars(owner)), *(id(x) for x in fact.empty if x)}
+            return [line for key, line in changes.items() if key in keys or key[0] in owners]
         return [line for (changed, _), line in changes.items() if changed in owners]
 
     def in_words(self) -> dict[str, str]:
@@ -109,7 +113,7 @@ def _owner(fact: Fact) -> object:
         return fact.place.owner
     if isinstance(fact, Members):
         return fact.container
-    return fact.owner() if isinstance(fact, Lacks) else None
+    return fact.owner() if isinstance(fact, Attributes) else None
 
 
 def _has_grown(fact: Fact) -> bool:
@@ -128,12 +132,13 @@ def _is_changed_silently(fact: Fact) -> bool:
 
 
 def _stand_ins_in(change: Write | Fact) -> list[Any]:
-    held = None
+    held: Any = None
     if isinstance(change, Write | Holds):
         held = change.place.read()
     elif isinstance(change, Members):
         held = list(change.container.values() if change.is_dict else change.container)
-    elif isinstance(change, Lacks):
-        held = [vars(change.owner())[name] for name in change.gained()]
+    elif isinstance(change, Attributes):
+        held = [vars(change.owner()).get(name) for name in change.changed()]
+        held += [list(x.values() if isinstance(x, dict) else x) for x in change.empty]
     leaves = (y for x in trees.leaves(held) for y in (x if type(x) is Size else (x,)))
     return [x for x in leaves if type(x) in (Number, Symbolic) or is_traced(x)]
