@@ -120,3 +120,14 @@ def test_a_long_sum_of_doubles_is_rounded_once_and_keeps_infinities():
         [40_000], [x]
     )
     assert sums.tolist() == [math.fsum(column) for column in x.T]
+
+
+def test_a_difference_of_two_lengths_in_one_range_can_be_an_extent():
+    def types(whole, prompt):
+        return [((whole, 40), np.float32), ((prompt,), np.float32)]
+
+    program = Stretched(lambda x, y: [x[y.shape[0] :].T @ x[y.shape[0] :]], types, [30, 20])
+    for sizes in (30, 20), (64, 17), (19, 17):
+        x, y = draw(types(*sizes))
+        rest = x[len(y) :]
+        np.testing.assert_allclose(program(sizes, [x, y])[0], rest.T @ rest, atol=1e-4)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, final
 
 from treadle.backends.base import Backend, Executable, totals
 from treadle.ir.graph import Graph
-from treadle.ir.lengths import varies
+from treadle.ir.lengths import least, varies
 from treadle.ir.subgraphs import values_of
 from treadle.ir.substitution import Substitution, formula
 from treadle.ir.symbolic import NeedsLength, Symbolic, Symbols
@@ -132,9 +132,12 @@ def _solved(symbols: Symbols) -> dict[Symbolic, Any]:
     for size, (low, high) in symbols.bounded.items():
         if low != high or not varies(zero := Substitution(solved)(size - low)):
             continue
+        choices = {}
         for symbol in reversed(symbols.given):
             value = symbol - zero * zero.terms.get(next(iter(symbol.terms)), 0)
             if symbol not in solved and Substitution({symbol: symbol + 1})(value) is value:
-                solved = Substitution({symbol: value})(solved) | {symbol: value}
-                break
+                choices[symbol] = value
+        # A sum has tighter bounds than a difference.
+        if best := min(choices.items(), key=lambda item: least(item[1]) < 0, default=None):
+            solved = Substitution(dict([best]))(solved) | dict([best])
     return solved

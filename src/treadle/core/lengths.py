@@ -18,9 +18,10 @@ _FEW = 4
 #: The parameters that hold sizes, and the one that holds a derivative rule's own parameters.
 _SIZES, _NESTED = ("shape", "size", "sizes"), "params"
 
-#: None for a contiguous operand. Else its axes from the inside out, each with whether its stride is
-#: a multiple of the one before, and then that factor (None: the size of that axis) or the stride.
-type _Steps = tuple[tuple[int, bool, Any], ...] | None
+#: None for a contiguous operand. Else its axes from the inside out, each with its direction, with
+#: whether its stride is a multiple of the one before, and then that factor (None: the size of that
+#: axis) or else the stride.
+type _Steps = tuple[tuple[int, int, bool, Any], ...] | None
 
 
 def pattern_of(
@@ -71,15 +72,12 @@ def _steps(shape: Shape, strides: Shape, itemsize: int, sizes: list[int]) -> _St
     else:
         return None
     steps, inner, extent = [], itemsize, 1
-    for stride, axis in sorted(zip(strides, range(len(shape)), strict=True)):
-        if shape[axis] <= 1 or not stride:
-            continue
-        if stride < 0 or stride % inner:
-            steps.append((axis, False, _number(stride // itemsize, sizes)))
-        else:
-            factor = stride // inner
-            steps.append((axis, True, None if factor == extent else _number(factor, sizes)))
-        if stride > 0:
+    for stride, axis in sorted(zip(map(abs, strides), range(len(shape)), strict=True)):
+        if shape[axis] > 1 and stride:
+            (factor, rest), sign = divmod(stride, inner), 1 if strides[axis] > 0 else -1
+            is_dense = factor == extent and not rest
+            number = None if is_dense else _number(stride // itemsize if rest else factor, sizes)
+            steps.append((axis, sign, not rest, number))
             inner, extent = stride, shape[axis]
     return tuple(steps)
 
@@ -138,10 +136,9 @@ def _strides(shape: Shape, steps: _Steps) -> Shape:
     if steps is None:
         return contiguous_strides(shape)
     strides, inner, extent = [0] * len(shape), 1, 1
-    for axis, is_factor, number in steps:
-        strides[axis] = inner * (extent if number is None else number) if is_factor else number
-        if strides[axis] > 0:
-            inner, extent = strides[axis], shape[axis]
+    for axis, sign, is_factor, number in steps:
+        inner = inner * (extent if number is None else number) if is_factor else number
+        strides[axis], extent = sign * inner, shape[axis]
     return tuple(strides)
 
 

@@ -42,16 +42,22 @@ def usual(size: Any) -> int:
     if type(size) is not Symbolic:
         return size
     if usual not in size.memo:
-        if (atom := size.atom) is None:
-            part = size.symbols.polynomial
-            terms = size.terms.items()
-            value = sum(c * math.prod([usual(part({(n,): 1})) for n in m]) for m, c in terms)
-        elif atom.function:
-            value = atom.function(*map(usual, atom.operands))
-        else:
-            value = usual(atom.operands[0]) // 4 if atom.is_counted else atom.usual
-        size.memo[usual] = min(max(value, size.low), size.high)
-    return size.memo[usual]
+        size.memo[usual] = _in_the_middle(size)
+    value: int = min(max(size.memo[usual], size.low), size.high)
+    # An extent or a stride may not vanish, since that would be another kind of loop.
+    return value or (size.at_hand > 0) - (size.at_hand < 0)
+
+
+def _in_the_middle(size: Symbolic) -> int:
+    if atom := size.atom:
+        if atom.function:
+            return atom.function(*map(usual, atom.operands))
+        return usual(atom.operands[0]) // 4 if atom.is_counted else atom.usual
+    part = size.symbols.polynomial
+    terms = [c * math.prod([usual(part({(n,): 1})) for n in m]) for m, c in size.terms.items()]
+    # A difference of two lengths from one range is not usually zero.
+    sign = 1 if size.at_hand >= 0 else -1
+    return sign * max(sign * sum(terms), sum(map(abs, terms)) // 8)
 
 
 def at_hand(size: Any) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import int64
-from treadle.ir.op import FIXED
+from treadle.ir.op import ALL, FIXED
 from treadle.ir.primitives.control import check
 from treadle.ir.types import ShapeError
 from treadle.nn.functional.common import (
@@ -50,7 +50,7 @@ def _maxima(rows: Tensor, bags: Tensor, sizes: Tensor) -> Tensor:
     return where(sizes[:, None] > 0, rows.gather(0, order[firsts]), 0)
 
 
-@composite(lengths=(FIXED, slice(1)))
+@composite(lengths=(FIXED, ALL))
 def _equal_bags(weight: Tensor, indices: Tensor, *, mode: str) -> Tensor:
     rows = widened(embedding(indices, weight))
     if mode == "max":
@@ -101,16 +101,16 @@ def embedding_bag(
             raise NotImplementedError(
                 f"embedding_bag: per_sample_weights need the mode 'sum', but got {mode!r}."
             )
-        rows = rows * per_sample_weights.reshape(len(rows), 1)
+        rows = rows * per_sample_weights.reshape(rows.shape[0], 1)
     if padding_idx is not None:
-        bags = where(indices == padding_row(padding_idx, len(weight)), count, bags)
+        bags = where(indices == padding_row(padding_idx, weight.shape[0]), count, bags)
 
     def totals(x: Tensor) -> Tensor:
         return x.new_zeros(count + 1, *x.shape[1:]).index_add(0, bags, x)[:count]
 
-    if mode == "sum" or not len(rows):
+    if mode == "sum" or not rows.shape[0]:
         return totals(rows).to(weight.dtype)
-    sizes = totals(bags.new_ones(len(bags)))
+    sizes = totals(bags.new_ones(bags.shape[0]))
     if mode == "max":
         return _maxima(rows, bags, sizes).to(weight.dtype)
     return (totals(rows) / sizes[:, None].clamp(min=1)).to(weight.dtype)

@@ -10,9 +10,9 @@ from treadle.core.composite import composite
 from treadle.core.tensor import Tensor
 from treadle.ir.primitives.convolution import Windows
 from treadle.ir.primitives.pooling import are_tiles, padded, part, tiles
-from treadle.ir.types import Shape, ShapeError
+from treadle.ir.types import Shape, ShapeError, TensorType
 from treadle.nn.functional.common import require_tensors
-from treadle.nn.functional.windows import Sizes, batched, per_axis
+from treadle.nn.functional.windows import Sizes, Sliding, batched, per_axis
 from treadle.ops.joining import stack
 from treadle.ops.promotion import widened
 
@@ -43,12 +43,13 @@ def _keys(windows: Windows, axis: int) -> Iterator[tuple[Any, ...]]:
 # copies in place of `k * k`.
 
 
-def _unfold_vjp(grad: Tensor, windows: Windows) -> Tensor:
-    return _fold(grad, windows=windows)
+def _unfold_vjp(grad: Tensor, types: tuple[TensorType], sliding: Sliding) -> Tensor:
+    return _fold(grad, size=types[0].shape[2:], sliding=sliding)
 
 
 @composite(_unfold_vjp)
-def _unfold(x: Tensor, *, windows: Windows) -> Tensor:
+def _unfold(x: Tensor, *, sliding: Sliding) -> Tensor:
+    windows = Windows(x._shape[2:], *sliding)
     x = padded(x, windows, 0)
     if are_tiles(windows):
         x = tiles(x, windows)[0].permute(0, 1, 3, 5, 2, 4)
@@ -58,8 +59,9 @@ def _unfold(x: Tensor, *, windows: Windows) -> Tensor:
     return x.flatten(4).flatten(1, 3)
 
 
-@composite(lambda grad, windows: _unfold(grad, windows=windows))
-def _fold(columns: Tensor, *, windows: Windows) -> Tensor:
+@composite(lambda grad, sliding: _unfold(grad, sliding=sliding))
+def _fold(columns: Tensor, *, size: Shape, sliding: Sliding) -> Tensor:
+    windows = Windows(size, *sliding)
     channels = columns.shape[1] // math.prod(windows.kernel)
     x = widened(columns).unflatten(2, windows.positions).unflatten(1, (channels, *windows.kernel))
     for axis in (0, 1):
@@ -78,7 +80,7 @@ def unfold(
     """Each window of (N, C, H, W) as a column of (N, C * kernel area, number of windows)."""
     x = batched("unfold", input, 2)
     windows = _windows("unfold", x._shape[2:], kernel_size, dilation, padding, stride)
-    out = _unfold(x, windows=windows)
+    out = _unfold(x, sliding=windows[1:])
     return out if x is input else out.squeeze(0)
 
 
@@ -100,7 +102,7 @@ def fold(
             f"fold: expected {count} columns whose length is a multiple of {area}, but got shape "
             f"{list(input.shape)}."
         )
-    out = _fold(x, windows=windows)
+    out = _fold(x, size=size, sliding=windows[1:])
     return out if x is input else out.squeeze(0)
 
 

@@ -25,13 +25,10 @@ from treadle.ir.spans import span, whole
 from treadle.ir.types import Array, DTypeError, Shape, ShapeError, TensorType
 from treadle.nn.functional.common import require_floating
 from treadle.nn.functional.resizing import adaptive_windows, interpolate, widest_window
-from treadle.nn.functional.windows import Sizes, batched, batched_like, per_axis
+from treadle.nn.functional.windows import Sizes, Sliding, batched, batched_like, per_axis
 from treadle.ops.arguments import as_int
 from treadle.ops.creation import arange
 from treadle.ops.promotion import widened
-
-#: All of `Windows` but the size, which as a parameter would tie a program to it.
-type Sliding = tuple[Any, ...]
 
 
 def _windows(

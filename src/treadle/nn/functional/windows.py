@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from treadle.core.tensor import Tensor
 from treadle.ir.types import Shape, ShapeError
@@ -11,6 +12,8 @@ from treadle.ops.arguments import as_ints
 
 #: One number for all spatial dimensions, or one for each.
 type Sizes = int | Sequence[int]
+#: All of `Windows` but the size, which as a parameter would tie a program to it.
+type Sliding = tuple[Any, ...]
 
 
 def per_axis(operation: str, name: str, sizes: Sizes, spatial: int, least: int = 1) -> Shape:
