@@ -36,6 +36,7 @@ nav:
       - nn.md
       - autodiff.md
       - scan.md
+      - transforms.md
       - distributions.md
       - flow.md
   - Training:

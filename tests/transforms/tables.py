@@ -6,6 +6,7 @@
 prints each on which they disagree. The tests run a sample of both.
 """
 
+import contextlib
 import fnmatch
 import sys
 import traceback
@@ -20,9 +21,21 @@ from tests.ops.programs import Program
 from treadle.core.mode import using
 from treadle.core.tensor import wrap
 from treadle.core.trace import Trace
+from treadle.ir.batching import NoBatchingRuleError
 from treadle.ir.interpreter import interpret
 
 SIZE = 3
+#: Here PyTorch's forward rule is not the transpose of its backward rule, which Treadle's always is.
+BY_THE_BACKWARD_RULE = {
+    "linalg.cholesky": "a tangent that is not symmetric",
+    "linalg.eigh": "a tangent that is not symmetric",
+    "logsumexp": "NaN for no elements",
+    "median:all": "NaN for a median that is NaN",
+    "nn.functional.embedding": "a tangent for the row of padding_idx",
+    "scatter_reduce:prod": "zeros",
+}
+#: Neither library maps counts of repeats.
+WITHOUT_A_RULE = {"repeat_interleave"}
 
 
 def run_interpreted(program):
@@ -72,7 +85,23 @@ def check_vmap(functions, inputs, in_dims, run, note, like=None):
     )
 
 
-def check_jvp(functions, inputs, run, note, like=None):
+def _by_rows(function, primals, tangents):
+    """`jvp` from PyTorch's backward passes."""
+    values = function(*primals)
+    if not all(y.numel() for y in values[:-1]) or not all(x.numel() for x in primals):
+        return values, [*map(torch.zeros_like, values[:-1]), tangents[0]]
+    rows = torch.autograd.functional.jacobian(function, primals)
+    products = [
+        sum(
+            (block * v).reshape(*y.shape, v.numel()).sum(-1)
+            for block, v in zip(row, tangents, strict=True)
+        )
+        for y, row in zip(values, rows, strict=True)
+    ]
+    return values, products
+
+
+def check_jvp(functions, inputs, run, note, like=None, oracle=torch.func.jvp):
     def pushed(library, jvp):
         xs = inputs[library]
         chosen = [i for i, x in enumerate(xs) if x.requires_grad]
@@ -92,9 +121,9 @@ def check_jvp(functions, inputs, run, note, like=None):
 
     if any(x.requires_grad for x in inputs[torch]):
         try:
-            expected = pushed(torch, torch.func.jvp)
+            expected = pushed(torch, oracle)
         except (NotImplementedError, RuntimeError):  # it has no forward rule
-            expected = pushed(torch, torch.autograd.functional.jvp)
+            expected = pushed(torch, _by_rows)
         got = run(lambda: pushed(td, td.func.jvp))
         assert_same(got, expected, f"jvp {note}", like=like, summed=True)
 
@@ -120,7 +149,9 @@ def check_record(case, run=run_compiled):
         count = len(calls[td].tensors)
         if not count:
             continue
-        check_jvp(functions, {T: call.tensors for T, call in calls.items()}, run, sample)
+        oracle = _by_rows if case.name in BY_THE_BACKWARD_RULE else torch.func.jvp
+        tensors = {T: call.tensors for T, call in calls.items()}
+        check_jvp(functions, tensors, run, sample, oracle=oracle)
         alone = range(count) if sample is case.samples[0] and count > 1 else ()
         for in_dims in [
             [0] * count,
@@ -128,7 +159,8 @@ def check_record(case, run=run_compiled):
         ]:
             inputs = {T: _batch(case, sample, T, dtype, in_dims) for T in calls}
             if case.compiles:
-                check_vmap(functions, inputs, in_dims, run, sample)
+                with contextlib.suppress(*[NoBatchingRuleError] * (case.name in WITHOUT_A_RULE)):
+                    check_vmap(functions, inputs, in_dims, run, sample)
 
 
 def _batch(case, sample, library, dtype, in_dims):

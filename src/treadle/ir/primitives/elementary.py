@@ -76,8 +76,8 @@ def _ignoring_nan(name: str, prefers_first: Any) -> Any:
         name,
         lambda xp, x, y: where(is_first(x, y), x, y),
         (
-            lambda grad, x, y: where(is_first(x, y), grad, 0),
-            lambda grad, x, y: where(is_first(x, y), 0, grad),
+            lambda grad, x, y: where(ne(x, y), where(is_first(x, y), grad, 0), grad * 0.5),
+            lambda grad, x, y: where(ne(x, y), where(is_first(x, y), 0, grad), grad * 0.5),
         ),
         reference=lambda xp, x, y: getattr(xp, name)(x, y),
         kinds=ANY,
