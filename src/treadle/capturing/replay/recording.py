@@ -113,7 +113,10 @@ class _Failures:
 
 @final
 class Recording:
-    """`replay(args, kwargs)` gives what the function would, or MISS or AUDIT."""
+    """`replay(args, kwargs)` gives what the function would, or MISS or AUDIT.
+
+    A third argument takes the place of `launch`.
+    """
 
     def __init__(
         self,
@@ -135,6 +138,9 @@ class Recording:
         self.facts = list(recorder.dependencies.ledger)
         guarded = self.facts if self.is_reusable else []
         self.executable = traced.function.program(recorder.backend)
+        #: Whether a replay does nothing but run the program, and whether it computes floats first.
+        self.is_only_a_program = not (traced.outputs.effects or traced.function.results)
+        self.reads_floats = bool(recorder.floats.roots)
         self.audits = 0
         self.slots, self.needed_at = recorder.shapes.slots, recorder.shapes.needed_at
         #: Sizes that it leaves to exact recordings, which are a little faster.
@@ -173,7 +179,8 @@ class Recording:
         if locks := aliasing.locks_for([*written, *(x._storage for x in recorder.grad_owners())]):
             body = block(f"with {', '.join(map(code, locks))}", body)
         head = ["global left", f"if mode.__dict__ != {code(self.settings)}: return MISS"]
-        self.replay: Replay = code.function("replay", "args, kwargs", [*head, *body])
+        parameters = "args, kwargs, launch=launch"
+        self.replay: Callable[..., Any] = code.function("replay", parameters, [*head, *body])
         needed = filter(is_held_weakly, recorder.dependencies.objects())
         self._needed = [weakref.ref(x, on_death) for x in needed]
         #: What the lines refer to weakly and nothing else keeps, as a key that the function made.

@@ -16,6 +16,7 @@ from treadle.capturing.guards.places import Attribute
 from treadle.capturing.report import Report
 from treadle.capturing.step.accumulation import Accumulator
 from treadle.capturing.step.clipping import as_limit, clipped
+from treadle.capturing.step.epochs import run_epoch
 from treadle.capturing.step.result import StepResult
 from treadle.capturing.step.rules import StepRules
 from treadle.capturing.tracing.recorder import Recorder, guard
@@ -23,8 +24,9 @@ from treadle.core.errors import CaptureError, NonFiniteError
 from treadle.core.mode import mode, using
 from treadle.core.tensor import Tensor, wrap
 from treadle.ir.primitives.control import check
-from treadle.ir.types import Shape, ShapeError
+from treadle.ir.types import Array, Shape, ShapeError
 from treadle.ops.clipping import total_norm
+from treadle.ops.generator import Generator
 
 NON_FINITE = "The gradient norm is {}, so the update was not applied. The loss was {}."
 NOT_GATHERED = "The gradient norm is {}, so the batch was not accumulated. The loss was {}."
@@ -119,6 +121,27 @@ class CapturedStep(Captured):
                 "Set it outside.",
             )
         self._limit._array[...] = self._max_grad_norm = as_limit(limit)
+
+    def epoch(
+        self,
+        *tensors: Tensor | Array,
+        batch_size: int,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        scheduler: Any = None,
+        generator: Generator | None = None,
+    ) -> StepResult:
+        """The results of this loop, stacked, with its very bits but no Python between steps:
+
+            order = randperm(count, generator=generator) if shuffle else arange(count)
+            for rows in order.split(batch_size):        # but for a short one if `drop_last`
+                step(*(x[rows] for x in tensors))
+                scheduler.step()
+
+        A result whose shape differs between steps comes as a list. A bad batch or Ctrl-C keeps the
+        steps before it.
+        """
+        return run_epoch(self, tensors, batch_size, shuffle, drop_last, scheduler, generator)
 
     def _parameters(self) -> list[Tensor]:
         return [p for group in self._optimizer.param_groups for p in group["params"]]
