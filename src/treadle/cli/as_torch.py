@@ -24,6 +24,7 @@ from treadle import amp, cuda, nn, optim, utils
 from treadle.cli import compiling, hub, internals, stand_ins, subclasses
 from treadle.cli.stand_ins import absent, answering, unchanged
 from treadle.core.missing import lacking
+from treadle.onnx import export
 from treadle.ops.deferred import DEFERRED
 
 #: The release whose behaviour Treadle follows. Scripts compare it to choose between code paths.
@@ -144,7 +145,7 @@ def _additions() -> dict[str, dict[str, Any]]:
             "torch.nn.parallel", "DistributedDataParallel", advice="Use treadle.Fabric."
         ),
         "nn.parameter": {"is_lazy": nn.buffers.is_lazy},
-        "onnx": absent("torch.onnx", "export"),
+        "onnx": {"export": export},
         "optim.lr_scheduler": {"_LRScheduler": optim.lr_scheduler.LRScheduler},
         "random": {name: getattr(treadle, name) for name in _SEEDING},
         # No file holds code, so there is nothing to allow.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -81,6 +82,18 @@ class _Recording(NamedTuple):
     #: The positions of the operands that it writes to.
     written: tuple[int, ...]
 
+
+class Origin(NamedTuple):
+    """The call that the body of a region stands for."""
+
+    function: Fused
+    params: Params
+    #: For each argument, whether it is an operand of the region and not None.
+    given: tuple[bool, ...]
+
+
+#: For a pass that keeps some regions whole, as an export does.
+origins = weakref.WeakKeyDictionary[Graph, Origin]()
 
 #: `present` and `written` of a recording, and its program. The graph would double the memory.
 type _Compiled = tuple[tuple[bool, ...] | None, tuple[int, ...], Executable, Backend]
@@ -215,6 +228,7 @@ def _region(fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...]) -
     recording = _record(fused, signature, params)
     graph = recording.graph
     graph.outputs += [graph.writes.pop(value) for value in graph.inputs if value in graph.writes]
+    origins[graph] = Origin(fused, dict(params), tuple([x is not None for x in signature]))
     return recording
 
 

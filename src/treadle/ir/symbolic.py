@@ -117,6 +117,10 @@ class Symbols:
         except ZeroDivisionError:
             return False
 
+    def relies_on(self, size: Symbolic, is_bound: bool) -> bool:
+        """Whether `size >= 0`, or else `size != 0`, which holds this time, becomes a condition."""
+        return True
+
     def refusal(self, message: str) -> Exception:
         """The error to raise where a length is needed that is not known."""
         return NeedsLength(message)
@@ -353,7 +357,9 @@ class Symbolic:
         low, high = self.bounds
         if low < 0 <= high:
             self._require_size_at_hand()
-            (self if self.at_hand >= 0 else -1 - self).narrow(is_condition=True)
+            bound = self if self.at_hand >= 0 else -1 - self
+            if self.symbols.relies_on(bound, is_bound=True):
+                bound.narrow(is_condition=True)
             return self.at_hand >= 0
         if self.is_counted:
             self._assume(self if low >= 0 else -1 - self, tests_equality=False)
@@ -389,6 +395,8 @@ class Symbolic:
             return False
         if reduced not in self.symbols.nonzero:
             self._require_size_at_hand()
+            if self.at_hand and not self.symbols.relies_on(self, is_bound=False):
+                return True
             if not self.at_hand or 0 in (low, high):
                 return not (self.is_not_negative() and (-self).is_not_negative())
             self.symbols.nonzero[reduced] = self.symbols.guard = None

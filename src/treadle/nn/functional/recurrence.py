@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from treadle.backends.base import Backend
 from treadle.core.composite import composite
-from treadle.core.fused import shared_backend
+from treadle.core.fused import Fused, shared_backend
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
 from treadle.ir.types import TensorType, type_of
@@ -111,9 +111,18 @@ def all_steps(
 
     Where `inside` of (L, N, 1) is false, a step leaves the state as it is.
     """
-    x, state, (weight_ih, weight_hh, bias_ih, bias_hh, weight_hr) = _operands(
-        name, x, state, weights
-    )
+    x, state, weights = _operands(name, x, state, weights)
+    # Where no tape has to see inside it, a trace gets one region, which an export keeps whole.
+    run = layer if mode.trace is not None and not mode.grad else layer.function
+    return list(run(x, inside, *weights, *state, name=name, cell=cell, reverse=reverse))
+
+
+@Fused
+def layer(
+    x: Tensor, inside: Tensor | None, *rest: Any, name: str, cell: Cell, reverse: bool
+) -> list[Tensor]:
+    """`all_steps`, given the weights and then the state."""
+    weight_ih, weight_hh, bias_ih, bias_hh, weight_hr, *state = rest
     if cell.adds and bias_ih is not None and bias_hh is not None:
         bias_ih, bias_hh = bias_ih + bias_hh, None
     # A 16-bit state would be rounded at every step, and stop following small changes.
