@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+import zlib
 
 import pytest
 
@@ -18,7 +19,16 @@ def pytest_configure(config):
         os.environ["TREADLE_CACHE_DIR"] = cache.name
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--one-in", type=int, default=1, help="run a fixed sample of one in so many")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_sampled(item):
+        in_sample = zlib.crc32(item.nodeid.encode()) % config.getoption("--one-in") == 0
+        return in_sample or item.nodeid.startswith(("tests/systems", "tests/models"))
+
+    items[:] = filter(is_sampled, items)
     for reason, names in ON_WINDOWS.items() if sys.platform == "win32" else ():
         for item in items:
             if any(name in item.nodeid for name in names):

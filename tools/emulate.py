@@ -24,9 +24,16 @@ PYTHON = "3.14"
 #: The tests that need no PyTorch, and take about a minute.
 SHORT = ["tests/systems"]
 _KERNELS_TO_MODELS = ["backends", "compiler", "ops", "capture", "nn", "models", "test_scan.py"]
-_AROUND_THEM = ["serialization", "data", "flow", "cli", "fabric", "optim", "released"]
-_LIBRARIES = ["hypothesis", "mpmath", "pytest", "pytest-xdist", "safetensors"]
-_ORACLE = ["expecttest", "tensorboard", "tensorboardX", "torch==2.16.0"]
+_AROUND_THEM = [
+    *("serialization", "data", "flow", "fabric", "optim", "released"),
+    *("cli/test_compile.py", "cli/test_info.py", "cli/test_run.py"),
+]
+_FOR_SHORT_TESTS = ["pytest"]
+_FOR_ALL_TESTS = [
+    *("attrs", "easydict", "expecttest", "hypothesis", "ml_collections", "mpmath", "pillow"),
+    *("pytest-xdist", "python-box", "scikit-learn", "tensorboard", "tensorboardX"),
+    *("torch==2.16.0", "transformers", "yacs"),
+]
 _NEOVERSE = """\
 Features\t: fp asimd atomics fphp asimdhp asimdrdm asimddp
 CPU implementer\t: 0x41
@@ -44,6 +51,8 @@ class System(NamedTuple):
     wheel_platform: str
     site_packages: str
     tests: list[str]
+    #: Emulation is slow, so of so many tests one runs, unless `--one-in` says otherwise.
+    one_in: int
 
 
 SYSTEMS = {
@@ -54,6 +63,7 @@ SYSTEMS = {
         "aarch64-manylinux_2_36",
         f"lib/python{PYTHON}/site-packages",
         _KERNELS_TO_MODELS,
+        one_in=10,
     ),
     "windows": System(
         "wine",
@@ -62,6 +72,7 @@ SYSTEMS = {
         "x86_64-pc-windows-msvc",
         "Lib/site-packages",
         _KERNELS_TO_MODELS + _AROUND_THEM,
+        one_in=3,
     ),
 }
 
@@ -79,7 +90,7 @@ def make_up_for_wine(home: Path) -> None:
     run("x86_64-w64-mingw32-ld", "--shared", "-e", "0", "-o", exports.with_suffix(".dll"), exports)
 
 
-def install(system: System, home: Path, *, with_oracle: bool) -> None:
+def install(system: System, home: Path, libraries: list[str]) -> None:
     if not shutil.which(system.emulator):
         run("apt-get", "update", "-qq")
         run("apt-get", "install", "-qqy", "--no-install-recommends", *system.debian_packages)
@@ -95,7 +106,7 @@ def install(system: System, home: Path, *, with_oracle: bool) -> None:
         *(sys.executable, "-m", "uv", "pip", "install", "--quiet", "--system-certs"),
         *("--only-binary", ":all:", "--target", home / system.site_packages),
         *("--python-version", PYTHON, "--python-platform", system.wheel_platform),
-        *("--requirements", ROOT / "pyproject.toml", *_LIBRARIES, *_ORACLE * with_oracle),
+        *("--requirements", ROOT / "pyproject.toml", *libraries),
     )
     # The source is used where it lies, but asks for its own version.
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -139,13 +150,13 @@ def main() -> None:
     parser.add_argument("--short", action="store_true", help="only the part that CI runs")
     options, arguments = parser.parse_known_args()
     system, home = SYSTEMS[options.system], (ROOT / ".venv/systems" / options.system).resolve()
-    install(system, home, with_oracle=not options.short)
+    install(system, home, _FOR_SHORT_TESTS if options.short else _FOR_ALL_TESTS)
     tests = SHORT + ([] if options.short else [f"tests/{name}" for name in system.tests])
     python, environment = python_of(options.system, home)
     command = [*python, "-m", "pytest", "-q", "-rsf", "-o", f"testpaths={' '.join(tests)}"]
     # Python on Wine refuses a standard stream that is closed or an ordinary file.
     with subprocess.Popen(
-        [*command, *arguments],
+        [*command, f"--one-in={system.one_in}", *arguments],
         cwd=ROOT,
         env=environment,
         stdin=subprocess.PIPE,
