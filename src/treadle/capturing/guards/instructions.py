@@ -7,7 +7,7 @@ import dis
 import importlib.util
 import sys
 from collections.abc import Callable
-from types import CellType, FrameType, FunctionType, MappingProxyType
+from types import CellType, FrameType, FunctionType, MappingProxyType, MethodDescriptorType
 from typing import Any
 
 from treadle.capturing.guards import (
@@ -28,6 +28,7 @@ from treadle.capturing.guards.places import Item, Variable
 from treadle.capturing.guards.values import ABSENT, same
 from treadle.core.tensor import Size, Tensor
 
+_CONTAINERS = frozenset(map(id, (dict, list, set, tuple)))
 #: How many slots the iterator of a loop takes.
 _ITERATOR_SLOTS = 2 if sys.version_info >= (3, 15) else 1
 
@@ -154,6 +155,8 @@ def _load_attribute(deps: Dependencies, frame: FrameType, op: Instruction, top: 
     owner = peek(top - 1)
     cls = type(owner)
     if id(cls) in ATOMS:
+        return None
+    if id(cls) in _CONTAINERS and type(objects.on_class(cls, op.value)) is MethodDescriptorType:
         return None
     if cls is Tensor and owner._array is None and _is_method_of_tensors(op.value):
         return None
@@ -366,12 +369,12 @@ def _call(deps: Dependencies, frame: FrameType, op: Instruction, top: int) -> An
         top -= 1
         names = peek(top)
     # One of the first two is empty unless a method is called: which, depends on the version.
-    function, *args = (x for x in _operands(top, op.number + 2) if x is not EMPTY)
+    function, *args = [x for x in map(peek, range(top - op.number - 2, top)) if x is not EMPTY]
     if len(args) == 1 and deps.substitute and (other := deps.substitute(function, args[0])):
         interpreter.replace(top - 2 if peek(top - 2) is function else top - 3, other)
         function = other
     count = len(args) - len(names)
-    keywords = dict(zip(names, args[count:], strict=True))
+    keywords = dict(zip(names, args[count:], strict=True)) if names else {}
     return calls.call(deps, function, tuple(args[:count]), keywords)
 
 

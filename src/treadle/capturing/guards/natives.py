@@ -15,7 +15,8 @@ import io
 import mmap
 import types
 import weakref
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -200,7 +201,8 @@ def package_of_class(cls: type) -> str:
     return cls.__name__ if poses else package.removeprefix("_") if package == "_ctypes" else package
 
 
-class Native(NamedTuple):
+@dataclass(frozen=True)
+class Native:
     """A function or a method that is written in C."""
 
     package: str
@@ -210,7 +212,7 @@ class Native(NamedTuple):
     #: Whether it is a method of a class in Python that Cython has compiled.
     is_compiled_method: bool = False
 
-    @property
+    @functools.cached_property
     def full_name(self) -> str:
         return f"{self.package}.{self.name}"
 
@@ -219,14 +221,14 @@ class Native(NamedTuple):
             return f"{self.full_name.removeprefix('builtins.')}()"
         return self.cls.__name__ + ("()" if self.name == "__new__" else f".{self.name}")
 
-    @property
+    @functools.cached_property
     def is_pure(self) -> bool:
         """Whether it reads and changes nothing but its arguments."""
         if self.cls is not None:
             return kind_of(self.cls) not in (Kind.UNKNOWN, Kind.CLASS, Kind.LOCK, Kind.CACHE)
         return self.package in _PURE or self.full_name in _PURE_FUNCTIONS
 
-    @property
+    @functools.cached_property
     def can_be_passed(self) -> bool:
         """Whether C code may call it unobserved, on objects whose contents are all guarded."""
         if self.cls is None and self.full_name in _ALSO_PASSED:
@@ -240,7 +242,7 @@ class Native(NamedTuple):
             "__new__",
         )
 
-    @property
+    @functools.cached_property
     def effect(self) -> effects.Effect | None:
         if self.cls is not None and issubclass(self.cls, io.IOBase.__base__):  # type: ignore[arg-type]
             if self.name.startswith(("read", "getvalue", "tell", "__next__", "__iter__")):
@@ -256,6 +258,12 @@ class Native(NamedTuple):
 _ALSO_PASSED = set(_named("builtins", "id callable len iter isinstance"))
 
 
+@functools.lru_cache(1024)
+def _function(module: str, name: str) -> Native:
+    return Native(module.partition(".")[0], name)
+
+
+@functools.lru_cache(1024)
 def method(cls: type, name: str) -> Native:
     return Native(package_of_class(cls), name, cls)
 
@@ -274,7 +282,7 @@ def identify(function: Any) -> tuple[Native, tuple[Any, ...]] | None:
             return (method(cls, name), ()) if isinstance(cls, type) else None
         if owner is None or issubclass(type(owner), types.ModuleType):
             module = function.__module__ or getattr(owner, "__name__", "")
-            return Native(str(module).partition(".")[0], name), ()
+            return _function(str(module), name), ()
         classes = bases_of(type(owner))
         if issubclass(type(owner), type):
             classes = (*bases_of(owner), *classes)

@@ -20,10 +20,17 @@ REGISTRIES = ("_parameters", "_buffers", "_modules")
 
 bases_of = vars(type)["__mro__"].__get__
 members_of = vars(type)["__dict__"].__get__
+#: The members of the commonest classes, which cannot change, with those that they inherit.
+_BUILTINS = {
+    id(cls): {**vars(object), **vars(cls)}
+    for cls in (type, dict, list, set, tuple, str, FunctionType, types.MethodDescriptorType)
+}
 
 
 def on_class(cls: type, name: str) -> Any:
     """What `cls` defines or inherits under `name`, without binding it."""
+    if (builtin := _BUILTINS.get(id(cls))) is not None:
+        return builtin.get(name, ABSENT)
     for base in bases_of(cls):
         if name in (members := members_of(base)):
             return members[name]

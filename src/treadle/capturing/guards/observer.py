@@ -40,9 +40,9 @@ class _Frame:
 
     __slots__ = ("code", "instructions", "is_returned_to", "iterates")
 
-    def __init__(self, code: CodeType) -> None:
+    def __init__(self, code: CodeType, instructions: dict[int, Instruction]) -> None:
         self.code = code
-        self.instructions = instructions_of(code)
+        self.instructions = instructions
         #: Whether what Python code returns goes straight to this frame's stack.
         self.is_returned_to = False
         #: Whether the frame will loop over that.
@@ -66,6 +66,8 @@ class Observer:
         self.disturbed = False
         #: The frame and offset of an instruction that has just loaded a value with a stand-in.
         self._loaded: tuple[int, int, Swap] | None = None
+        #: By the id of their code, which is slow to hash.
+        self._listings: dict[int, dict[int, Instruction]] = {}
         self._frames: dict[int, _Frame] = {}
         #: The functions that were made in the call or have been guarded, by their ids.
         self._functions: dict[int, FunctionType] = {}
@@ -116,8 +118,10 @@ class Observer:
                 id(function) in deps.handed or id(first) in deps.handed or id(code) in deps.handed
             ):
                 return
-        self._frames[id(frame)] = _Frame(code)
-        _hub.instrument(code, _EVENTS.INSTRUCTION)
+        if id(code) not in self._listings:
+            self._listings[id(code)] = instructions_of(code)
+            _hub.instrument(code, _EVENTS.INSTRUCTION)
+        self._frames[id(frame)] = _Frame(code, self._listings[id(code)])
         if id(function) not in self._functions:
             self._functions[id(function)] = function
             deps.frame = frame
