@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, final
 
+from treadle.backends.interrupts import signals_held
 from treadle.core.composite import Composite
 from treadle.core.mode import mode, using
 from treadle.core.storage import Storage
@@ -169,7 +170,7 @@ def _is_cheap(op: Op, operands: Sequence[Any], params: Params) -> bool:
 @functools.lru_cache(1024)
 def _has_cheap_body(op: Composite, kinds: tuple[Any, ...], params: tuple[Any, ...]) -> bool:
     trace = Trace(op.name)
-    with using(trace=trace, grad=False):
+    with signals_held(), using(trace=trace, grad=False):
         op(*[trace.placeholder(*x) if isinstance(x, tuple) else x for x in kinds], **dict(params))
     return _is_memory_bound(trace.graph)
 

@@ -8,6 +8,7 @@ from typing import Any, final
 
 from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
+from treadle.backends.interrupts import signals_held
 from treadle.capturing.tracing.floats import numbers_in
 from treadle.core.errors import CaptureError
 from treadle.core.mode import mode, using
@@ -68,7 +69,7 @@ class BodyTrace(Trace):
     def active(self, **settings: Any) -> Iterator[None]:
         self._outer = mode.trace
         try:
-            with using(trace=self, **settings):
+            with signals_held(), using(trace=self, **settings):
                 yield
         finally:
             self._outer = None

@@ -17,6 +17,7 @@ class StepResult(Mapping[str, Any]):
     """
 
     __slots__ = ("_backend", "_grad_norm", "_loss", "_others")
+    _read_when_called = ("_others",)
 
     def __init__(
         self, loss: Any, grad_norm: Any, others: dict[str, Any], backend: Backend | None

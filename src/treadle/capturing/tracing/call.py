@@ -14,6 +14,7 @@ import numpy as np
 from treadle import system
 from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
+from treadle.backends.interrupts import signals_held
 from treadle.backends.precision import matmul
 from treadle.capturing import trees
 from treadle.capturing.guards.dependencies import Opaque
@@ -31,7 +32,6 @@ from treadle.capturing.tracing.floats import Number, ValueNeeded
 from treadle.capturing.tracing.recorder import Recorder
 from treadle.capturing.tracing.shapes import ExactSizesNeeded, History
 from treadle.capturing.tracing.side_effects import Changes
-from treadle.capturing.tracing.signals import signals_held
 from treadle.core import epoch
 from treadle.core.errors import CaptureError
 from treadle.core.mode import Mode, mode, using

@@ -11,6 +11,7 @@ from typing import Any, final
 from treadle import system
 from treadle.backends.base import Backend
 from treadle.backends.cpu import CPU
+from treadle.backends.interrupts import signals_held
 from treadle.capturing.guards import contents
 from treadle.capturing.guards.catching import may_catch
 from treadle.capturing.guards.dependencies import Dependencies
@@ -120,7 +121,7 @@ class Recorder(Trace):
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
         self.graph.symbols = self.shapes
-        with tracing, using(trace=self):
+        with signals_held(), tracing, using(trace=self):
             self.floats.thread = threading.get_ident()
             try:
                 yield
