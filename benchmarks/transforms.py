@@ -3,7 +3,7 @@
     python -m benchmarks.transforms [JOB ...] [--compile] [--seconds 1]
 
 Each library runs in a process of its own, on the same numbers, and the results are compared. A time
-is the median of one call. `--compile` adds `torch.compile`, which takes minutes to start.
+is the median of one call. `--compile` adds `torch.compile`, which is slow to start.
 """
 
 import argparse
@@ -172,7 +172,7 @@ class Jax:
         self.clip_below, self.log_softmax = jnp.maximum, jax.nn.log_softmax
         self.linear = lambda x, weight, bias: x @ weight.T + bias
         self.conv = lambda x, w, bias: lax.conv(x, w, (1, 1), "SAME") + bias[:, None, None]
-        # Several times as quick as `reduce_window`, whose gradient is slow on a CPU.
+        # A little quicker on a CPU than `reduce_window`.
         self.max_pool = lambda x: x.reshape(*x.shape[:2], x.shape[2] // 2, 2, -1, 2).max((3, 5))
 
     def prepare(self, function, weights, data, trains):

@@ -68,7 +68,13 @@ def test_a_pullback_serves_many_cotangents():
 
 def test_jvp_follows_writes_to_what_a_gradient_would_need():
     def program(T, x, v):
-        return T.func.jvp(lambda x: x.exp().add_(x).tanh().mul_(2), (x,), (v,))
+        def f(x):
+            return x.exp().add_(x).tanh().mul_(2)
+
+        def slope(x):
+            return T.func.jvp(f, (x,), (v,))[0].add_(1)
+
+        return [T.func.jvp(g, (x,), (v,)) for g in (f, T.vmap(f), slope)]
 
     agree(program, (3,), (3,), order=0)
 
@@ -181,3 +187,8 @@ def test_jvp_lets_no_grad_pass_where_no_tangent_is():
 def test_mistakes_raise(call, message):
     with pytest.raises(RuntimeError, match=message):
         call(td.ones(2))
+
+
+def test_a_captured_derivative_takes_an_argument_that_has_a_history():
+    w, f = td.randn(3, requires_grad=True), func.jacrev(lambda x: x.sin() * x.sum())
+    assert_close(*(td.autograd.grad(g(w * 2).square().sum(), w) for g in (f, td.capture(f))))

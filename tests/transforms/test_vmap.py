@@ -79,6 +79,18 @@ def test_grouped_convolutions_and_their_gradients_take_a_batch_in_either_operand
     agree(program, *mapped_shapes(in_dims, (2, 4, 5), (6, 2, 3)))
 
 
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_convolution_gives_a_gradient_for_each_image(groups):
+    def program(T, x, w):
+        def f(w, image):
+            y = T.nn.functional.conv2d(image, w, None, (2, 1), (1, 0), (1, 2), groups)
+            return y.square().sum()
+
+        return T.vmap(T.func.grad(f), (None, 0))(w, x)
+
+    agree(program, (3, 4, 5, 6), (6, 4 // groups, 3, 2), order=0)
+
+
 @pytest.mark.parametrize("in_dims", [(0, 0, None), (0, None, 0)])
 def test_attention_takes_a_batch_of_queries_keys_and_masks(in_dims):
     def attend(T):

@@ -14,7 +14,7 @@ from typing import Any
 from treadle.compiler import winograd
 from treadle.compiler.windows import channels_first, channels_last, in_order, padded, slide
 from treadle.ir.graph import Value
-from treadle.ir.lengths import larger
+from treadle.ir.lengths import larger, same
 from treadle.ir.primitives.convolution import Padding, Windows
 from treadle.ir.primitives.creation import zeros
 from treadle.ir.primitives.products import matmul
@@ -66,6 +66,8 @@ def conv_weight_grad(
         Windows(x.shape[2:], kernel, **sliding),
         (y.shape[1], x.shape[1] // groups, *kernel),
     )
+    if same(x.shape[0], 1) and groups > 1 and shape[0] > groups:
+        return reshape(_for_each_image(x, y, windows, groups), shape=shape)
     x, y = channels_last(x, groups), channels_last(y, groups)
     met, filters, result = _labels(len(kernel))
     taps = filters[1:-2]
@@ -81,6 +83,18 @@ def conv_weight_grad(
         grads = matmul(seen, y, spec=f"{met},{result}->{filters}")
     grouped = permute(in_order(grads), axes=tuple(map(filters.index, f"goc{taps}")))
     return reshape(grouped, shape=shape)
+
+
+def _for_each_image(x: Value, y: Value, windows: Windows, groups: int) -> Value:
+    """The gradients of the groups of one image, as those of so many images with one group.
+
+    That is what they are under `vmap`, so they keep the layout that the forward pass gave them.
+    """
+    x, y = (reshape(z, shape=(groups, z.shape[1] // groups, *z.shape[2:])) for z in (x, y))
+    met, filters, result = _labels(len(windows.size))
+    seen = slide(padded(channels_last(x, 1), windows.padding), windows=windows)
+    grads = in_order(matmul(seen, channels_last(y, 1), spec=f"{met},{result}->n{filters}"))
+    return permute(grads, axes=tuple(map(f"n{filters}".index, f"ngoc{filters[1:-2]}")))
 
 
 def conv_input_grad(

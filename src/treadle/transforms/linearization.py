@@ -20,6 +20,7 @@ from treadle.core.mode import mode, using
 from treadle.core.storage import Storage
 from treadle.core.tape import Keeper, Node, Saved, anomaly, edge_of, with_history
 from treadle.core.tensor import Tensor
+from treadle.core.trace import Trace
 from treadle.ir.graph import Source
 from treadle.ir.op import Needs
 from treadle.ir.primitives.creation import zeros
@@ -75,19 +76,26 @@ class _Watch(Keeper):
     """Sees that the tape has all that a forward derivative has, and watches for random draws."""
 
     def __init__(self, refuses_draws: str | None) -> None:
-        super().__init__()
+        self.outer = outer = mode.keeper
         self.refuses_draws = refuses_draws
-        self.saved: dict[Storage, list[Saved]] = {}
+        #: By the trace that saved them and by their storage. An outer watch sees them too.
+        self.saved: dict[tuple[Trace | None, Storage], list[Saved]]
+        self.saved = outer.saved if isinstance(outer, _Watch) else {}
         #: What the user's code has read under `no_grad`, where tangents would go on.
         self.unrecorded: list[tuple[Tensor, Source | None]] = []
 
+    @property
+    def trace(self) -> Trace | None:  # type: ignore[override]
+        """Unlike other keepers, it follows into a vmap or a scan."""
+        return mode.trace
+
     def on_save(self, saved: Saved) -> None:
         assert saved.tensor is not None
-        self.saved.setdefault(saved.tensor._storage, []).append(saved)
+        self.saved.setdefault((mode.trace, saved.tensor._storage), []).append(saved)
 
     def on_write(self, target: Tensor) -> None:
         """Forward mode saves nothing, so a function may overwrite anything."""
-        for saved in self.saved.pop(target._storage, ()):
+        for saved in self.saved.pop((mode.trace, target._storage), ()):
             kept = copy(saved.tensor)
             saved.hold(kept, kept._version)
 
@@ -152,7 +160,7 @@ class Linearization:
         self._watch = _Watch(name if refuses_draws else None)
         with using(grad=True, paused=False, keeper=self._watch if for_batches else mode.keeper):
             result = function(*rebuilt(tuple(primals), variables))
-        self._watch.saved.clear()
+        self._watch.saved = {}
         if has_aux and not (isinstance(result, tuple) and len(result) == 2):
             raise RuntimeError(
                 f"{name}: with has_aux=True, expected the function to return a tuple (output, "

@@ -307,6 +307,15 @@ def _failed(observer: Observer, error: Exception) -> None:
     observer.dependencies.give_up(f"does something that the guards cannot follow ({error!r})")
 
 
+def _is_for_a_transform(frame: Any) -> bool:
+    """The backward passes of `func.grad` and its kin end at their own arguments."""
+    while frame is not None and origin_of(frame.f_code, frame.f_globals) is Origin.TREADLE:
+        if frame.f_globals["__name__"] == "treadle.transforms.linearization":
+            return True
+        frame = frame.f_back
+    return False
+
+
 def _on_start(code: CodeType, offset: int) -> Any:
     frame, observer = sys._getframe(1), _observers.get(_thread_id())
     if code is _BUMP:
@@ -317,7 +326,7 @@ def _on_start(code: CodeType, offset: int) -> Any:
     if origin is Origin.TREADLE or origin is Origin.TUPLE:
         if code is not _BACKWARD:
             return _monitoring.DISABLE
-        if observer is not None:
+        if observer is not None and not _is_for_a_transform(frame):
             observer.differentiated = True
     elif observer is not None:
         try:
