@@ -9,7 +9,7 @@ import sys
 
 import llvmlite.binding as llvm
 
-from treadle.backends.cpu import isa, jit, microkernels
+from treadle.backends.cpu import codegen, isa, jit, microkernels
 from treadle.ir.dtypes import float32
 
 PROCESSORS = ("apple-m1", "neoverse-n1", "neoverse-v2")
@@ -20,7 +20,8 @@ def inner_loop(target: isa.Isa, vectors: int) -> str:
     rows, lanes = target.tile_rows(vectors), target.lanes(float32)
     module = llvm.parse_assembly(microkernels.tile(float32, lanes, rows, vectors, False, False))
     module.triple = target.triple
-    blocks = re.split(r"\n\.LBB\w+:", jit._machine(target).emit_assembly(module))
+    assembly = codegen.target_machine(jit.machine_of(target)).emit_assembly(module)
+    blocks = re.split(r"\n\.LBB\w+:", assembly)
     return re.split(r"\n\s+(?:b\.\w+|cbnz)\s", max(blocks, key=lambda x: x.count("fmla")))[0]
 
 

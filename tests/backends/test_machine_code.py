@@ -2,6 +2,7 @@ import os
 import re
 import subprocess
 import sys
+import threading
 import weakref
 
 import ml_dtypes
@@ -11,7 +12,7 @@ import pytest
 from tests.graphs import arrays, graph_of
 from tools import tile_throughput
 from treadle import system
-from treadle.backends.cpu import CPU, driver, isa, jit
+from treadle.backends.cpu import CPU, codegen, driver, isa, jit
 from treadle.backends.cpu.linker import Linker
 from treadle.backends.cpu.target import CpuTarget
 from treadle.compiler import make_plan
@@ -47,7 +48,7 @@ def test_kernels_emit_for_other_processors_and_call_only_the_c_library(target, d
     Collector(plan, len(graph.inputs), target).link([plan.steps])
     assert len(modules) > 6
     for module in modules:
-        image = jit.object_code(target, module)
+        (image,) = jit.object_codes(target, [module])
         assert int.from_bytes(image[18:20], "little") == ELF_MACHINES[target]
         assert not re.search(rb"__(trunc|extend|gnu)\w+", image), "a helper of the C compiler"
         assert set(re.findall(r"declare \S+ @(\w+)\(", module)) <= C_LIBRARY
@@ -64,10 +65,46 @@ def test_no_neon_tile_spills_its_sums(cpu):
 def test_new_sizes_reuse_machine_code():
     def compile_for(rows):
         CPU.compile(graph_of(lambda x, y: tanh(x) + y, *arrays((rows, 48), (48,))))
-        return jit.load.cache_info().misses
+        return len(jit._loaded)
 
     compile_for(5)  # The loaded functions may be dropped in the middle of this one.
     assert compile_for(5) == compile_for(6) == compile_for(23)
+
+
+def link_another():
+    jit._link(*jit.object_codes(isa.host(), [driver.point()]))
+
+
+def compiled_beside_a_helper(monkeypatch):
+    """The modules that this process compiles, if it goes on only when the helper has finished."""
+    modules = [driver.point(), driver.repeat(), driver.run_blocks(), driver.choose()]
+    alone = [jit.object_codes(isa.host(), [module])[0] for module in modules]
+    own, object_code = [], codegen.object_code
+
+    def after_the_helper(machine, module):
+        for thread in threading.enumerate():
+            if thread.name == "treadle-compile":
+                thread.join(60)
+        own.append(module)
+        return object_code(machine, module)
+
+    monkeypatch.setattr(codegen, "object_code", after_the_helper)
+    monkeypatch.setattr(codegen, "_TIME_FOR_A_HELPER", 1)
+    monkeypatch.setattr(jit, "get_num_threads", lambda: 2)
+    assert jit.object_codes(isa.host(), modules) == alone
+    return own
+
+
+def test_a_helper_process_makes_the_same_machine_code(monkeypatch):
+    assert len(compiled_beside_a_helper(monkeypatch)) <= 1
+
+
+@pytest.mark.parametrize(
+    "broken", [(sys, "executable"), (codegen, "__file__")], ids=["start", "run"]
+)
+def test_a_helper_that_fails_leaves_its_work_to_the_caller(broken, monkeypatch, tmp_path):
+    monkeypatch.setattr(*broken, str(tmp_path / "python"))
+    assert len(compiled_beside_a_helper(monkeypatch)) == 4
 
 
 def test_linkers_are_retired_and_their_code_runs_on():
@@ -75,7 +112,7 @@ def test_linkers_are_retired_and_their_code_runs_on():
     program = CPU.compile(graph_of(lambda x: sin(tanh(x)), x))
     first = weakref.ref(jit._linker(next(jit._numbers) // jit._LIBRARIES_PER_LINKER))
     for _ in range(2 * jit._LIBRARIES_PER_LINKER):
-        jit.load.__wrapped__(isa.host(), driver.stop, isa.host())
+        link_another()
     assert first() is None
     np.testing.assert_allclose(program.run((x,))[0][0], np.sin(np.tanh(x)), rtol=1e-5)
 
@@ -84,7 +121,7 @@ def test_a_popular_function_moves_on_to_a_new_linker(monkeypatch):
     monkeypatch.setattr(jit, "_LOADED_FUNCTIONS", 4)
     first = jit.load(isa.host(), driver.stop, isa.host())
     for _ in range(4):
-        jit.load.__wrapped__(isa.host(), driver.stop, isa.host())
+        link_another()
     assert jit.load(isa.host(), driver.stop, isa.host()) is not first
 
 

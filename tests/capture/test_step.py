@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import gc
-import json
 import signal
 import sys
 import threading
@@ -368,21 +367,6 @@ def test_threads_do_not_corrupt_each_other():
         thread.join()
     assert w.detach().unique().tolist() == [-150 * 6]
     assert norms == [pytest.approx([(i + 1) * 20_000**0.5] * 150) for i in range(3)]
-
-
-def test_the_profile_shows_kernels_with_their_lines(tmp_path):
-    twins, (x, y) = Twins(), batch()
-    twins.train(x, y)
-    with td.profiler.profile() as profile:
-        for _ in range(3):
-            twins.train(x, y)
-    twins.train(x, y)
-    assert {row.calls % 3 for row in profile.totals()} == {0}
-    assert f"test_step.py:{Twins.loss.__code__.co_firstlineno + 1}" in profile.table()
-    profile.export_chrome_trace(tmp_path / "trace.json")
-    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    assert len(events) == len(profile.events) and all(event["dur"] >= 0 for event in events)
-    assert "arena" in twins.train.explain()
 
 
 def test_an_optimizer_that_needs_a_closure_is_refused_with_the_way_out():

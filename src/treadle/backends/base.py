@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
+from typing import NamedTuple
 
 from treadle.ir.dtypes import DType
 from treadle.ir.graph import Graph, Source
@@ -54,18 +55,22 @@ class Counters:
 totals = Counters()
 
 
-@dataclass(frozen=True)
-class KernelTime:
-    """One run of one kernel, in seconds of `time.perf_counter`."""
+class Event(NamedTuple):
+    """One run of a stage or of a host call, in seconds of `time.perf_counter`."""
 
     name: str
+    #: The lines whose operations it computes, the main one first.
     sources: tuple[Source, ...]
     start: float
     duration: float
+    #: Floating-point operations, counted in float32, and the bytes that it reads and writes.
+    operations: int = 0
+    nbytes: int = 0
+    on_device: bool = False
 
 
-#: While a list stands in here, every executable appends the times of its kernels to it.
-timelines: list[list[KernelTime]] = []
+#: One for each open profile. Each launch hands them what makes its events: see `timing.report`.
+timelines: list[Callable[[Callable[[], Iterable[Event]]], None]] = []
 
 
 class Executable(ABC):

@@ -14,7 +14,7 @@ import os
 import re
 import stat
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,21 +60,33 @@ def limit() -> int:
 
 def cached(recipe: str, build: Callable[[], bytes]) -> bytes:
     """What `build` gives, which depends on `recipe` alone."""
+    return cached_all([recipe], lambda _: [build()])[0]
+
+
+def cached_all(
+    recipes: Sequence[str], build: Callable[[list[int]], Sequence[bytes]]
+) -> list[bytes]:
+    """The same for several. `build` is given the positions of those that are not there."""
     if not limit():
-        return build()
-    key = hashlib.sha256(recipe.encode()).digest()
-    try:
-        return _load(key)
-    except NotPrivateError as error:
-        advice = "Delete it, or set TREADLE_CACHE_DIR to another place."
-        message = f"Compiled kernels are not cached. {error} {advice}"
-        warnings.warn(message, RuntimeWarning, stacklevel=1)
-    except OSError:
-        pass
-    image = build()
-    with contextlib.suppress(OSError):  # as on a full or read-only disk
-        _store(key, image)
-    return image
+        return list(build(list(range(len(recipes)))))
+    keys = [hashlib.sha256(recipe.encode()).digest() for recipe in recipes]
+    images: dict[int, bytes] = {}
+    for position, key in enumerate(keys):
+        try:
+            images[position] = _load(key)
+        except NotPrivateError as error:
+            advice = "Delete it, or set TREADLE_CACHE_DIR to another place."
+            message = f"Compiled kernels are not cached. {error} {advice}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+            break
+        except OSError:
+            pass
+    if missing := [position for position in range(len(keys)) if position not in images]:
+        for position, image in zip(missing, build(missing), strict=True):
+            images[position] = image
+            with contextlib.suppress(OSError):  # as on a full or read-only disk
+                _store(keys[position], image)
+    return [images[position] for position in range(len(keys))]
 
 
 def usage() -> Usage:

@@ -24,7 +24,7 @@ class Fallback(NamedTuple):
     def __str__(self) -> str:
         if self.source is None:
             return self.what
-        text = linecache.getline(*self.source).strip()
+        text = linecache.getline(self.source.file, self.source.line).strip()
         return f"{self.what}\n  {os.path.basename(self.source.file)}:{self.source.line}   {text}"
 
 
@@ -47,5 +47,5 @@ class Fallbacks:
         if self._new:
             new, self._new = self._new, []
             lines = ["This runs in PyTorch, and the rest stays compiled.", *map(str, new)]
-            file, line = next((x.source for x in new if x.source), (__file__, 0))
+            file, line, *_ = next((x.source for x in new if x.source), (__file__, 0))
             warnings.warn_explicit("\n".join(lines), FallbackWarning, file, line)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import collections
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import final
 
 from treadle.capturing.guards.dependencies import Opaque
 from treadle.capturing.guards.facts import Fact
 from treadle.capturing.replay.recording import Recording
-from treadle.core.errors import user_source
+from treadle.core.errors import user_source, warn_user
 
 _KEPT = 64
 #: So many new recordings for one cause bring a warning.
@@ -59,7 +58,7 @@ class Reasons:
                 f"{self.name} is traced again at every call, which is slow: {reason}. Do that "
                 "outside the function, and pass the result in as an argument."
             )
-            warnings.warn_explicit(message, RuntimeWarning, *(source or ("<unknown>", 0)))
+            warn_user(message, source)
 
     def add(self, causes: Causes) -> None:
         cause, reason = next(iter(causes.items()))
@@ -71,7 +70,7 @@ class Reasons:
                 f"slow. This time, {reason}. Pad inputs to a few shapes, and pass what changes "
                 "as a tensor or a float."
             )
-            warnings.warn_explicit(message, RuntimeWarning, *(user_source() or ("<unknown>", 0)))
+            warn_user(message)
 
     def __str__(self) -> str:
         if not self.count:

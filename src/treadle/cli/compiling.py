@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any, final
 
@@ -12,7 +11,7 @@ import numpy as np
 from treadle.capturing import capture, trees
 from treadle.capturing.guards.observer import is_observed
 from treadle.capturing.trial import run_trial
-from treadle.core.errors import CaptureError, user_source
+from treadle.core.errors import CaptureError, warn_user
 from treadle.nn import Module
 
 _HINTS = {"backend", "dynamic", "mode", "options", "recompile_limit"}
@@ -64,7 +63,7 @@ class _Attempt:
             self._call = self.function
             self._captured.free()
             message = f"torch.compile: {self._captured.__name__} runs eagerly. {reason}"
-            warnings.warn_explicit(message, RuntimeWarning, *(user_source() or ("<unknown>", 0)))
+            warn_user(message)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Attempt, (self.function,)

@@ -8,6 +8,7 @@ from treadle.compiler.memory import assign_memory
 from treadle.compiler.pitch import pad_rows
 from treadle.compiler.plan import Plan
 from treadle.compiler.stretch import Stretching
+from treadle.compiler.tables import keep_rows
 from treadle.compiler.tasks import Target, form_kernels
 from treadle.ir.graph import Graph
 
@@ -19,6 +20,7 @@ def make_plan(graph: Graph, target: Target) -> Plan:
     if graph.symbols:
         target = Stretching(target)
     graph = simplify.simplify(graph, target.lowerings, use_winograd=target.takes_winograd)
+    graph = keep_rows(graph)
     precompute.precompute(graph)
     recompute.recompute(graph)
     simplify.remove_dead_nodes(graph)

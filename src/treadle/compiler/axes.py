@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from treadle.compiler.kernel import Cut, Index, Stage
 from treadle.ir.lengths import divides, is_counted, least, most, same, usual, varies
 
+_EXTREMES = ("minimum", "maximum", "or", "and")
+
 
 class Piece(NamedTuple):
     """A new axis, one step along which is `scale` steps along the old `axis` (None: no steps)."""
@@ -38,6 +40,9 @@ def with_axes(stage: Stage, pieces: Sequence[Piece]) -> Stage:
 def canonical(stage: Stage) -> Stage:
     """`stage` with the fewest axes, in the order of its memory; contracted ones come last."""
     axes = [axis for axis, extent in enumerate(stage.extents) if not same(extent, 1)]
+    if repeats := _repeats(stage):
+        others = [axis for axis in axes if axis not in repeats]
+        axes = others if set(others) & set(stage.reduced) else axes
     strides = [access.at.strides for access in stage.accesses]
     steps = [[abs(usual(n)) for n in own] for own in strides]
     if stage.factors:
@@ -58,6 +63,21 @@ def canonical(stage: Stage) -> Stage:
                 extent *= pieces.pop().extent
         pieces.append(Piece(extent, axis))
     return with_axes(stage, pieces)
+
+
+def _repeats(stage: Stage) -> list[int]:
+    """The axes along which a search for extremes would meet the same values again."""
+    if not stage.reduced or any(
+        s.mode != "reduce" or s.combine not in _EXTREMES for s in stage.stores
+    ):
+        return []
+    indices = [access.at for access in stage.loads]
+    indices += [instr.attr for instr in stage.body if instr.op == "index"]
+    return [
+        axis
+        for axis in stage.reduced
+        if all(same(at.strides[axis], 0) for at in indices) and not is_counted(stage.extents[axis])
+    ]
 
 
 def _all_zero(gaps: Sequence[Any], *, in_a_product: bool) -> bool:

@@ -11,6 +11,7 @@ from treadle.ir.dtypes import DType, bool_, int64
 from treadle.ir.graph import Node, Source, Value
 from treadle.ir.lengths import same, usual
 from treadle.ir.primitives.creation import full, iota
+from treadle.ir.primitives.indexing import gather
 from treadle.ir.primitives.pointwise import Elementwise, cast
 from treadle.ir.primitives.views import expand, inverse, permute, reshape, subscript
 from treadle.ir.spans import RUNS
@@ -45,8 +46,10 @@ class Expression(Body):
             Index(tuple(int(i == axis) for i in range(len(extents))))
             for axis in range(len(extents))
         )
-        self.sources: set[Source | None] = set()
+        self.sources: list[Source | None] = []
         self._find, self._house = find, house
+        #: For each gather, the strides that it would be read with if it were stored.
+        self._as_if_stored: dict[Access, Index] = {}
         self._values: dict[tuple[Value, Point], int] = {}
 
     def position(self, layout: Layout, point: Point) -> Index:
@@ -66,6 +69,9 @@ class Expression(Body):
         One that this load stays put on follows the axis before it.
         """
         loads = [instr.attr for instr in self.instructions if instr.op == "load"]
+        loads = [
+            load._replace(at=self._as_if_stored[load]) if load.gathered else load for load in loads
+        ]
         moving = [axis for axis, extent in enumerate(self.extents) if extent > 1]
 
         def weight(load: Access) -> tuple[int, int]:
@@ -102,8 +108,10 @@ class Expression(Body):
         if node.op is iota:
             return self.add(Instr("index", int64, (), point[0]))
         if isinstance(node.op, Elementwise):
-            self.sources.add(node.source)
+            self.sources.append(node.source)
             return self._elementwise(node.op, node, [self.broadcast(y, point) for y in node.inputs])
+        if node.op is gather:
+            return self._gathered(node, point)
         (operand,) = node.inputs
         if node.op is expand:
             return self.broadcast(operand, point)
@@ -113,6 +121,14 @@ class Expression(Body):
             )
         inner = self._point_before_view(node, point)
         return self.load(self._house(x), point) if inner is None else self.value(operand, inner)
+
+    def _gathered(self, node: Node, point: Point) -> int:
+        (table, index), (out,) = node.inputs, node.outputs
+        self.sources.append(node.source)
+        home, row = self._house(table), self.broadcast(index, point)
+        access, offset = self.offset_along(home, point, node.params["axis"], row)
+        self._as_if_stored[access] = self.position(Layout.contiguous(out.shape), point)
+        return self.add(Instr("load", out.dtype, (offset,), access))
 
     def _elementwise(self, op: Elementwise, node: Node, operands: Sequence[int]) -> int:
         dtype = node.outputs[0].dtype

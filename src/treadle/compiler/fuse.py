@@ -18,6 +18,9 @@ from treadle.ir.lengths import same, usual
 
 #: Longer bodies spill registers, and make compile time quadratic.
 _MOST_INSTRUCTIONS = 160
+#: A power is hundreds of machine instructions. Adam takes two for each parameter, and stages that
+#: stay apart share their code.
+_MOST_POWERS = 2
 #: How many steps apart two stages may be that merge only because they read the same buffer.
 _SIBLING_DISTANCE = 24
 #: An epilogue may not cut an axis of its contraction into pieces shorter than this.
@@ -108,6 +111,8 @@ def merge(first: Stage, second: Stage) -> Stage | None:
     """One stage that does the work of both, or None."""
     if len(first.body) + len(second.body) > _MOST_INSTRUCTIONS:
         return None
+    if not first.extents and _powers(first) + _powers(second) > _MOST_POWERS:
+        return None
     if any(store.mode in ("running", "scatter") for store in (*first.stores, *second.stores)):
         return None
     if second.factors or (first.factors and second.reduced):
@@ -128,6 +133,10 @@ def merge(first: Stage, second: Stage) -> Stage | None:
         if _meet_only_in_place(ours, theirs):
             return canonical(_concatenated(ours, theirs))
     return None
+
+
+def _powers(stage: Stage) -> int:
+    return sum(instr.op == "pow" for instr in stage.body)
 
 
 def _has_short_piece(whole: Stage, split: Stage) -> bool:
@@ -190,7 +199,7 @@ def _concatenated(first: Stage, second: Stage) -> Stage:
         reduced=first.reduced or second.reduced,
         order=first.order or second.order,
         fences=second.fences,
-        sources=first.sources | second.sources,
+        sources=tuple(dict.fromkeys(first.sources + second.sources)),
     )
 
 

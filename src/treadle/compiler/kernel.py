@@ -199,7 +199,8 @@ class Stage:
     parts: Cut | None = None
     #: How many `opaque` nodes came before it. Fusion moves no stage up past one.
     fences: int = 0
-    sources: frozenset[Source] = frozenset()
+    #: The lines whose operations it computes, the main one first.
+    sources: tuple[Source, ...] = ()
 
     @property
     def kind(self) -> Literal["map", "reduce", "contract"]:
@@ -280,9 +281,14 @@ class Stage:
         axes = (
             f"{'sum ' if a in self.reduced else ''}{text(n)}" for a, n in enumerate(self.extents)
         )
-        plain = ("const", "index", "load", "product")
-        ops = dict.fromkeys(instr.op for instr in self.body if instr.op not in plain)
-        return " ".join([f"{self.kind}[{', '.join(axes)}]", *ops])
+        shown = {store.value for store in self.stores}  # which leaves out the work on positions
+        for position, instr in reversed(list(enumerate(self.body))):
+            if position in shown and instr.op != "load":
+                shown.update(instr.args)
+        computing = (self.body[p] for p in sorted(shown) if p < len(self.body))
+        ops = ["gather" if instr.op == "load" else instr.op for instr in computing if instr.args]
+        ops += [store.mode for store in self.stores if store.mode == "scatter"]
+        return " ".join([f"{self.kind}[{', '.join(axes)}]", *dict.fromkeys(ops)])
 
     def lines(self, name: Callable[[Buffer], str]) -> Iterator[str]:
         def affine(index: Index) -> str:
@@ -375,17 +381,13 @@ class Kernel:
     temporary_bytes: int = 0
     blocks_per_task: int = 1
 
-    @property
+    @functools.cached_property
     def reads(self) -> list[Buffer]:
         return [buffer for stage in self.stages for buffer in stage.reads]
 
-    @property
+    @functools.cached_property
     def writes(self) -> list[Buffer]:
         return [buffer for stage in self.stages for buffer in stage.writes]
-
-    @property
-    def sources(self) -> tuple[Source, ...]:
-        return tuple(sorted(frozenset().union(*(stage.sources for stage in self.stages))))
 
     @property
     def title(self) -> str:

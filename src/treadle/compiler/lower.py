@@ -19,7 +19,7 @@ from treadle.compiler.sums import line_of, order_of_fold, parts_of
 from treadle.compiler.windows import in_order
 from treadle.compiler.winograd import Matrix, mix
 from treadle.ir.dtypes import float64, uint8
-from treadle.ir.graph import Graph, Node, Value
+from treadle.ir.graph import Graph, Node, Source, Value
 from treadle.ir.lengths import is_counted, least, most, same, usual, varies
 from treadle.ir.primitives.control import check, opaque, region
 from treadle.ir.primitives.creation import constant, full, iota, table
@@ -96,6 +96,8 @@ class _Lowering:
         self.plan = Plan()
         self.plan_body, self.fixes_sums = plan_body, fixes_sums
         self.fences = 0
+        #: The line that a stage is credited to if it computes nothing, but only copies or fills.
+        self.source: Source | None = None
         self.residence = Residence(graph)
         self.homes: dict[Value, Home] = {}
         #: For each buffer of the arena, the one value that may hand it on.
@@ -160,11 +162,12 @@ class _Lowering:
 
     def expression(self, extents: Shape, node: Node | None = None) -> Expression:
         body = Expression(extents, self.find, self.house)
-        body.sources.add(node.source if node else None)
+        if node:
+            body.sources.append(node.source)
         return body
 
     def emit(self, body: Expression, *stores: Store, **fields: Any) -> Stage:
-        sources = frozenset(source for source in body.sources if source)
+        sources = tuple(dict.fromkeys(filter(None, body.sources or [self.source])))
         stage = Stage(
             body.extents,
             tuple(body.instructions),
@@ -204,13 +207,16 @@ class _Lowering:
     # One method for each kind of node
 
     def lower(self, node: Node) -> None:
-        op = node.op
+        op, self.source = node.op, node.source
         if isinstance(op, Elementwise | View) or op in (full, iota):
             (out,) = node.outputs
             if self._ends_the_graph(out):
                 self.settle(out, self.copy(out))
             elif out in self.residence.stored:
                 self.settle(out, self.store(out))
+        elif op is gather:
+            if (out := node.outputs[0]) in self.residence.stored:
+                self.settle(out, self.copy(out))
         elif op is opaque:
             self.homes[node.outputs[0]] = self.house(node.inputs[0])
             self.fences += 1
@@ -338,16 +344,6 @@ class _Lowering:
         self.emit(body, *(Store(body.access(home, point(at)), v) for at, v in values.items()))
         return home
 
-    def gather(self, node: Node, x: Value, index: Value, *, axis: int) -> Home:
-        (out,) = node.outputs
-        home, body = Home.new(out.shape, out.dtype), self.expression(out.shape, node)
-        access, offset = body.offset_along(
-            self.house(x), body.axes, axis, body.broadcast(index, body.axes)
-        )
-        value = body.add(Instr("load", x.dtype, (offset,), access))
-        self.emit(body, Store(body.access(home, body.axes), value))
-        return home
-
     def updated(self, node: Node, x: Value, *_: Value, **params: Any) -> Home:
         home = self.find(x)
         ours = home and home.buffer.space == "arena" and self.owners.get(home.buffer) is x
@@ -464,7 +460,6 @@ _METHODS: dict[Any, Any] = {
     Running: _Lowering.fold,
     matmul: _Lowering.matmul,
     mix: _Lowering.mix,
-    gather: _Lowering.gather,
     **dict.fromkeys(UPDATES, _Lowering.updated),
     concat: _Lowering.concat,
 }

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from typing import NamedTuple
 
 from treadle.ir.graph import Graph, Node, Value
-from treadle.ir.lengths import usual
+from treadle.ir.lengths import same, usual
 from treadle.ir.primitives.creation import full, iota
-from treadle.ir.primitives.indexing import COMBINING, scatter
+from treadle.ir.primitives.indexing import COMBINING, gather, scatter
 from treadle.ir.primitives.pointwise import Elementwise
 from treadle.ir.primitives.views import View, overwrite, subscript
 
@@ -21,6 +22,8 @@ CHEAP = frozenset({"add", "sub", "mul", "neg", "abs", "cast", "where", "maximum"
 _MOST_REPEATED_OPERATIONS = 6
 #: Bounds the depth to which lowering recurses. Fusion joins the pieces again.
 _MOST_OPERATIONS = 64
+#: Shorter rows do not fill a vector, and are gathered element by element.
+_SHORTEST_ROW = 8
 
 
 class _Cost(NamedTuple):
@@ -40,7 +43,7 @@ class Residence:
                 self.users[x].append(node)
         for x in (*graph.outputs, *graph.writes.values()):
             self.users[x].append(None)
-        #: The elementwise results and views that get memory of their own where they stand.
+        #: The elementwise results, views and gathers that get memory of their own where they stand.
         self.stored: set[Value] = set()
         #: The values whose memory the node that updates a part of them may take over.
         self.expendable: set[Value] = set()
@@ -79,6 +82,14 @@ class Residence:
         for node in graph.nodes:
             if node.op in (full, iota):
                 costs[node.outputs[0]] = _Cost()
+            elif node.op is gather:
+                (out,), (table, index) = node.outputs, node.inputs
+                # Rows are read again sooner than a copy of them is, unless the copy is smaller.
+                scarce = out in repeated and usual(out.size) < usual(table.size)
+                if scarce or None in self.users[out] or not moves_rows(table, index, **node.params):
+                    self.stored.add(out)
+                else:
+                    costs[out] = _Cost(2 + costs.get(index, _Cost()).operations)
             elif isinstance(node.op, Elementwise | View) and node.outputs[0] not in self.stored:
                 (out,) = node.outputs
                 parts = [costs.get(x) or _Cost(0, frozenset([x])) for x in node.inputs]
@@ -94,6 +105,13 @@ class Residence:
                     self.stored.add(out)
                 else:
                     costs[out] = cost
+
+
+def moves_rows(table: Value, index: Value, *, axis: int) -> bool:
+    """Whether each position in `index` stands for a long run of elements of `table`."""
+    after = slice(axis + 1, None)
+    width = usual(math.prod(table.shape[after]))
+    return width >= _SHORTEST_ROW and same(math.prod(index.shape[after]), 1)
 
 
 def operations(node: Node) -> int:

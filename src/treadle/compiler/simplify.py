@@ -280,6 +280,8 @@ def _scatter(node: Node) -> Value | None:
     x, index, source = node.inputs
     if not source.size or not x.size:
         return x
+    if (narrow := _without_repeats(index, **node.params)) is not index:
+        return node.op(x, narrow, source, **node.params)
     if node.op is scatter_add and x.dtype.compute is not x.dtype:
         wide_x, wide_source = (cast(y, dtype=x.dtype.compute) for y in (x, source))
         return cast(scatter_add(wide_x, index, wide_source, **node.params), dtype=x.dtype)
@@ -287,7 +289,21 @@ def _scatter(node: Node) -> Value | None:
 
 
 def _gather(node: Node) -> Value | None:
-    return None if node.inputs[0].size else zeros(node.outputs[0], node.outputs[0])
+    x, index = node.inputs
+    if not x.size:
+        return zeros(node.outputs[0], node.outputs[0])
+    narrow = _without_repeats(index, **node.params)
+    return None if narrow is index else gather(x, narrow, **node.params)
+
+
+def _without_repeats(index: Value, *, axis: int) -> Value:
+    """An index broadcasts outside of `axis`, so it need not be expanded there."""
+    if not (node := _made_by(index, expand)):
+        return index
+    (inner,) = node.inputs
+    shape = (*[1] * (len(index.shape) - len(inner.shape)), *inner.shape)
+    needed = (*shape[:axis], index.shape[axis], *shape[axis + 1 :])
+    return index if same(needed, index.shape) else expand(reshape(inner, shape=shape), shape=needed)
 
 
 def _as_products(expansion: Callable[..., Value]) -> Rewrite:

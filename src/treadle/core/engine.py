@@ -6,9 +6,11 @@ import os
 from collections.abc import Iterable, Sequence
 from heapq import heappop, heappush
 
+from treadle.core import scopes
 from treadle.core.mode import mode, using
 from treadle.core.tape import Edge, Hooks, Node, edge_of
 from treadle.core.tensor import Tensor
+from treadle.ir.graph import Source
 from treadle.ir.op import Needs
 from treadle.ir.primitives.control import check
 from treadle.ir.primitives.pointwise import add, cast, ne
@@ -101,7 +103,7 @@ class _Walk:
             if node.source is None:
                 self._visit(node)
             else:
-                self._visit_at_source(node)
+                self._visit_at_source(node, node.source._replace(phase="backward"))
         return self.found
 
     def _visit(self, node: Node) -> None:
@@ -127,14 +129,15 @@ class _Walk:
             if grad is not None and needs[i]:
                 self.send(edges[i], grad)
 
-    def _visit_at_source(self, node: Node) -> None:
+    def _visit_at_source(self, node: Node, source: Source) -> None:
         """Put what the node adds to a trace, or raises, down to the line of its forward call."""
         trace = mode.trace
         before = None if trace is None else trace.source
         try:
             if trace is not None:
-                trace.source = node.source
-            self._visit(node)
+                trace.source = source
+            with scopes.entering(scopes.Scope(source.module, "backward", source=source)):
+                self._visit(node)
         except Exception as error:
             error.add_note(f"This happened in {_describe(node)}.")
             raise

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, final
 
+from treadle.backends.base import timelines
 from treadle.core.errors import user_source
 from treadle.core.fused import Fused
 from treadle.core.mode import mode
@@ -76,7 +77,9 @@ class Node(ABC):
             self.needs = tuple([edge is not None for edge in edges])
         self.number = next_number()
         self.hooks: dict[int, Hooks] | None = None
-        self.source: Source | None = user_source() if mode.trace or anomaly.enabled else None
+        self.source: Source | None = None
+        if mode.trace or anomaly.enabled or timelines:
+            self.source = (mode.trace and mode.trace.source) or user_source()
         self.result_types: list[tuple[Shape, DType]] = []
         index = 0
         for result in results:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import json
 import math
 import os
-import warnings
 import weakref
 import zlib
 from collections.abc import Iterable, Sequence
@@ -18,7 +17,7 @@ import numpy as np
 
 from treadle import system
 from treadle.backends.cpu import CPU
-from treadle.core.errors import CaptureError, user_source
+from treadle.core.errors import CaptureError, warn_user
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor, wrap
 from treadle.flow.arguments import as_key, as_keys
@@ -271,4 +270,4 @@ class GammaBDataset:
                 f"The sample {key!r} has the shape {list(shape)}, but {self.path} has it as "
                 f"{list(self.get_shape(key))}. It keeps its Gaussian noise."
             )
-            warnings.warn_explicit(message, RuntimeWarning, *user_source() or ("<unknown>", 0))
+            warn_user(message)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from treadle.ir.dtypes import DType
 from treadle.ir.lengths import same
@@ -13,12 +13,16 @@ from treadle.ir.primitives import creation, pointwise
 from treadle.ir.symbolic import Symbols
 from treadle.ir.types import Shape, TensorType, Typed, contiguous_strides, type_of
 
+type Phase = Literal["forward", "backward", "update"]
+
 
 class Source(NamedTuple):
-    """A line of the user's program."""
+    """A line of the user's program, and for a profile the module and the phase that it ran in."""
 
     file: str
     line: int
+    module: str = ""
+    phase: Phase = "forward"
 
 
 def _operator(op: Op, *, reflected: bool = False) -> Callable[[Value, Operand], Value]:

@@ -5,9 +5,13 @@ from __future__ import annotations
 import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
+from treadle.backends.base import timelines
+from treadle.core import scopes
+from treadle.core.errors import user_frame
 from treadle.core.mode import mode, using
 from treadle.core.tensor import Tensor
 from treadle.core.watched import WatchedDict
@@ -25,6 +29,12 @@ class _Forwards[Result](Protocol):
 
     @property
     def forward(self) -> Callable[..., Result]: ...
+
+
+def _scope_of(module: Module) -> AbstractContextManager[None]:
+    if mode.trace is None and not timelines:
+        return nullcontext()
+    return scopes.entering(scopes.scope_of(module, user_frame()))
 
 
 class Module(Hooked, Conversions):
@@ -79,8 +89,12 @@ class Module(Hooked, Conversions):
                 or self._backward_pre_hooks
                 or self._backward_hooks
             ):
-                return self._call_with_hooks(args, kwargs)
-            return self.forward(*args, **kwargs)
+                with _scope_of(self):
+                    return self._call_with_hooks(args, kwargs)
+            if mode.trace is None and not timelines:
+                return self.forward(*args, **kwargs)
+            with _scope_of(self):
+                return self.forward(*args, **kwargs)
 
     # Attributes.
 

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 
 from treadle.core.fused import Fused
+from treadle.core.scopes import updating
 from treadle.core.tensor import Tensor
 from treadle.ir.primitives.pointwise import add, maximum, minimum, where
 from treadle.ops.complex import as_pairs
@@ -14,7 +15,8 @@ from treadle.ops.complex import as_pairs
 
 def total_norm(grads: Sequence[Tensor], norm_type: float = 2.0) -> Tensor:
     """The norm of the elements of all of `grads` together, in float32 at least."""
-    return _total_norm(*grads, order=norm_type)
+    with updating("gradient norm"):
+        return _total_norm(*grads, order=norm_type)
 
 
 @Fused

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from treadle.core.mode import using
+from treadle.core.scopes import updating
 from treadle.core.tensor import Tensor
 from treadle.ir.dtypes import DType, float64
 from treadle.ir.types import DTypeError, Shape
@@ -54,8 +55,9 @@ class RuleOptimizer(Optimizer, ABC):
         ]
         for group in self.param_groups:
             group.read_tensors()
-        for group, p, grad in updates:
-            self._update_parts(group, p, grad, self._state_for(group, p))
+        with updating(type(self).__name__):
+            for group, p, grad in updates:
+                self._update_parts(group, p, grad, self._state_for(group, p))
         return loss
 
     def _update_parts(

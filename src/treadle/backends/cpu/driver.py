@@ -81,6 +81,18 @@ class Seat(IntEnum):
     LOCK = ASLEEP + 1
 
 
+class Timed(IntEnum):
+    """The arguments of `timed`."""
+
+    ROUTINE = 0
+    ARGUMENTS = 1
+    CLOCK = 2
+    #: Nanoseconds: how long all threads have spent in the routine, and when the last one left it.
+    BUSY = 3
+    END = 4
+    WORDS = 8
+
+
 def run_kernels(isa: Isa) -> str:
     """`(pool, records, arrays)`: 1 if a gate stopped it. `arrays` is a tuple, the arena first."""
     code = Function()
@@ -189,6 +201,25 @@ def choose() -> str:
     stages = arguments.follow((arguments[1] > 0).select(2, 3), int64)
     with code.when((arguments[0] > 0) & (stages[0] > 0)):
         _run_stages(stages, table, task)
+    return code.finish()
+
+
+def timed(clock_stores: bool) -> str:
+    """A routine that runs another by the clock, which returns the time or else stores it."""
+    code = Function()
+    arguments, table, task = (code.pointer_parameter(int64) for _ in range(3))
+    stored = code.words_on_stack(1)
+
+    def now() -> Vec:
+        returned = code.call(arguments.follow(Timed.CLOCK, uint8), stored)
+        return stored[0] if clock_stores else returned
+
+    began = now()
+    own = arguments.follow(Timed.ARGUMENTS, int64)
+    code.call(arguments.follow(Timed.ROUTINE, uint8), own, table, task)
+    ended = now()
+    _add(arguments + Timed.BUSY, ended - began)
+    code.assign(f"atomicrmw max {arguments + Timed.END}, {ended} seq_cst")
     return code.finish()
 
 

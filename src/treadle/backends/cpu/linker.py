@@ -15,19 +15,29 @@ from treadle.backends.cpu.nest import nest_routine, schedule_nest, vector_axis_o
 from treadle.backends.cpu.routine import GRID_RANK, Lifter, Scratch
 from treadle.backends.cpu.tiling import roles_of, stays_packed
 from treadle.backends.cpu.turning import across_the_grain, schedule_turning, turning_routine
-from treadle.compiler.kernel import Buffer, Cut, Instr, Kernel, Stage, Store, identity
+from treadle.compiler.kernel import FOLDING, Buffer, Cut, Instr, Kernel, Stage, Store, identity
 from treadle.compiler.plan import Command, Gate, Loop, Plan, Slice
 from treadle.ir.lengths import is_counted, same, usual
 from treadle.ir.types import Array, Shape
 
-#: A routine's address and its arguments.
-Invocation = tuple[int, list[int]]
 #: What a thread keeps packed during one kernel.
 _MOST_RESIDENT_BYTES = 8 << 20
 
 
 class Link(int):
     """The address of another word, counted in bytes from the first until they are loaded."""
+
+
+class _Unloaded(int):
+    """Stands for the address of a routine until all are loaded together. The first is 1."""
+
+
+class Invocation(NamedTuple):
+    #: Its address.
+    routine: int
+    arguments: list[int]
+    #: What it computes, unless it only steers other routines.
+    stage: Stage | None = None
 
 
 class _Record(NamedTuple):
@@ -71,12 +81,20 @@ class Linker:
         self.scratch_bytes = 0
         #: The numbers that the driver and the routines read.
         self.words: list[int] = []
+        #: For each stage, the word that has the address of its routine.
+        self.places: dict[Stage, int] = {}
+        self._requests: dict[jit.Request, _Unloaded] = {}
         self._code: list[jit.MachineCode] = []
 
-    def link(self, segments: Sequence[Sequence[Command]]) -> list[list[int]]:
-        """For each segment, the word at which the records of each step start, and then its end."""
-        linked = [[self._step(step, self.entries) for step in steps] for steps in segments]
-        return [[*map(self._write, steps), self._write([_END])] for steps in linked]
+    def link(self, segments: Sequence[Sequence[Command]]) -> list[int]:
+        """For each segment, the word at which its records start."""
+        linked = [
+            [r for step in steps for r in self._step(step, self.entries)] for steps in segments
+        ]
+        self._code = code = jit.load_all(list(self._requests))
+        self._requests.clear()
+        self.words = [code[x - 1].address if type(x) is _Unloaded else x for x in self.words]
+        return [self._write([*records, _END]) for records in linked]
 
     def _write(self, records: Sequence[_Record]) -> int:
         start = len(self.words)
@@ -96,11 +114,14 @@ class Linker:
         if (first := step.stages[0]).parts and first.is_nested:
             (axis, part), block = first.parts, first.cuts[0].block
             arguments = [first.extents[axis], part, block, self._stages(calls)]
-            calls = [(self.address(driver.run_blocks), arguments)]
+            calls = [Invocation(self.address(driver.run_blocks), arguments)]
         return [_Record(step.grid, self._stages(calls))]
 
     def _stages(self, calls: Sequence[Invocation]) -> int:
-        pairs = [word for routine, arguments in calls for word in (routine, self._words(arguments))]
+        pairs = [word for call in calls for word in (call.routine, self._words(call.arguments))]
+        for i, call in enumerate(calls):
+            if call.stage:
+                self.places[call.stage] = len(self.words) + 1 + 2 * i
         return self._words([len(calls), *pairs])
 
     def _loop(self, loop: Loop, outer: Entries) -> list[_Record]:
@@ -116,8 +137,8 @@ class Linker:
             whole, offset = outer.locate(buffer)
             starts += [entry, whole or 0, offset + start * buffer.dtype.itemsize]
             moves += [entry, entry, step * buffer.dtype.itemsize]
-        begin = _Record((), self._stages([(self.address(driver.point), starts)]))
-        advance = (self.address(driver.point), moves)
+        begin = _Record((), self._stages([Invocation(self.address(driver.point), starts)]))
+        advance = Invocation(self.address(driver.point), moves)
 
         if len(loop.body.steps) != 1 or not isinstance(kernel := loop.body.steps[0], Kernel):
             turn = [record for step in loop.body.steps for record in self._step(step, inner)]
@@ -128,10 +149,8 @@ class Linker:
         varying = {b for b in kernel.reads if b.space == "input" and b.place in moving}
         turn_stages = self._stages([*self._calls(kernel, inner, varying), advance])
         arguments = [self.entries.constant + len(self.tail), loop.turns, turn_stages]
-        return [
-            begin,
-            _Record(kernel.grid, self._stages([(self.address(driver.repeat), arguments)])),
-        ]
+        turns = Invocation(self.address(driver.repeat), arguments)
+        return [begin, _Record(kernel.grid, self._stages([turns]))]
 
     def _calls(
         self, kernel: Kernel, entries: Entries, varying: Collection[Buffer] | None = None
@@ -145,14 +164,14 @@ class Linker:
         def call(stage: Stage) -> Invocation:
             usual_call = call_with_elements(stage)
             if not is_counted(*stage.extents):
-                return usual_call
+                return usual_call._replace(stage=stage)
             # Loops run at least once, so where there is nothing to loop over, another routine runs.
             terms = math.prod(stage.extents[axis] for axis in stage.reduced)
             results = math.prod(stage.extents[axis] for axis in stage.kept)
             empty = _without_terms(stage) if is_counted(terms) else None
             otherwise = [call_with_elements(empty)] if empty else []
             stages = self._stages([usual_call]), self._stages(otherwise)
-            return self.address(driver.choose), [results, terms, *stages]
+            return Invocation(self.address(driver.choose), [results, terms, *stages], stage)
 
         def call_with_elements(stage: Stage) -> Invocation:
             scratch.next_stage()
@@ -160,9 +179,9 @@ class Linker:
                 lifter = Lifter(stage, vector_axis_of(stage), entries.locate)
                 if across_the_grain(stage, lifter.vector_axis)[1]:
                     turning = schedule_turning(stage, self.isa, lifter, self.address, scratch)
-                    return self.address(turning_routine, turning), lifter.arguments
+                    return Invocation(self.address(turning_routine, turning), lifter.arguments)
                 nest = schedule_nest(stage, self.isa, lifter)
-                return self.address(nest_routine, nest), lifter.arguments
+                return Invocation(self.address(nest_routine, nest), lifter.arguments)
             roles = roles_of(stage)
             stays = all(same(step, 0) for step in roles.right.at.steps)
             stays &= roles.right.buffer not in changing
@@ -182,15 +201,15 @@ class Linker:
                 resident=resident,
                 in_a_loop=entries is not self.entries,
             )
-            return self.address(gemm_routine, gemm), lifter.arguments
+            return Invocation(self.address(gemm_routine, gemm), lifter.arguments)
 
         calls = list(map(call, kernel.stages))
         self.scratch_bytes = max(self.scratch_bytes, scratch.end)
         return calls
 
     def address(self, emit: Callable[..., str], *arguments: Hashable) -> int:
-        self._code.append(code := jit.load(self.isa, emit, *arguments))
-        return code.address
+        request = jit.Request(self.isa, emit, arguments)
+        return self._requests.setdefault(request, _Unloaded(1 + len(self._requests)))
 
     def _words(self, numbers: list[int]) -> Link:
         start = len(self.words)
@@ -203,7 +222,7 @@ def _without_terms(stage: Stage) -> Stage | None:
     body = [Instr.const(0, i.dtype) if i.op == "product" else i for i in stage.body]
     stores = [Store(store.access, store.value) for store in stage.stores]
     if not stage.factors:
-        folds = [(s, s.combine) for s in stage.stores if s.combine and s.mode != "running"]
+        folds = [(s, s.combine or "add") for s in stage.stores if s.mode in FOLDING]
         dtypes = [stage.body[store.value].dtype for store, _ in folds]
         body = [Instr.const(identity(f[1], t), t) for f, t in zip(folds, dtypes, strict=True)]
         stores = [Store(store.access, i) for i, (store, _) in enumerate(folds)]

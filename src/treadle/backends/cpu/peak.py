@@ -16,7 +16,6 @@ from treadle.ir.dtypes import DType, float32
 
 #: Enough independent sums to fill the pipelines, and few enough for sixteen registers.
 _CHAINS = 12
-_ROUNDS = 20_000_000
 
 
 def _multiply_and_add(dtype: DType, lanes: int) -> str:
@@ -32,7 +31,7 @@ def _multiply_and_add(dtype: DType, lanes: int) -> str:
     return code.finish()
 
 
-def fma_peak(dtype: DType = float32) -> float:
+def fma_peak(dtype: DType = float32, rounds: int = 20_000_000) -> float:
     """Floating-point operations a second, on all threads: the best of twenty short runs."""
     isa, threads = CPU.isa or host(), get_num_threads()
     lanes = isa.lanes(dtype)
@@ -42,8 +41,8 @@ def fma_peak(dtype: DType = float32) -> float:
 
     def seconds(executor: ThreadPoolExecutor) -> float:
         start = time.perf_counter()
-        list(executor.map(lambda memory: spin(memory.ctypes.data, _ROUNDS), memories))
+        list(executor.map(lambda memory: spin(memory.ctypes.data, rounds), memories))
         return time.perf_counter() - start
 
     with ThreadPoolExecutor(threads) as executor:
-        return 2 * lanes * _CHAINS * _ROUNDS * threads / min(seconds(executor) for _ in range(20))
+        return 2 * lanes * _CHAINS * rounds * threads / min(seconds(executor) for _ in range(20))

@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import itertools
 import math
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle.backends.base import Executable, KernelTime, timelines, totals
+from treadle.backends.base import Executable, timelines, totals
 from treadle.backends.cpu import driver, pool
 from treadle.backends.cpu.arrays import ALIGNED_RESULT, aligned_empty, lasting_empty
 from treadle.backends.cpu.isa import Isa
 from treadle.backends.cpu.linker import Linker
+from treadle.backends.cpu.stopwatch import Stopwatch, stages_of
 from treadle.backends.cpu.target import CpuTarget
 from treadle.backends.cpu.words import Words
+from treadle.backends.timing import report, timed_on_host
 from treadle.compiler import make_plan
-from treadle.compiler.kernel import Kernel, Stage
-from treadle.compiler.plan import Command, Gate, Home, HostCall, Loop
+from treadle.compiler.plan import Command, Gate, Home, HostCall
 from treadle.ir.graph import Graph
 from treadle.ir.interpreter import run_reference
 from treadle.ir.lengths import is_counted, most, usual, varies
@@ -38,6 +40,7 @@ _NO_ARENA = np.empty(0, np.uint8)
 _LARGE_ARENA = 16 << 20
 #: A shorter program keeps the interpreter's lock: to get it back can take a thread milliseconds.
 _BRIEF_NANOSECONDS = 20_000
+_UNTIMED = contextlib.nullcontext()
 _SIGNATURE = (ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object)
 _KEEPING_THE_LOCK = ctypes.PYFUNCTYPE(*_SIGNATURE)
 _RELEASING_THE_LOCK = ctypes.CFUNCTYPE(*_SIGNATURE)
@@ -51,17 +54,8 @@ class _Segment(NamedTuple):
     """Native steps that run in one foreign call."""
 
     steps: Sequence[Command]
-    #: The word at which the records of each step start, and at which the last ones end.
-    starts: Sequence[int]
-
-
-def _stages(steps: Sequence[Command]) -> Iterator[tuple[Stage, int]]:
-    """Each stage, with the number of times that it runs."""
-    for step in steps:
-        if isinstance(step, Kernel):
-            yield from ((stage, 1) for stage in step.stages)
-        elif isinstance(step, Loop):
-            yield from ((stage, n * step.turns) for stage, n in _stages(step.body.steps))
+    #: The word at which their records start.
+    start: int
 
 
 class CpuExecutable(Executable):
@@ -78,11 +72,12 @@ class CpuExecutable(Executable):
             else:
                 self._segments.append(_Segment(run, next(linked)))
 
+        self._stopwatches: dict[int, Stopwatch] = {}
         self._tail = tuple(linker.tail)
         self._has_tables = any(type(entry) is dict for entry in self._tail)
-        self._parallel = any(stage.cuts for stage, _ in _stages(plan.steps))
+        self._parallel = any(stage.cuts for stage, _ in stages_of(plan.steps))
         duration = sum(
-            target.time(stage.sized(usual)) * usual(runs) for stage, runs in _stages(plan.steps)
+            target.time(stage.sized(usual)) * usual(runs) for stage, runs in stages_of(plan.steps)
         )
         prototype = _KEEPING_THE_LOCK if duration < _BRIEF_NANOSECONDS else _RELEASING_THE_LOCK
         self._launch = pool.native(driver.run_kernels, prototype)
@@ -114,7 +109,7 @@ class CpuExecutable(Executable):
                 table.reference(np, **self._sized(x)) if type(x) is dict else x for x in self._tail
             )
         only = self._segments[0] if len(self._segments) == 1 else None
-        self._records = self._address(only.starts[0]) if isinstance(only, _Segment) else None
+        self._records = self._address(only.start) if isinstance(only, _Segment) else None
         #: For each host call so far: the homes, parameters and types that it has at these sizes.
         self._calls: dict[HostCall, Any] = {}
 
@@ -149,33 +144,28 @@ class CpuExecutable(Executable):
     def _run_in_segments(self, team: pool.Pool, arrays: tuple[Array, ...]) -> bool:
         for segment in self._segments:
             if isinstance(segment, HostCall):
-                self._call_host(segment, arrays)
+                with timed_on_host(segment.node) if timelines else _UNTIMED:
+                    self._call_host(segment, arrays)
             elif isinstance(segment, _Segment):
                 totals.launches += 1
                 if timelines:
-                    stopped = self._time_each(segment, team, arrays)
+                    stopped = self._launch_timed(segment, team, arrays)
                 else:
-                    stopped = self._launch(team.address, self._address(segment.starts[0]), arrays)
+                    stopped = self._launch(team.address, self._address(segment.start), arrays)
                 if stopped:
                     return True
         return False
 
-    def _time_each(self, segment: _Segment, team: pool.Pool, arrays: tuple[Array, ...]) -> bool:
-        """Launch the steps one by one. The writes go in one launch, to stay all or none."""
-        steps = segment.steps
-        writing = (i for i, s in enumerate(steps) if any(b.space == "input" for b in s.writes))
-        commit = next(writing, len(steps))
-        for start, stop in itertools.pairwise(sorted({*range(commit + 1), len(steps)})):
-            records = np.append(self._words[segment.starts[start] : segment.starts[stop]], 0)
-            address, began = records.ctypes.data, time.perf_counter()
-            if self._launch(team.address, address, arrays):
-                return True
-            duration = time.perf_counter() - began
-            if stages := [stage for stage, _ in _stages(steps[start:stop])]:
-                whole = Kernel((), stages)
-                for timeline in timelines:
-                    timeline.append(KernelTime(whole.title, whole.sources, began, duration))
-        return False
+    def _launch_timed(self, segment: _Segment, team: pool.Pool, arrays: tuple[Array, ...]) -> bool:
+        start = segment.start
+        if start not in self._stopwatches:
+            self._stopwatches[start] = Stopwatch(segment.steps, self._linker.places)
+        stopwatch, words = self._stopwatches[start], self._formulas.copy(self._words)
+        times, address = stopwatch.attach(words), words.ctypes.data + 8 * start
+        began = time.perf_counter()
+        stopped: bool = self._launch(team.address, address, arrays)
+        report(lambda: stopwatch.events(times, began, self._sized))
+        return stopped
 
     def _call_host(self, call: HostCall, arrays: tuple[Array, ...]) -> None:
         if call not in self._calls:

@@ -26,6 +26,8 @@ _MOST_STAGES = 96
 #: A block of a product with fewer rows spends too long on getting started.
 _FEWEST_ROWS = 48
 _CACHED_BYTES = 768 << 10
+#: Tasks that divide the rows of a scatter each pass over all of them, so they take whole lines.
+_SHORTEST_SCATTERED_BYTES = 128
 
 
 def _tasks_for(time: float) -> int:
@@ -85,6 +87,10 @@ class CpuTarget(Target):
             least = 1 if axis in roles.batch else ceil_div(enough, rows)
         else:
             least = 16 if axis == across_the_grain(stage, vector_axis_of(stage))[0] else 1
+            for store in stage.stores:
+                if store.mode == "scatter" and (stride := abs(store.access.at.strides[axis])):
+                    piece = stride * store.access.buffer.dtype.itemsize
+                    least = max(least, ceil_div(_SHORTEST_SCATTERED_BYTES, piece))
         return max(least, 16) if not stage.factors and axis == vector_axis_of(stage) else least
 
     def rows_per_block(self, members: Sequence[tuple[Stage, int]], rows: int) -> int | None:

@@ -68,6 +68,12 @@ class Words:
         words[self._links] += origin
         return words, origin, shapes
 
+    def copy(self, words: Array) -> Array:
+        """Of what `at` gave, with links that lead into the copy."""
+        copy = words.copy()
+        copy[self._links] += copy.ctypes.data - words.ctypes.data
+        return copy
+
     def update(self, words: Array, sizes: Sequence[int]) -> bool:
         """Fill in what follows from the last of `sizes`. False if more was assumed of that."""
         try:

@@ -183,7 +183,7 @@ def _stage(call: HostCall) -> Sweep:
         tuple(body.instructions),
         tuple(Store(access(*result), 0) for result in results.items()),
         factors=tuple(access(*operand) for operand in given.items()),
-        sources=frozenset([source] if source else []),
+        sources=(source,) if source else (),
         name=params["name"],
         names=(*given, *results),
         causal=params["causal"],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import struct
 import time
@@ -12,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from treadle.backends.base import KernelTime, timelines, totals
+from treadle.backends.base import timelines, totals
 from treadle.backends.cuda.emit import Setting
 from treadle.backends.cuda.gpu import Gpu
 from treadle.backends.cuda.launches import Launch, Part
 from treadle.backends.cuda.linker import WORD, Linked, Linker, Place, Site
 from treadle.backends.cuda.references import evaluate
+from treadle.backends.timing import report, shared_by_work, timed_on_host
 from treadle.compiler.kernel import Access, Buffer, Index, Instr, Kernel, Space, Stage, Store
 from treadle.compiler.plan import Gate, Home, HostCall, Plan
 from treadle.ir.dtypes import int32, int64, uint8
@@ -62,9 +64,7 @@ class Runner(ABC):
         began = time.perf_counter()
         durations = self.gpu.durations([step.call for step in steps])
         for step, duration in zip(steps, durations, strict=True):
-            whole = Kernel((), step.launch.stages)
-            for timeline in timelines:
-                timeline.append(KernelTime(whole.title, whole.sources, began, duration))
+            report(functools.partial(shared_by_work, step.launch.stages, began, duration))
             began += duration
 
 
@@ -217,7 +217,8 @@ class Replay(Runner):
     def _run_in_segments(self, addresses: Sequence[int]) -> None:
         for segment, graph in zip(self._segments, self._graphs, strict=True):
             if isinstance(segment, HostCall):
-                self._call_host(segment, addresses)
+                with timed_on_host(segment.node):
+                    self._call_host(segment, addresses)
             elif timelines:
                 self._launch_timed(segment)
             else:

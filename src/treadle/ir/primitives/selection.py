@@ -61,9 +61,11 @@ def check_range(shape: Shape, indices: Sequence[Operand], sites: Sites) -> None:
     """Record checks that all of `indices` lie within their axes of `shape`."""
     for axis, index in zip(sites.axes, indices, strict=True):
         if 0 not in index.shape:
-            size, flat = shape[axis], reshape(index, shape=(math.prod(index.shape),))
+            # Flattening an index that `expand_as` has made would store all of its repeats.
+            size, shaped = shape[axis], index if index.shape else reshape(index, shape=(1,))
+            axes = tuple(range(len(shaped.shape)))
             lowest, highest = (
-                reshape(f(flat, axes=(0,)), shape=()) for f in (reduce_min, reduce_max)
+                reshape(f(shaped, axes=axes), shape=()) for f in (reduce_min, reduce_max)
             )
             worst = where(highest >= size, highest, lowest)
             failed = (highest >= size) | (lowest < (-size if sites.wraps else 0))
