@@ -1,5 +1,6 @@
 """A captured function serves many sizes with few recordings, and gives what eager code gives."""
 
+import contextlib
 import math
 
 import numpy as np
@@ -149,6 +150,14 @@ def test_an_int_that_keeps_changing_is_a_size():
         return td.zeros(count).index_add(0, index, x) / count
 
     over_sizes(pooled, sizes=(10, 12, 15, 11), make=make)
+
+
+def test_an_int_that_outgrows_sizes_passes_its_audit(monkeypatch):
+    monkeypatch.setattr(audits, "CALLS_BETWEEN_CHECKS", 1)
+    monkeypatch.setattr(audits, "is_due", lambda: True)
+    scaled = td.capture(lambda x, tokens: x * tokens)
+    for tokens in 10, 20, 30, 1 << 31, 1 << 31:
+        assert scaled(td.ones(()), tokens).item() == tokens
 
 
 def test_an_argument_is_written_in_place():
@@ -405,6 +414,51 @@ def test_dividing_by_a_length_of_zero_raises_as_python_does():
     assert share(td.ones(4)).sum().item() == 1
     with pytest.raises(ZeroDivisionError):
         share(-td.ones(4))
+
+
+@pytest.mark.parametrize("failure", ["an error", "a skipped step"])
+def test_a_call_that_falls_back_to_eager_code_is_still_a_transaction(failure):
+    model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout())
+    optimizer = td.optim.Adam(model.parameters())
+
+    def loss(x, mask):
+        out = model(x)
+        if len(out[mask]) > 0:
+            return out[mask].mean()
+        return out[mask].max() if failure == "an error" else out.sum() * math.inf
+
+    def state():
+        tensors = [*model.state_dict().values(), td.get_rng_state()]
+        return [x.tolist() for x in tensors], len(optimizer.state)
+
+    step = td.capture_step(loss, optimizer, on_nonfinite="skip")
+    x, everything = td.randn(6, 4), td.ones(6, dtype=td.bool)
+    for _ in range(2):  # as the first step, and as a later one
+        before = state()
+        with pytest.raises(RuntimeError) if failure == "an error" else contextlib.nullcontext():
+            step(x, ~everything)
+        assert state() == before
+        step(x, everything)
+        assert state() != before
+    assert step.skipped == (0 if failure == "an error" else 2)
+
+
+def test_a_handler_for_other_errors_leaves_the_call_a_transaction():
+    weight, calls = td.ones(3, requires_grad=True), td.zeros(())
+
+    @td.capture
+    def step(index):
+        try:
+            calls.add_(1)
+            weight.sum().backward()
+            return weight.detach()[index]
+        except MemoryError:
+            return None
+
+    with pytest.raises(IndexError):
+        step(td.tensor([3]))
+    assert calls.item() == 0
+    assert weight.grad is None
 
 
 def test_python_cannot_have_a_length_that_depends_on_values():

@@ -10,10 +10,12 @@ from typing import Any, final
 import numpy as np
 
 from treadle.backends.interrupts import Uninterrupted
-from treadle.capturing.guards.facts import Fact
+from treadle.capturing import trees
+from treadle.capturing.guards.facts import Fact, Stays
 from treadle.capturing.guards.watched import WatchedFacts
 from treadle.capturing.replay import aliasing, audits
 from treadle.capturing.replay.differentiable import Kept, Replayed, kept
+from treadle.capturing.replay.fallback import Fallback
 from treadle.capturing.tracing.call import TracedCall
 from treadle.capturing.tracing.recorder import Recorder
 from treadle.capturing.weak import is_held_weakly
@@ -22,6 +24,7 @@ from treadle.core.errors import NonFiniteError
 from treadle.core.mode import mode
 from treadle.core.programs import Unstored, launch
 from treadle.core.tape import edge_of
+from treadle.core.tensor import Tensor
 from treadle.ir.graph import Value
 from treadle.ir.subgraphs import fingerprint
 from treadle.ir.symbolic import NeedsLength
@@ -110,6 +113,14 @@ class _Failures:
             raise failure
         self.handle(failure)
 
+    def fall_back(self, run: Replay, state: list[Tensor], args: Any, kwargs: Any) -> Any:
+        given = (x for x in trees.leaves((args, kwargs)) if isinstance(x, Tensor))
+        fallback = Fallback([*state, *given])
+        try:
+            return fallback.run(run, args, kwargs)
+        finally:
+            self.count += fallback.is_undone
+
 
 @final
 class Recording:
@@ -173,7 +184,9 @@ class Recording:
             *_launch(traced, extract, failures),
         ]
         if failures.catches or recorder.shapes.counts:
-            eagerly = f"return {code(self.subject.run_eagerly)}(args, kwargs)"
+            state = [fact.tensor for fact in self.facts if isinstance(fact, Stays)]
+            call = f"{code(self.subject.run_eagerly)}, {code(state)}, args, kwargs"
+            eagerly = f"return {code(failures.fall_back)}({call})"
             body = [*block("try", body), *block(f"except {code(_RunEagerly)}", ["pass"]), eagerly]
         written = [s for s in recorder.state() if s in recorder.writes]
         if locks := aliasing.locks_for([*written, *(x._storage for x in recorder.grad_owners())]):

@@ -13,6 +13,7 @@ from treadle.backends.cpu import CPU
 from treadle.capturing import trees
 from treadle.capturing.function import Captured
 from treadle.capturing.guards.places import Attribute
+from treadle.capturing.replay.fallback import undo_fallback
 from treadle.capturing.report import Report
 from treadle.capturing.step.accumulation import Accumulator
 from treadle.capturing.step.clipping import as_limit, clipped
@@ -197,6 +198,7 @@ class CapturedStep(Captured):
             )
         except NonFiniteError as error:  # only when it runs eagerly
             self._failed(error)
+            undo_fallback()
             return False
         return True
 

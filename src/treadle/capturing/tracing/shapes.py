@@ -25,6 +25,8 @@ from treadle.ir.types import Layout, Shape, contiguous_strides
 
 #: A smaller `int` that changes may be an axis or a choice, and not a size.
 _SMALLEST_COUNT = 9
+#: A larger one is a seed or a running total.
+_LARGEST_COUNT = (1 << 31) - 1
 #: More of them are data, as in a list of lengths.
 _MOST_COUNTS = 4
 
@@ -104,9 +106,10 @@ class Shapes(Symbols):
         """What stands for an `int` argument."""
         slot = Slot(label, kind="value")
         has_room = sum(other.kind == "value" for other in self.slots) < _MOST_COUNTS
-        if self._meet(slot, value) and _SMALLEST_COUNT <= value < 1 << 31 and has_room:
+        if self._meet(slot, value) and _SMALLEST_COUNT <= value <= _LARGEST_COUNT and has_room:
             symbol = self._symbol(slot, variable)
-            (symbol - _SMALLEST_COUNT).narrow(is_condition=True)
+            for margin in symbol - _SMALLEST_COUNT, _LARGEST_COUNT - symbol:
+                margin.narrow(is_condition=True)
             return symbol
         return value
 
