@@ -43,8 +43,9 @@ class Fallback(Keeper):
         with Uninterrupted():
             # The latest first, since memory that NumPy lends may be in two storages.
             while self._before:
-                storage, (values, storage.version) = self._before.popitem()
+                storage, (values, version) = self._before.popitem()
                 storage.backend.assign(storage.array, values)
+                storage.version = version
             for x, grad in self._grads:
                 x._grad = grad
             self.is_undone = True
