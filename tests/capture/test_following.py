@@ -17,6 +17,7 @@ import string
 import sys
 import threading
 import types
+import warnings
 import weakref
 from multiprocessing.sharedctypes import synchronized
 
@@ -28,6 +29,7 @@ from tests.capture.support import assert_same
 from treadle import nn
 
 SCALE = 2
+deprecated = getattr(warnings, "deprecated", lambda *_, **__: lambda function: function)
 Pair = collections.namedtuple("Pair", "first second")
 
 
@@ -153,13 +155,14 @@ def ways():
         ),
         "singledispatch": lambda box: functools.singledispatch(lambda x: x * box.value),
         "decorated": lambda box: td.no_grad()(lambda x: x * box.value),
+        "deprecated": lambda box: deprecated("old", category=UserWarning)(lambda x: x * box.value),
         "captured": lambda box: functools.partial(lambda f, x: f(x), td.capture(box.method)),
         "branch": lambda box: lambda x: x + 1 if box.value > 2 else x - 1,
         "through math": lambda box: lambda x: x * math.sqrt(box.value),
     }
 
 
-@pytest.mark.filterwarnings("ignore:.*passes str.format")
+@pytest.mark.filterwarnings("ignore:.*passes str.format", "ignore:old")
 @pytest.mark.parametrize("kind", [int, float])
 @pytest.mark.parametrize("way", ways())
 def test_a_number_is_followed_however_it_is_reached(way, kind):

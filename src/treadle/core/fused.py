@@ -11,6 +11,7 @@ import numpy as np
 
 from treadle.backends.base import Backend, Executable, totals
 from treadle.backends.cpu import CPU
+from treadle.backends.interrupts import signals_held
 from treadle.backends.ranges import Ranged
 from treadle.core.lengths import filled, pattern_of
 from treadle.core.mode import mode, using
@@ -210,7 +211,7 @@ def _record(fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...]) -
 
     arguments = [entry and placeholder(*entry) for entry in signature]
     given = [i for i, entry in enumerate(signature) if entry]
-    with using(trace=trace, grad=False, autocast=()):
+    with signals_held(), using(trace=trace, grad=False, autocast=()):
         result = fused.function(*arguments, **dict(params))
     results = result if isinstance(result, tuple | list) else (result,)
     graph = trace.finish([x for x in results if x is not None])

@@ -172,7 +172,7 @@ def _treadle(deps: Dependencies, function: Any, args: Arguments, kwargs: Keyword
     name, first = function.__qualname__, args[0] if args else None
     values = [*args, *kwargs.values()]
     if name == "Module.__call__" and contents.is_observed(objects.on_class(type(first), "forward")):
-        values = [first]  # it only passes the others on
+        values = values if "forward" in vars(first) else [first]  # it only passes the others on
     elif function.__name__ == "_version":
         deps.give_up("reads the version of a tensor")
     elif function.__name__ in _COPYING:

@@ -105,6 +105,8 @@ class Observer:
             return
         code, deps = frame.f_code, self.dependencies
         caller = self._state_of(frame.f_back)
+        if origin is Origin.WARNING and code.co_qualname.startswith("deprecated."):
+            origin = Origin.INSTALLED  # the wrapper of a function that has to be observed
         if origin is Origin.IMPORT or origin is Origin.WARNING:
             self._step_aside(frame, origin, caller is not None)
             return
