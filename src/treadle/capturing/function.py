@@ -236,6 +236,7 @@ def _drop_dead_recordings(reference: Callable[[], Captured | None], _: object) -
         for recording in captured._recordings:
             if not recording.is_alive:
                 captured._spare(recording)
+                captured._reasons.has_lost_one = True
         captured._keep(r for r in captured._recordings if r.is_alive)
         if captured._waiting is not None and not captured._waiting.is_alive:
             captured._waiting = None

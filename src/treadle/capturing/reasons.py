@@ -32,6 +32,8 @@ class Reasons:
         #: Why the latest call could not be guarded, if it could not.
         self.unguarded: str | None = None
         self._has_warned = False
+        #: Whether a recording has gone with an object that it used, since the last was made.
+        self.has_lost_one = False
 
     def _note(self, cause: str, reason: str) -> None:
         self.count += 1
@@ -61,6 +63,9 @@ class Reasons:
             warn_user(message, source)
 
     def add(self, causes: Causes) -> None:
+        if self.has_lost_one and "" in causes:
+            causes = {"objects": "an object that the last recording used has been replaced"}
+        self.has_lost_one = False
         cause, reason = next(iter(causes.items()))
         self._note(cause, reason)
         self.unguarded = None

@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 from treadle.backends.base import timelines
-from treadle.core import scopes
+from treadle.core import epoch, scopes
 from treadle.core.errors import user_frame
 from treadle.core.mode import mode, using
 from treadle.core.tensor import Tensor
@@ -189,6 +189,7 @@ class Module(Hooked, Conversions):
             self._non_persistent_buffers_set.discard(name)
         else:
             self._non_persistent_buffers_set.add(name)
+        epoch.bump()  # the set is not watched
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Add a child, as assigning it to an attribute does."""
