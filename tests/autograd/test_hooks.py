@@ -88,3 +88,34 @@ def test_after_a_write_hooks_see_the_old_values_and_retain_grad_the_new():
     y.backward(retain_graph=True)
     y.backward()
     assert y.retains_grad and (seen[0].item(), y.grad.item()) == (5, 2)
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, td.capture], ids=["eager", "captured"])
+def test_a_hook_after_accumulating_can_update_its_leaf(wrap):
+    p, rate = td.ones(1, requires_grad=True), [1]
+
+    def descend(leaf):
+        leaf.sub_(rate[0] * leaf.grad)
+        leaf.grad = None
+
+    step = wrap(lambda: (p * 2).sum().backward())
+    with p.register_post_accumulate_grad_hook(descend):
+        for rate[0] in (1, 1, 1, 3):
+            step()
+        td.autograd.grad(p.sum(), p)
+        assert (p.item(), p.grad) == (-11, None)
+    step()
+    assert (p.item(), p.grad.item()) == (-11, 2)
+
+
+def test_a_hook_after_accumulating_is_refused_where_it_would_not_run():
+    p = td.ones(1, requires_grad=True)
+    with pytest.raises(RuntimeError, match="expected a leaf"):
+        (p * 2).register_post_accumulate_grad_hook(print)
+    train = td.capture_step(lambda: p.sum(), td.optim.SGD([p]))
+    train()
+    p.register_post_accumulate_grad_hook(lambda leaf: leaf)
+    with pytest.raises(td.CaptureError, match="would never run"):
+        train()
+    with pytest.raises(RuntimeError, match="return None"):
+        p.sum().backward()

@@ -127,6 +127,21 @@ def sharding_halves_the_state_of_each_parameter(folder):
 
 
 @scenario
+def a_hook_runs_once_a_step_and_sees_the_mean_gradient(folder):
+    for strategy in STRATEGIES:
+        fabric, rank = on_cpu(strategy)
+        model, seen = nn.Linear(1, 1, bias=False), []
+        p = model.weight
+        model, optimizer = fabric.setup(model, td.optim.SGD([p]))
+        optimizer.register_step_pre_hook(lambda *_, p=p, seen=seen: seen.append(p.grad.item()))
+        for stepper in (optimizer, optimizer.optimizer):
+            model.zero_grad()
+            fabric.backward(model(td.tensor([1.0 + rank])).sum())
+            stepper.step()
+        assert seen == [1.5, 1.5]
+
+
+@scenario
 def a_step_combines_gradients_that_backward_has_not(folder):
     fabric, rank = on_cpu()
     x, y = (part[rank::2] for part in samples())

@@ -32,6 +32,29 @@ def _forget_other_threads() -> None:
 system.register_at_fork(after_in_child=_forget_other_threads)
 
 
+@final
+class AfterAccumulating:
+    """Among the hooks of a leaf, one that waits for `.grad`, and lets the gradient itself pass."""
+
+    def __init__(self, function: Callable[[Tensor], None]) -> None:
+        self.function = function
+
+    def __call__(self, grad: Tensor) -> None:
+        return None
+
+    def run(self, leaf: Tensor) -> None:
+        if self.function(leaf) is not None:
+            raise RuntimeError(
+                "register_post_accumulate_grad_hook: expected the hook to return None. Change "
+                "the tensor or its .grad in place."
+            )
+
+
+def hooks_after_accumulating(x: Tensor) -> list[AfterAccumulating]:
+    hooks = () if x._hooks is None else x._hooks.functions.values()
+    return [hook for hook in hooks if type(hook) is AfterAccumulating]
+
+
 def backward(
     tensors: Tensors,
     grad_tensors: Seeds = None,
@@ -53,9 +76,14 @@ def backward(
     before = mode.grad
     try:
         mode.grad = create_graph
+        reached = list(found)
         with _accumulating:
-            for x in list(found):
+            for x in reached:
                 _accumulate(x, found)
+        for x in reached:
+            if x._hooks is not None:
+                for hook in hooks_after_accumulating(x):
+                    hook.run(x)
     finally:
         mode.grad = before
 

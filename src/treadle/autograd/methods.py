@@ -52,9 +52,28 @@ attach(property(_stops_gradient, _set_stop_gradient, doc="`not requires_grad`.")
 @method
 def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
     """Call `hook` with this tensor's gradient in each backward pass. It may return another."""
+    return _register("register_hook", self, _function("register_hook", hook))
+
+
+@method
+def register_post_accumulate_grad_hook(
+    self: Tensor, hook: Callable[[Tensor], None]
+) -> RemovableHandle:
+    """Call `hook` with this leaf each time that `backward` has added to its `.grad`."""
+    name = "register_post_accumulate_grad_hook"
+    if not self.is_leaf:
+        raise RuntimeError(f"{name}: expected a leaf, but this tensor was computed from others.")
+    return _register(name, self, differentiate.AfterAccumulating(_function(name, hook)))
+
+
+def _function[Hook](name: str, hook: Hook) -> Hook:
     if not callable(hook):
-        raise TypeError(f"register_hook: expected a function, but got {type(hook).__name__}.")
-    key, hooks, of_leaf = object(), _hooks_of("register_hook", self), self.is_leaf
+        raise TypeError(f"{name}: expected a function, but got {type(hook).__name__}.")
+    return hook
+
+
+def _register(name: str, x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+    key, hooks, of_leaf = object(), _hooks_of(name, x), x.is_leaf
     hooks.functions[key] = hook
     if of_leaf:
         epoch.bump()

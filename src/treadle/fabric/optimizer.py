@@ -156,6 +156,9 @@ class FabricOptimizer:
         """Take a whole state, of which a sharded optimizer keeps its piece."""
         self.step_rules.strategy.set_optimizer_state(self.optimizer, state_dict)
 
+    def _add_hook(self, *args: Any) -> Any:
+        return self.optimizer._add_hook(*args)
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self.optimizer, name)
 

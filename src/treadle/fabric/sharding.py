@@ -44,7 +44,7 @@ class ShardedStrategy(DDPStrategy):
     def optimizer_step(self, optimizer: Any, **kwargs: Any) -> Any:
         if self.world.size == 1:
             return super().optimizer_step(optimizer, **kwargs)
-        return self._step(optimizer, **kwargs)
+        return optimizer._with_hooks(self._step)(optimizer, **kwargs)
 
     def _step(
         self,

@@ -13,11 +13,12 @@ from treadle.capturing.step.rules import averagers, averagers_of
 from treadle.core.errors import CaptureError
 from treadle.core.mode import mode, using
 from treadle.core.tensor import Tensor
-from treadle.core.watched import Watched, WatchedDict, WatchedList
+from treadle.core.watched import WatchedDict, WatchedList
 from treadle.ir.types import Shape, ShapeError
 from treadle.nn.module import zero_grads
 from treadle.nn.parameter import allocate
 from treadle.optim.groups import Number, ParamGroup, as_numbers
+from treadle.optim.hooks import OptimizerHooks
 
 #: Tensors, pairs of a name and a tensor, or groups: dicts with "params" and settings of their own.
 type Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
@@ -44,7 +45,7 @@ class States(WatchedDict[Any, Any]):
         super().__setitem__(key, WatchedDict(value) if type(value) is dict else value)
 
 
-class Optimizer(Watched):
+class Optimizer(OptimizerHooks):
     """Holds parameters in groups, each with settings that start from `defaults`.
 
     A subclass defines `step`, and keeps what it remembers of a parameter in `self.state[p]`.
@@ -53,6 +54,9 @@ class Optimizer(Watched):
 
     #: The settings that `step` reads from `group.numbers` alone.
     _live: ClassVar[tuple[Number, ...]] = ()
+
+    #: The class whose `step` is called first. Those that it calls in turn run no hooks.
+    _steps_as: ClassVar[type | None] = None
 
     #: Whether the rates come from a state dict, and no scheduler has been made since.
     _has_loaded_rates = False
@@ -82,7 +86,8 @@ class Optimizer(Watched):
         if "step" in vars(cls):
             takes_grads = "grads" in inspect.signature(cls.step).parameters
             step = cls.step if takes_grads else _taking_grads(cls.step)
-            cls.step = _among_ranks(step)  # type: ignore[method-assign]
+            cls._steps_as = cls
+            cls.step = _wrapped(step, cls)  # type: ignore[method-assign]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "state" and not isinstance(value, States):
@@ -159,8 +164,15 @@ class Optimizer(Watched):
         """Update the parameters. `closure`, if given, computes the loss and the gradients."""
         raise NotImplementedError(f"{type(self).__name__} defines no step method.")
 
+    def _with_hooks(self, step: Callable[..., Any]) -> Callable[..., Any]:
+        """`step(optimizer, ...)` between the hooks, which find the gradients in `.grad`."""
+        if not (self._step_pre_hooks or self._step_post_hooks):
+            return step
+        return _taking_grads(lambda _, *args, **kw: self._between_step_hooks(step, *args, **kw))
+
     def state_dict(self) -> dict[str, Any]:
         """The state and the groups, with numbers in place of parameters. Tensors are not copied."""
+        self._notify("state_dict_pre")
         numbers = {p: number for number, p in enumerate(self._parameters())}
         whole: dict[str, Any] = {
             "state": {
@@ -175,10 +187,12 @@ class Optimizer(Watched):
         }
         if gathered := self._gathered.saved(numbers):
             whole[GATHERED] = gathered
-        return whole
+        return self._edited("state_dict_post", whole)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take a copy of all of `state_dict`, or raise and change nothing."""
+        if self._hooks_for("load_state_dict_pre"):
+            state_dict = self._edited("load_state_dict_pre", dict(state_dict))
         if "state" not in state_dict or "param_groups" not in state_dict:
             raise KeyError(
                 f"{type(self).__name__}.load_state_dict: expected the keys 'state' and "
@@ -221,6 +235,7 @@ class Optimizer(Watched):
         self.state, self._has_loaded_rates = states, True
         for group, settings in zip(self.param_groups, loaded, strict=True):
             group.update(settings, params=group["params"])
+        self._notify("load_state_dict_post")
 
     def _settings(self, saved: Mapping[str, Any]) -> dict[str, Any]:
         """A copy of a saved group, with numbers in place of tensors."""
@@ -259,14 +274,15 @@ class Optimizer(Watched):
         return "\n".join([*lines, ")"])
 
 
-def _among_ranks(step: Callable[..., Any]) -> Callable[..., Any]:
-    """`step`, made to use the mean gradients of all ranks if Fabric has set up its parameters."""
+def _wrapped(step: Callable[..., Any], cls: type) -> Callable[..., Any]:
+    """`step` with hooks, and on the mean gradients of all ranks if Fabric has set them up."""
 
     @functools.wraps(step)
     def wrapper(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        own = self._with_hooks(step) if self._steps_as is cls else step
         if averagers and (found := averagers_of(self._parameters())):
-            return found[0].step(self, functools.partial(step, self), *args, **kwargs)
-        return step(self, *args, **kwargs)
+            return found[0].step(self, functools.partial(own, self), *args, **kwargs)
+        return own(self, *args, **kwargs)
 
     return wrapper
 

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from treadle import autograd
+from treadle.autograd.differentiate import hooks_after_accumulating
+from treadle.core.errors import CaptureError
 from treadle.core.tensor import Tensor
 
 #: The tensors that several processes keep equal, by their ids. A plain step must not update them.
@@ -28,6 +30,13 @@ class StepRules:
 
     def gradients(self, loss: Tensor, parameters: Sequence[Tensor]) -> dict[Tensor, Tensor]:
         """The gradients of one batch, for those `parameters` that `loss` depends on."""
+        if any(map(hooks_after_accumulating, parameters)):
+            raise CaptureError.at(
+                "A parameter has a hook from register_post_accumulate_grad_hook, which would never "
+                "run: capture_step fills in no .grad.",
+                "Use register_hook or the optimizer's register_step_pre_hook, or call backward() "
+                "yourself under treadle.capture.",
+            )
         found = autograd.grad(loss, parameters, allow_unused=True)
         return {p: grad for p, grad in zip(parameters, found, strict=True) if grad is not None}
 
