@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
 import math
 import os
@@ -88,6 +89,9 @@ if sys.platform == "win32":
     _OPEN_FOLDER, _OPEN_LINK_ITSELF = 0x0200_0000, 0x0020_0000
     _OWNER_AND_ACCESS_LIST = 1 | 4
     _seeking = threading.Lock()
+
+    def sync(descriptor: int) -> None:
+        os.fsync(descriptor)
 
     def register_at_fork(**hooks: Callable[[], Any]) -> None:
         """Windows does not fork."""
@@ -194,12 +198,23 @@ else:
                 raise
         return descriptor
 
+    def sync(descriptor: int) -> None:
+        """Wait until the disk has all that was written. On macOS, `fsync` only sends it off."""
+        os.fsync(descriptor)
+        if command := getattr(fcntl, "F_FULLFSYNC", None):
+            with contextlib.suppress(OSError):  # a network's file system lacks it
+                fcntl.fcntl(descriptor, command)
+
     def replace_file(source: Path, target: Path) -> None:
         """Rename at one stroke, in a way that survives a loss of power."""
         os.replace(source, target)
         folder = os.open(target.parent, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            sync(folder)
+        except OSError as error:
+            # Some shared folders and mounted buckets sync only files. The new one is in place.
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+                raise
         finally:
             os.close(folder)
 

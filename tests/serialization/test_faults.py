@@ -1,10 +1,12 @@
 """Bad files get an error that says what is wrong, and a failed save loses nothing."""
 
+import errno
 import io
 import json
 import os
 import pickle
 import signal
+import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -197,3 +199,23 @@ def test_a_pipe_is_written_through_and_not_replaced(tmp_path):
 def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(FileNotFoundError, match="nowhere"):
         td.save(1, tmp_path / "nowhere" / "file")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows syncs no folders")
+def test_a_folder_that_cannot_be_synced_takes_a_save(tmp_path, monkeypatch):
+    def only_files(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr(os, "fsync", only_files)
+    td.save({"step": 1}, tmp_path / "run")
+    assert td.load(tmp_path / "run") == {"step": 1}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fcntl")
+def test_the_disk_is_flushed_before_and_after_the_rename_as_on_macos(tmp_path, monkeypatch):
+    path, existed = tmp_path / "run", []
+    monkeypatch.setattr("fcntl.F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr("fcntl.fcntl", lambda *_: existed.append(path.exists()))
+    td.save({"step": 1}, path)
+    assert existed == [False, True]

@@ -64,7 +64,7 @@ def replacing(path: str | os.PathLike[str], size: int) -> Iterator[IO[bytes]]:
             if target.exists():
                 shutil.copymode(target, partial)
             yield file
-            os.fsync(file.fileno())
+            system.sync(file.fileno())
             system.replace_file(partial, target)
         except BaseException:
             partial.unlink(missing_ok=True)
