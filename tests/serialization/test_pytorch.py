@@ -206,3 +206,12 @@ def test_an_index_opens_its_shards(tmp_path, save):
     }.items():
         with pytest.raises(LoadError, match=message):
             load(a=shard)
+
+
+def test_the_version_of_pytorch_loads_as_text(written):
+    assert td.load(written({"version": torch.__version__})) == {"version": str(torch.__version__)}
+
+
+def test_a_device_that_treadle_lacks_is_not_called_damage(written):
+    with pytest.raises(LoadError, match="file holds the device 'mps'"):
+        td.load(written({"device": torch.device("mps")}))

@@ -191,6 +191,7 @@ class _Reader:
             Name("torch.storage.UntypedStorage", value=dtypes.uint8),
             Name("torch.Size", lambda sizes: Size(_sizes(sizes))),
             Name("torch.device", _device),
+            Name("torch.torch_version.TorchVersion", _version),
             Name("torch.Tensor"),
             Name("torch._utils._rebuild_tensor", self._tensor),
             Name("torch._utils._rebuild_tensor_v2", self._tensor),
@@ -301,7 +302,15 @@ def _sizes(numbers: Any) -> tuple[int, ...]:
 def _device(kind: str, index: int | None = None) -> Device:
     if type(kind) is not str or len(kind) > _LONGEST or not isinstance(index, int | None):
         raise TypeError("a device is not valid")
+    if kind not in ("cpu", "cuda"):
+        raise LoadError(f"holds the device {kind!r}, which Treadle lacks. Save it as a string.")
     return Device(kind if index is None else f"{kind}:{index}")
+
+
+def _version(text: str) -> str:
+    if type(text) is not str:
+        raise TypeError("a version is not valid")
+    return text
 
 
 def _refuse_bare_storage(_: object) -> None:
