@@ -23,6 +23,7 @@ def written_through_parts(T, z, w, x):
 PROGRAMS = {
     "arithmetic": lambda T, z, w, x: (z * w - x / w + (2 - 1j) * z.conj()) / (z + 3) ** 2,
     "functions": lambda T, z, w, x: z.exp() + w.log() * z.sqrt() + z.tanh() + z**w + w.log10(),
+    "inverses": lambda T, z, w, x: z.asinh() + w.acosh() + (x * 3).to(z.dtype).acosh(),
     "parts": lambda T, z, w, x: z.abs() * w.angle() + z.real * w.imag + (z.sgn() * x).real,
     "made": lambda T, z, w, x: T.polar(x.abs(), x) + T.complex(x, x[0]) + x * 1j + x.to(z.dtype),
     "pairs": lambda T, z, w, x: T.view_as_complex(T.view_as_real(z.mT) * T.view_as_real(w).exp()),

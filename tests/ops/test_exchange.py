@@ -159,3 +159,24 @@ def test_the_old_constructors_take_sizes_or_data():
     assert isinstance(labels.type(td.FloatTensor), td.FloatTensor)
     assert not isinstance(labels, td.FloatTensor)
     assert td.FloatTensor(np.zeros(2)).dtype is td.float32
+
+
+@pytest.mark.parametrize("name", ["int32", "uint8", "bfloat16", "int64", "complex64"])
+def test_a_view_as_another_dtype_shares_the_bytes(name):
+    def written(T):
+        x = T.arange(12.0).view(3, 4)
+        seen = x[::2].view(getattr(T, name))
+        seen[0, 1] = 3
+        return x.tolist(), seen.tolist()
+
+    assert written(td) == written(torch)
+
+
+def test_a_view_as_another_dtype_needs_whole_elements_and_real_memory():
+    x = td.zeros(4, 4, requires_grad=True)
+    assert not x.view(dtype=td.complex64).requires_grad
+    for unfit in (x.t(), x[0, :3], x[0, 1:3], x[0, 0]):
+        with pytest.raises(RuntimeError, match="whole, aligned elements"):
+            unfit.view(td.int64)
+    with pytest.raises(td.CaptureError, match=r"view\(dtype\)"):
+        td.capture(lambda: x.view(td.int32))()

@@ -233,3 +233,34 @@ def test_an_integer_beyond_the_dtype_is_sorted_in_at_an_end(run):
         return td.stack([td.searchsorted(x, 256), td.bucketize(-1, x), td.bucketize(300, x)])
 
     assert run(places, td.tensor([0, 1, 200, 255], dtype=td.uint8)).tolist() == [4, 0, 4]
+
+
+@pytest.mark.parametrize("size", [1e-30, 1e-12, 1e12, 1e20, 1e37])
+def test_std_is_right_where_its_square_is_out_of_range(run, size):
+    rows = np.random.default_rng(0).uniform(-1, 3, (2, 300)) * [[size], [1]]
+    x, exact = td.tensor(rows).float(), torch.tensor(rows, requires_grad=True)
+    exact.std(1).sum().backward()
+    np.testing.assert_allclose(run(lambda x: x.std(1), x), rows.std(1, ddof=1), rtol=1e-5)
+    np.testing.assert_allclose(run(gradients(lambda x: x.std(1)), x)[0], exact.grad, atol=1e-7)
+
+
+def test_equal_values_have_no_spread_even_if_their_sum_overflows(run):
+    x = td.tensor([[3e38], [-1e-35]]).repeat(1, 7)
+    assert run(lambda x: td.stack([x.var(1), x.std(1)]), x).tolist() == [[0, 0], [0, 0]]
+
+
+@pytest.mark.parametrize("name", ["fmax", "fmin"])
+def test_a_tie_shares_the_gradient_and_nan_gets_none(run, name):
+    x, y = td.tensor([1, 2, math.nan, math.nan]), td.tensor([1, math.nan, 1, math.nan])
+    found = run(gradients(getattr(td, name)), x, y)
+    assert [grad.tolist() for grad in found] == [[0.5, 1, 0, 1], [0.5, 0, 1, 0]]
+
+
+def test_nansum_passes_over_a_complex_nan(run):
+    z = td.tensor([1 + 2j, complex(math.nan, 1), complex(1, math.nan)])
+    assert run(td.nansum, z).item() == 1 + 2j
+
+
+def test_quantiles_and_gradients_of_samples_are_contiguous():
+    x = td.rand(4, 3)
+    assert all(y.is_contiguous() for y in (x.quantile(td.tensor([0.2, 0.5]), 0), *td.gradient(x)))

@@ -11,6 +11,7 @@ from treadle.autograd.differentiate import Tensors
 from treadle.autograd.handles import RemovableHandle
 from treadle.core.tensor import Size
 from treadle.core.tensor import Tensor
+from treadle.ir.dtypes import DType
 from treadle.ir.types import Scalar
 from treadle.linalg.factorizations import QR
 from treadle.linalg.functions import LogDeterminant
@@ -124,7 +125,7 @@ class Methods:
     def acos_(self) -> Tensor:
         """The in-place form of `acos`."""
     def acosh(self) -> Tensor:
-        """`acosh`, element by element."""
+        """The inverse of `cosh`."""
     def acosh_(self) -> Tensor:
         """The in-place form of `acosh`."""
     def add(self, other: TensorOrNumber, *, alpha: TensorOrNumber = 1) -> Tensor:
@@ -176,7 +177,7 @@ class Methods:
     def arccos_(self) -> Tensor:
         """The in-place form of `acos`."""
     def arccosh(self) -> Tensor:
-        """`acosh`, element by element."""
+        """The inverse of `cosh`."""
     def arccosh_(self) -> Tensor:
         """The in-place form of `acosh`."""
     def arcsin(self) -> Tensor:
@@ -184,7 +185,7 @@ class Methods:
     def arcsin_(self) -> Tensor:
         """The in-place form of `asin`."""
     def arcsinh(self) -> Tensor:
-        """`asinh`, element by element."""
+        """The inverse of `sinh`."""
     def arcsinh_(self) -> Tensor:
         """The in-place form of `asinh`."""
     def arctan(self) -> Tensor:
@@ -218,7 +219,7 @@ class Methods:
     def asin_(self) -> Tensor:
         """The in-place form of `asin`."""
     def asinh(self) -> Tensor:
-        """`asinh`, element by element."""
+        """The inverse of `sinh`."""
     def asinh_(self) -> Tensor:
         """The in-place form of `asinh`."""
     def atan(self) -> Tensor:
@@ -986,6 +987,8 @@ class Methods:
         """The in-place form of `reciprocal`."""
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
         """Call `hook` with this tensor's gradient in each backward pass. It may return another."""
+    def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], None]) -> RemovableHandle:
+        """Call `hook` with this leaf each time that `backward` has added to its `.grad`."""
     def relu(self) -> Tensor:
         """`relu`, element by element."""
     def relu_(self) -> Tensor:
@@ -1240,8 +1243,8 @@ class Methods:
         """`sum((x - mean(x)) ** 2) / (n - correction)`, where `correction` is one by default."""
     def vdot(self, other: Tensor) -> Tensor:
         """`dot`, with the conjugate of `input`."""
-    def view(self, *sizes: Any, size: Sequence[builtins.int] | None = None) -> Tensor:
-        """As `reshape`, but never a copy."""
+    def view(self, *sizes: Any, size: Sequence[builtins.int] | None = None, dtype: DType | None = None) -> Tensor:
+        """As `reshape`, but never a copy. Given a dtype in place of sizes, the same bytes as that."""
     def view_as(self, other: Tensor) -> Tensor:
         """`view(other.shape)`"""
     def vsplit(self, indices_or_sections: builtins.int | Sequence[builtins.int]) -> tuple[Tensor, ...]:

@@ -101,8 +101,8 @@ def _matrix_norm(a: Tensor, order: float | str) -> Tensor:
         parts = a.norm(1, -2 if order in (1, -1) else -1)
     else:
         raise RuntimeError(
-            f"linalg.norm: of matrices, expected ord 'fro', 'nuc', ±1, ±2 or ±inf, but got "
-            f"{order!r}."
+            f"linalg.norm: of matrices, expected ord 'fro', 'nuc', or 1, 2 or inf with either "
+            f"sign, but got {order!r}."
         )
     if isinstance(order, str) or (order > 0 and parts._shape[-1] == 0):
         return parts.sum(-1)

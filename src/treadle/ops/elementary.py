@@ -9,11 +9,12 @@ from treadle.core.dispatch import apply, binary, unary
 from treadle.core.tensor import Tensor
 from treadle.ir import dtypes
 from treadle.ir.primitives import elementary, pointwise
+from treadle.ir.primitives.complex import compose
 from treadle.ir.types import DTypeError
 from treadle.ops.arguments import check_floating, check_tensors
 from treadle.ops.binary import declare_binary
 from treadle.ops.declaration import function, operation
-from treadle.ops.elementwise import declare_floating, declare_unary, where
+from treadle.ops.elementwise import declare_unary, where
 from treadle.ops.promotion import (
     TensorOrNumber,
     in_one_dtype,
@@ -23,13 +24,33 @@ from treadle.ops.promotion import (
     to_floating,
     widened,
 )
+from treadle.ops.shortcuts import of_one
 
-asinh = declare_floating(elementary.asinh, aliases=("arcsinh",))
-acosh = declare_floating(elementary.acosh, aliases=("arccosh",))
 frac = declare_unary("frac", elementary.frac)
 hypot = declare_binary("hypot", elementary.hypot, numbers=False, floating=True)
 fmax = declare_binary("fmax", elementary.fmax, numbers=False)
 fmin = declare_binary("fmin", elementary.fmin, numbers=False)
+
+
+def _turned(z: Tensor, sign: int) -> Tensor:
+    """`z * 1j * sign`, with the signs of zeros that choose the side of a branch cut."""
+    return compose(-sign * z.imag, sign * z.real, dtype=z.dtype)
+
+
+@operation(aliases=("arcsinh",), in_place="fused", shortcut=of_one(elementary.asinh))
+def asinh(input: Tensor) -> Tensor:
+    """The inverse of `sinh`."""
+    if input.dtype.is_complex:
+        return _turned(_turned(input, 1).asin(), -1)
+    return unary(elementary.asinh, to_floating(input))
+
+
+@operation(aliases=("arccosh",), in_place="fused", shortcut=of_one(elementary.acosh))
+def acosh(input: Tensor) -> Tensor:
+    """The inverse of `cosh`."""
+    if input.dtype.is_complex:
+        return (input - 1 + (input - 1).sqrt() * (input + 1).sqrt()).log1p()
+    return unary(elementary.acosh, to_floating(input))
 
 
 @operation(out=False)

@@ -170,6 +170,25 @@ def _lent(x: Tensor, use: str) -> Array:
     return array.view()
 
 
+def reinterpreted(x: Tensor, dtype: DType) -> Tensor:
+    """The bytes of `x` as another dtype, on the same memory and without history."""
+    if dtype is x.dtype:
+        return x.detach()
+    array = _lent(x.detach(), ".view(dtype)")
+    try:
+        array = array.view(dtype.numpy)
+        fits = is_shareable(array)
+    except ValueError:
+        fits = False
+    if not fits:
+        raise ShapeError(
+            f"view: to see {x.dtype.name} as {dtype.name}, expected a last dimension that is "
+            f"contiguous and holds whole, aligned elements of it, but got shape {list(x._shape)} "
+            f"and strides {list(x._layout().strides)}."
+        )
+    return _borrowed("view", array, x._storage.backend)
+
+
 @method
 def _numpy(self: Tensor, *, force: bool = False) -> np.ndarray[Any, Any]:
     """An array on the same memory. `force` detaches the tensor and moves it to the CPU first."""

@@ -56,7 +56,7 @@ def absolute(input: Tensor, *, out: Any = None) -> Tensor:
 def acos(input: Tensor, *, out: Any = None) -> Tensor:
     """`acos`, element by element."""
 def acosh(input: Tensor, *, out: Any = None) -> Tensor:
-    """`acosh`, element by element."""
+    """The inverse of `cosh`."""
 def add(input: TensorOrNumber, other: TensorOrNumber, *, alpha: TensorOrNumber = 1, out: Any = None) -> Tensor:
     """`input + alpha * other`."""
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1, out: Any = None) -> Tensor:
@@ -94,11 +94,11 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: DTypeLike =
 def arccos(input: Tensor, *, out: Any = None) -> Tensor:
     """`acos`, element by element."""
 def arccosh(input: Tensor, *, out: Any = None) -> Tensor:
-    """`acosh`, element by element."""
+    """The inverse of `cosh`."""
 def arcsin(input: Tensor, *, out: Any = None) -> Tensor:
     """`asin`, element by element."""
 def arcsinh(input: Tensor, *, out: Any = None) -> Tensor:
-    """`asinh`, element by element."""
+    """The inverse of `sinh`."""
 def arctan(input: Tensor, *, out: Any = None) -> Tensor:
     """`atan`, element by element."""
 def arctan2(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:
@@ -126,7 +126,7 @@ def asarray(obj: Any, *, dtype: DTypeLike = None, device: DeviceLike = None, cop
 def asin(input: Tensor, *, out: Any = None) -> Tensor:
     """`asin`, element by element."""
 def asinh(input: Tensor, *, out: Any = None) -> Tensor:
-    """`asinh`, element by element."""
+    """The inverse of `sinh`."""
 def atan(input: Tensor, *, out: Any = None) -> Tensor:
     """`atan`, element by element."""
 def atan2(input: TensorOrNumber, other: TensorOrNumber, *, out: Any = None) -> Tensor:

@@ -248,17 +248,29 @@ def _root(x: Tensor, p: float) -> Tensor:
     return where(is_zero, 0 if p > 0 else math.inf, where(is_zero, 1, x) ** (1 / p))
 
 
+#: Terms that are divided by this have a finite sum. Sizes within this factor of 1 can be squared.
+_HEADROOM = 2.0**32
+
+
 @composite()
 def _variance(x: Tensor, *, axes: Shape, keepdim: bool, correction: float, root: bool) -> Tensor:
     count = math.prod(x._shape[axis] for axis in axes)
+
+    def average(terms: Tensor) -> Tensor:
+        return reduce_sum(terms * (1 / _HEADROOM), axes=axes) / count * _HEADROOM
+
     wide = widened(x)
-    deviations = wide - reduce_sum(wide, axes=axes) / count
+    shifted = wide - average(wide.detach())
     # The mean is rounded, and its error would count as spread.
-    deviations = deviations - reduce_sum(deviations, axes=axes) / count
+    deviations = shifted - average(shifted)
     if x.dtype.is_complex:
         x, deviations = x.real, deviations.abs()
+    if root:  # It may be in range where its square is not.
+        size = average(shifted.detach().abs())
+        factor = 1 / where((size > _HEADROOM) | ((size < 1 / _HEADROOM) & (size > 0)), size, 1)
+        deviations = deviations * factor
     variance = reduce_sum(deviations * deviations, axes=axes) / builtins.max(count - correction, 0)
-    return _finish(_root(variance, 2) if root else variance, x, axes, keepdim)
+    return _finish(_root(variance, 2) / factor if root else variance, x, axes, keepdim)
 
 
 def spread(

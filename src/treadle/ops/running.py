@@ -179,7 +179,8 @@ def _derivative(y: Tensor, spacing: Any, axis: int, edge_order: int) -> Tensor:
     first, last = slopes[..., :1], slopes[..., -1:]
     if edge_order == 2:
         first, last = first - bends[..., :1] * gaps[0], last + bends[..., -1:] * gaps[-1]
-    return cat([first, slopes[..., :-1] + bends * gaps[:-1], last], -1).movedim(-1, axis)
+    parts = first, slopes[..., :-1] + bends * gaps[:-1], last
+    return cat([part.movedim(-1, axis) for part in parts], axis)
 
 
 @function(out=False)

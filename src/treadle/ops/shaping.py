@@ -11,6 +11,7 @@ from treadle.core.dispatch import apply, unary
 from treadle.core.tensor import Size, Tensor, not_a_tensor
 from treadle.core.views import can_reshape, memoised, view_of
 from treadle.ir import types
+from treadle.ir.dtypes import DType
 from treadle.ir.lengths import agree, larger, settled, smaller
 from treadle.ir.primitives import pointwise, views
 from treadle.ir.rounding import ceil_div
@@ -21,12 +22,14 @@ from treadle.ops.arguments import (
     Dims,
     as_axes,
     as_axis,
+    as_dtype,
     as_int,
     as_ints,
     as_shape,
     check_tensors,
 )
 from treadle.ops.declaration import attach, function, method, operation
+from treadle.ops.exchange import reinterpreted
 
 # Reshaping.
 
@@ -55,8 +58,16 @@ def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> T
 
 
 @method(view=True)
-def _view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
-    """As `reshape`, but never a copy."""
+def _view(
+    self: Tensor, *sizes: Any, size: Sequence[int] | None = None, dtype: DType | None = None
+) -> Tensor:
+    """As `reshape`, but never a copy. Given a dtype in place of sizes, the same bytes as that."""
+    if dtype is None and len(sizes) == 1 and isinstance(sizes[0], DType):
+        return reinterpreted(self, sizes[0])
+    if dtype is not None:
+        if sizes or size is not None:
+            raise TypeError("view: expected sizes or a dtype, but got both.")
+        return reinterpreted(self, as_dtype("view", dtype, self.dtype))
     wanted = as_ints("view", sizes if size is None else (*sizes, size))
     shape = _resolved("view", wanted, math.prod(self._shape))
     if not can_reshape(self, shape):

@@ -163,6 +163,8 @@ def nansum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike = None
 ) -> Tensor:
     """`sum`, in which NaN counts as zero."""
+    if input.dtype.is_complex:
+        input = where(input.isnan(), 0, input)
     if not input.dtype.is_floating_point:
         return input.sum(dim, keepdim, dtype=dtype)
     if dtype is not None:
@@ -292,7 +294,7 @@ def _quantile(
     shape = (reductions.kept if keepdim else reductions.without)(x._shape, axes)
     result = _quantiles(rows, q, name=name, interpolation=interpolation)
     if isinstance(q, Tensor) and q._shape:
-        return result.movedim(-1, 0).reshape(q._shape + shape)
+        return result.movedim(-1, 0).contiguous().view(q._shape + shape)
     return result.view(shape)
 
 
