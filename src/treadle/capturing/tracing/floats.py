@@ -22,10 +22,13 @@ from treadle.capturing.writer import Code
 from treadle.core.errors import CaptureError
 from treadle.ir.dtypes import float64
 from treadle.ir.graph import Graph, Value
+from treadle.ir.lengths import same
 from treadle.ir.primitives import pointwise
 from treadle.ir.primitives.control import check
 from treadle.ir.symbolic import NeedsLength
 
+#: Below this, rounding a quotient to a float never takes it to a whole number.
+_EXACT = 1 << 53
 #: What a program can compute of the floats that come from counted sizes.
 _PRIMITIVES: dict[Callable[..., Any], Callable[..., Value]] = {
     float: pointwise.copy,
@@ -74,6 +77,13 @@ def _literal(x: Any) -> str:
     return f"({x!r})" if math.isfinite(x) else f"float('{x}')"
 
 
+def _whole(x: Any) -> Any:
+    """The size or the `int` that `x` is equal to in every replay, or None."""
+    if type(x) is not Number:
+        return int(x) if float(x).is_integer() else None
+    return x.fraction[0] if x.fraction and same(x.fraction[1], 1) else None
+
+
 def _binary(symbol: str, function: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
     def method(self: Number, other: Any) -> Any:
         if type(other) not in (Number, bool, int, float):
@@ -81,12 +91,16 @@ def _binary(symbol: str, function: Callable[[Any, Any], Any], reflected: bool = 
                 return NotImplemented
             return function(other, self.needed()) if reflected else function(self.needed(), other)
         x, y = (other, self) if reflected else (self, other)
-        for z in x, y:
-            if type(z) is Number and z.computed:
-                return self.floats.compute(z.computed.graph, function, x, y)
-        value = function(*(z.value if type(z) is Number else z for z in (x, y)))
-        roots = self.roots | other.roots if type(other) is Number else self.roots
-        return self.floats.derive(f"({_literal(x)} {symbol} {_literal(y)})", value, roots)
+        if computed := self.computed or (type(other) is Number and other.computed):
+            result = self.floats.compute(computed.graph, function, x, y)
+        else:
+            value = function(*(z.value if type(z) is Number else z for z in (x, y)))
+            roots = self.roots | other.roots if type(other) is Number else self.roots
+            result = self.floats.derive(f"({_literal(x)} {symbol} {_literal(y)})", value, roots)
+        if function is operator.truediv and type(result) is Number:
+            top, bottom = _whole(x), _whole(y)
+            result.fraction = None if top is None or bottom is None else (top, bottom)
+        return result
 
     return method
 
@@ -149,7 +163,7 @@ class Floats:
 class Number:
     """Stands for a float. It is no subclass of float, or C code would read it unnoticed."""
 
-    __slots__ = ("computed", "floats", "roots", "value", "variable")
+    __slots__ = ("computed", "floats", "fraction", "roots", "value", "variable")
 
     def __init__(self, floats: Floats, variable: str, value: float, roots: frozenset[Hashable]):
         self.floats = floats
@@ -159,6 +173,8 @@ class Number:
         self.roots = roots
         #: Its value in the graph, if it comes from a counted size. It then has no variable.
         self.computed: Value | None = None
+        #: The sizes that it is the quotient of, so that `math.ceil(n / 4)` is a size again.
+        self.fraction: tuple[Any, Any] | None = None
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -199,9 +215,25 @@ class Number:
     def __bool__(self) -> bool:
         return self != 0
 
+    def _rounded(self, function: Callable[[float], int]) -> Any:
+        if self.fraction and self.floats.thread == threading.get_ident():
+            top, bottom = self.fraction
+            if -_EXACT < top < _EXACT:
+                is_up = function is math.ceil or (function is math.trunc and top * bottom < 0)
+                return -(-top // bottom) if is_up else top // bottom
+        return function(self.needed())
+
+    def __ceil__(self) -> Any:
+        return self._rounded(math.ceil)
+
+    def __floor__(self) -> Any:
+        return self._rounded(math.floor)
+
+    def __trunc__(self) -> Any:
+        return self._rounded(math.trunc)
+
     __float__, __int__, __hash__ = _needing(float), _needing(int), _needing(hash)
-    __round__, __trunc__ = _needing(round), _needing(math.trunc)
-    __repr__, __format__ = _needing(repr), _needing(format)
+    __round__, __repr__, __format__ = _needing(round), _needing(repr), _needing(format)
     __array__ = _needing(np.array)
 
     def __getattr__(self, name: str) -> Any:

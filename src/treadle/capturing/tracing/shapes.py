@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, final
 
-from treadle.capturing.tracing.floats import Floats, counted_size_needed
+from treadle.capturing.tracing.floats import Floats, Number, counted_size_needed
 from treadle.core.errors import user_source
 from treadle.core.mode import mode
 from treadle.core.tensor import Tensor
@@ -173,6 +173,12 @@ class Shapes(Symbols):
 
     def as_float(self, size: Symbolic, function: Callable[[Any], float] = float) -> Any:
         """`function(size)`, which the replay computes as it does floats from float arguments."""
+        number = self._float(size, function)
+        if function is float and type(number) is Number:
+            number.fraction = size, 1
+        return number
+
+    def _float(self, size: Symbolic, function: Callable[[Any], float]) -> Any:
         floats, key = self._floats, ("the size", size.text)
         trace = mode.trace
         in_a_region = type(trace) is Trace  # whose graph cannot take such a float
@@ -249,6 +255,8 @@ def substitute_for(function: object, argument: Any) -> Callable[[Any], Any] | No
     """What to call in place of a built-in that would insist on a number for a symbol."""
     if type(argument) is Symbolic and type(argument.symbols) is Shapes:
         return next((other for builtin, other in _ON_SIZES if function is builtin), None)
+    if function is int and type(argument) is Number:
+        return math.trunc
     if function is len and type(argument) is Tensor and varies(*argument._shape[:1]):
         return _length
     return None
