@@ -192,3 +192,23 @@ def test_mistakes_raise(call, message):
 def test_a_captured_derivative_takes_an_argument_that_has_a_history():
     w, f = td.randn(3, requires_grad=True), func.jacrev(lambda x: x.sin() * x.sum())
     assert_close(*(td.autograd.grad(g(w * 2).square().sum(), w) for g in (f, td.capture(f))))
+
+
+def test_jvp_transposes_the_rule_of_a_function_and_refuses_one_that_leaves_the_tape():
+    class Square(td.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, cut):
+            ctx.save_for_backward(x)
+            ctx.cut = cut
+            with td.no_grad():
+                return x * x
+
+        @staticmethod
+        def backward(ctx, grad):
+            return 2 * ctx.saved_tensors[0] * (grad.detach() if ctx.cut else grad), None
+
+    x = td.tensor([1.0, 3.0])
+    for wrap in (lambda f: f, td.vmap):
+        assert func.jvp(wrap(lambda x: Square.apply(x, False)), (x,), (x,))[1].tolist() == [2, 18]
+        with pytest.raises(RuntimeError, match="forward derivative of Square"):
+            func.jvp(wrap(lambda x: Square.apply(x, True)), (x,), (x,))

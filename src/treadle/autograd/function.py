@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, final
 
 from treadle.autograd.grad_mode import no_grad
+from treadle.core.engine import depends_on
 from treadle.core.mode import mode
 from treadle.core.mutation import write
 from treadle.core.tape import Edge, Node, Saved, edge_of, freed, with_history
@@ -39,6 +40,9 @@ class FunctionCtx:
                     f"{type(x).__name__}. Keep it as an attribute of ctx."
                 )
         self._to_save = tensors
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Does nothing: forward derivatives come from `backward`, and not from a `jvp` method."""
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
@@ -190,6 +194,8 @@ class _FunctionNode(Node):
         for i, (grad, shape) in enumerate(zip(found, self.shapes, strict=False)):
             if grad is not None:
                 _check_gradient(f"{name}.backward", i, grad, shape, needs[i])
+                if mode.transposing and mode.grad and needs[i]:
+                    _require_history(name, grad, grads)
         return found[: len(needs)]
 
     def _for_every_output(self, grads: Sequence[Tensor | None]) -> list[Tensor | None]:
@@ -200,6 +206,17 @@ class _FunctionNode(Node):
                 if like is not None and i not in arrived:
                     arrived[i] = zeros(some, like)
         return [arrived.get(i) for i in range(len(self.output_types))]
+
+
+def _require_history(name: str, found: Tensor, grads: Sequence[Tensor | None]) -> None:
+    """Without one, the forward derivative would silently be zero."""
+    tracked = [grad for grad in grads if grad is not None and grad.requires_grad]
+    if tracked and not depends_on(found, tracked):
+        raise RuntimeError(
+            f"A forward derivative of {name} is made from its backward, but that returns a "
+            "gradient that is not computed from its arguments on the tape. Write it in tensor "
+            "operations, without detach or no_grad, and return None for zeros."
+        )
 
 
 def _check_gradient(name: str, i: int, grad: object, shape: Shape | None, needed: bool) -> None:

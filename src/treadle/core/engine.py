@@ -59,6 +59,12 @@ def backpropagate(
         mode.grad = before
 
 
+def depends_on(x: Tensor, inputs: Sequence[Tensor]) -> bool:
+    """Whether a gradient of `x` would reach any of `inputs`."""
+    edge = edge_of(x)
+    return _Wanted(inputs, [edge], ()).through(edge)
+
+
 class _Walk:
     """One backward pass. It holds a gradient only until the node that it waits for has run."""
 

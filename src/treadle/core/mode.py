@@ -18,6 +18,8 @@ class Mode(threading.local):
     grad: bool = True
     #: Whether the user's code has turned that off. `jvp` has to know.
     paused: bool = False
+    #: Whether the running backward pass is one that `jvp` will transpose.
+    transposing: bool = False
     #: The trace that takes operations in place of running them.
     trace: Trace | None = None
     #: What decides, in place of the tape, which saved tensors stay in memory.

@@ -210,7 +210,8 @@ class Linearization:
         seeds = [zeros(y, y) for y in self.outputs]
         _Origin(seeds)
         pairs = [pair for pair in zip(self.outputs, seeds, strict=True) if pair[0].requires_grad]
-        found = backpropagate(pairs, self._variables, retain_graph=True, create_graph=True)
+        with using(transposing=True):
+            found = backpropagate(pairs, self._variables, retain_graph=True, create_graph=True)
         return seeds, [found.get(x) for x in self._variables]
 
     def _refuse_unrecorded(self) -> None:
