@@ -67,7 +67,8 @@ class Repeated(CpuExecutable):
                 offsets, piece = _pieces(source)
                 where = entries.input + position, source.ctypes.data, source.strides[0]
                 parts = words.add(rows), rows.shape[1], words.add(offsets), len(offsets), piece
-                copies.append((_routine(_copy_rows), np.array([0, _MEMMOVE, *where, *parts])))
+                arguments = np.array([0, _MEMMOVE, *where, *parts, rows.size])
+                copies.append((_routine(_copy_rows), arguments))
         begun = np.zeros(1, np.int64)
 
         counter = entries.constant + len(self._tail)
@@ -146,7 +147,7 @@ def _copy_rows() -> str:
 
     Its arguments are the rows copied so far; the address of `memmove`; the input's entry in the
     table; the source's address and stride; the address of the rows' numbers and how many a turn
-    has; and the address, the number and the size of the `_pieces`.
+    has; the address, the number and the size of the `_pieces`; and the rows of all turns.
     """
     code = Function()
     arguments, table, _ = (code.pointer_parameter(int64) for _ in range(3))
@@ -158,4 +159,7 @@ def _copy_rows() -> str:
         start = source + (rows[i] * stride + offsets[j])
         code.call(move, target + (i * pieces + j) * size, start, size)
     arguments[0] += count
+    # Shuffled rows miss the cache, so those of the next turn arrive while this one runs.
+    with code.when(arguments[0] < arguments[10]), code.loop(count) as i:
+        (source + rows[count + i] * stride).prefetch()
     return code.finish()

@@ -43,6 +43,7 @@ class Schedule:
         self.can_run_ahead = scheduler is None or getattr(
             scheduler.step, "__module__", ""
         ).startswith("treadle.optim.")
+        self._keeper = _NoTensors()
         self._saved: Any = None
         #: The steps since `mark`; -1 if the last one did not end.
         self._ahead = 0
@@ -62,7 +63,7 @@ class Schedule:
 
     def run_ahead(self) -> bool:
         """Take a step, unless that raises or uses tensors, which training is yet to change."""
-        mode.keeper = _NoTensors()
+        mode.keeper = self._keeper
         try:
             self.scheduler.step()
         except (Exception, _UsesTensors):
