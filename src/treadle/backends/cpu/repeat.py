@@ -76,10 +76,10 @@ class Repeated(CpuExecutable):
         moves = [len(self._outputs) + 1, counter, counter, -1]
         for entry, output in enumerate(self._outputs, entries.output):
             moves += [entry, entry, output.nbytes]
-        point, starts = _routine(driver.point), self._segments[0].starts  # type: ignore[union-attr]
+        point = _routine(driver.point)
         turn = [
             words.record([(_routine(_count), begun), *copies]),
-            self._words[starts[0] : starts[-1]],
+            self._own_records(),
             words.record([(point, np.array(moves))]),
         ]
         turn[-1][[Record.BACK, Record.COUNTER]] = sum(map(len, turn)), counter
@@ -91,6 +91,14 @@ class Repeated(CpuExecutable):
         if not self.finished:
             return self._program.run(inputs)
         return [x[: self.finished] for x in outputs], None
+
+    def _own_records(self) -> Array:
+        """Those of the program, without the one that ends them."""
+        assert self._records and self._records.value
+        start = stop = (self._records.value - self._origin) // 8
+        while self._words[stop + Record.TASKS]:
+            stop += Record.WORDS
+        return self._words[start:stop]
 
     def _first_failure(self, arrays: tuple[Array, ...]) -> Exception:
         return RuntimeError("a single run tells which check has failed")
