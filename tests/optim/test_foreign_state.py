@@ -5,11 +5,11 @@ from itertools import permutations
 import pytest
 
 import treadle as td
-from treadle.optim import SGD, Adadelta, Adagrad, Adam, RMSprop
+from treadle.optim import SGD, Adadelta, Adagrad, Adam, Adamax, RMSprop
 
 
 @pytest.mark.parametrize(
-    ("saver", "loader"), list(permutations([SGD, Adam, RMSprop, Adagrad, Adadelta], 2))
+    ("saver", "loader"), list(permutations([SGD, Adam, Adamax, RMSprop, Adagrad, Adadelta], 2))
 )
 def test_the_state_of_another_kind_of_optimizer_is_refused(saver, loader):
     p = td.ones(2, requires_grad=True)

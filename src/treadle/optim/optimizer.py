@@ -223,6 +223,9 @@ class Optimizer(OptimizerHooks):
                     states[key] = copy.deepcopy(state)
                 else:
                     states[p] = {name: self._restored(p, name, x) for name, x in state.items()}
+            for group in loaded:
+                for p in filter(states.get, group["params"]):
+                    self._check_state(group, p, states[p])
             gathered = state_dict.get(GATHERED) or {"count": 0, "sums": {}}
             sums = {
                 (p := owners[key]): allocate(p, dtype=p.dtype.compute).copy_(
@@ -236,6 +239,9 @@ class Optimizer(OptimizerHooks):
         for group, settings in zip(self.param_groups, loaded, strict=True):
             group.update(settings, params=group["params"])
         self._notify("load_state_dict_post")
+
+    def _check_state(self, group: ParamGroup, p: Tensor, state: Mapping[str, Any]) -> None:
+        """Raise if the state that is being loaded for `p` cannot be this optimizer's."""
 
     def _settings(self, saved: Mapping[str, Any]) -> dict[str, Any]:
         """A copy of a saved group, with numbers in place of tensors."""

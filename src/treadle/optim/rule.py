@@ -93,6 +93,17 @@ class RuleOptimizer(Optimizer, ABC):
         """The part of `_first_state` that a parameter of this shape has."""
         return self._first_state(group, state)
 
+    def _check_state(self, group: ParamGroup, p: Tensor, state: Mapping[str, Any]) -> None:
+        """A setting that was switched leaves state missing or unused, but not both."""
+        if type(self).step is not RuleOptimizer.step:  # a subclass may keep whatever it likes
+            return
+        needed = self._needed(group, p, state).keys()
+        if needed - state.keys() and state.keys() - needed:
+            raise ValueError(
+                f"{type(self).__name__}.load_state_dict: expected the state {list(needed)}, but "
+                f"got {list(state)}. This state was saved by another kind of optimizer."
+            )
+
     def _state_shape(self, p: Tensor, name: str) -> Shape:
         return () if name in self._scalars else p._shape
 
