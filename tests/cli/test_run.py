@@ -71,6 +71,8 @@ def test_a_script_with_the_usual_preamble_trains_compiled_and_resumes(run, tmp_p
         from torch.autograd import Variable
         from torch.distributed import init_process_group
         from torch.distributions.normal import Normal
+        from torch.distributions.utils import broadcast_all
+        from torch.distributions.von_mises import VonMises
         from torch.nn.parallel import DistributedDataParallel
         from torch.utils.data.dataloader import DataLoader
         from torch.utils.tensorboard import SummaryWriter

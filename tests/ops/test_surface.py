@@ -96,3 +96,9 @@ def test_repeat_and_swapaxes_take_the_keywords_of_pytorch():
 def test_a_missing_name_suggests_the_nearest(owner, name, nearest):
     with pytest.raises(AttributeError, match=f"The nearest name is {nearest}.$"):
         getattr(owner, name)
+
+
+@pytest.mark.parametrize(("name", "instead"), [("compile", "capture"), ("distributed", "Fabric")])
+def test_a_name_that_is_left_out_points_to_what_does_its_job(name, instead):
+    with pytest.raises(AttributeError, match=f"Use treadle.{instead}"):
+        getattr(td, name)

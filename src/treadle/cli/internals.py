@@ -59,7 +59,7 @@ class _NoProgress:
 
 
 def _sample_dirichlet(concentration: Tensor) -> Tensor:
-    return getattr(distributions, "Dirichlet")(concentration).sample()  # noqa: B009
+    return distributions.Dirichlet(concentration).sample()
 
 
 def names() -> dict[str, dict[str, Any]]:

@@ -7,6 +7,13 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
+#: Where the nearest spelling would mislead.
+_INSTEAD = {
+    "treadle.compile": "treadle.capture or treadle.capture_step",
+    "treadle.jit": "treadle.capture",
+    "treadle.distributed": "treadle.Fabric",
+}
+
 
 def lacking(path: str, owner: Callable[[], object] | None = None) -> Callable[[str], NoReturn]:
     """A `__getattr__` for the module `path`, or for what `owner` gives, which is called so."""
@@ -17,6 +24,8 @@ def lacking(path: str, owner: Callable[[], object] | None = None) -> Callable[[s
         text = f"Treadle lacks '{name}': there is no {path}.{name}."
         if name.startswith("_"):
             return text
+        if instead := _INSTEAD.get(f"{path}.{name}"):
+            return f"{text} Use {instead}."
         import difflib
 
         names = [x for x in dir(owner() if owner else sys.modules.get(path)) if x[0] != "_"]
