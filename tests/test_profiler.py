@@ -46,7 +46,7 @@ def profiled(step, times=3):
     return profile
 
 
-@pytest.mark.parametrize("captured", [True])
+@pytest.mark.parametrize("captured", [True, False])
 def test_time_goes_to_modules_lines_and_phases(captured):
     profile = profiled(training(captured)[1])
     rows = {(row.phase, row.module, row.line): row for row in profile.totals()}

@@ -109,3 +109,21 @@ def test_adamw_gives_the_same_bits_from_rows_as_from_a_dense_gradient(dtype, mon
         dense, dense_norms = trained()
     assert counts.compiles >= 2, "the programs of the first run were used again"
     assert td.equal(from_rows, dense) and norms == dense_norms
+
+
+def test_a_symbolic_recording_of_rows_gives_the_bits_of_an_exact_one():
+    td.manual_seed(0)
+    table = td.randn(6000, 24, requires_grad=True)
+
+    def gradient_step(source, target, weight):
+        rows = table[source] * weight.T
+        totals = rows.new_zeros(50, 24).index_add(0, target, rows)
+        (grad,) = td.autograd.grad((totals[target] * rows).sum(1).tanh().sum(), table)
+        return table.detach() - grad, (grad * grad).sum()
+
+    batches = [
+        (td.randint(6000, (n,)), td.randint(50, (n,)), td.randn(24, n)) for n in (90, 300, 77)
+    ]
+    symbolic = td.capture(gradient_step)
+    for batch in batches:
+        assert all(map(td.equal, symbolic(*batch), td.capture(gradient_step)(*batch)))

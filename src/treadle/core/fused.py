@@ -215,6 +215,8 @@ def _record(fused: Fused, signature: tuple[Any, ...], params: tuple[Any, ...]) -
         result = fused.function(*arguments, **dict(params))
     results = result if isinstance(result, tuple | list) else (result,)
     graph = trace.finish([x for x in results if x is not None])
+    for node in graph.nodes:  # A profile credits each call to its own line, not to the first.
+        node.source = None
     assert len(graph.inputs) == len(given), f"{fused.name} reads a tensor that it was not given"
     return _Recording(
         graph,
