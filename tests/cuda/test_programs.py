@@ -51,7 +51,7 @@ def move(gpu, monkeypatch):
 
     def start():
         fused._compile.cache_clear()
-        monkeypatch.setitem(vars(CPU), "compile", compile_for(gpu))
+        monkeypatch.setitem(vars(CPU), "compile_real", compile_for(gpu))
         monkeypatch.setitem(vars(CPU), "takes_lengths", False)
 
     yield start

@@ -6,7 +6,6 @@ As a plugin, `pytest -p tests.cuda.transplant tests/capture` holds the real one 
 import numpy as np
 
 from tests.cuda.simulator import native
-from treadle.backends.base import totals
 from treadle.backends.cpu import CPU
 from treadle.backends.cuda.backend import open_gpu
 from treadle.backends.cuda.gpu import reach
@@ -20,7 +19,6 @@ class Transplanted:
     """Arrays go to the device with their strides and alignment. Scalars stay on the host."""
 
     def __init__(self, graph, gpu):
-        totals.compiles += 1
         self.gpu, self.program = gpu, CudaExecutable(graph, gpu)
         self.plan, self.describe = self.program.plan, self.program.describe
         self.written = [i for i, value in enumerate(graph.inputs) if value in graph.writes]
@@ -52,10 +50,10 @@ class Transplanted:
 
 
 def compile_for(gpu):
-    """What to put in the place of `CPU.compile`."""
+    """What to put in the place of `CPU.compile_real`."""
     return lambda graph: Transplanted(graph, gpu)
 
 
 def pytest_configure():
     CPU.takes_lengths = False
-    CPU.compile = lambda graph: Transplanted(graph, open_gpu().gpu)
+    CPU.compile_real = lambda graph: Transplanted(graph, open_gpu().gpu)

@@ -212,6 +212,11 @@ def test_constructors_have_the_arguments_and_defaults_of_pytorch():
 
     def arguments(cls):
         found = inspect.signature(cls.__init__).parameters.values()
+        names = [p.name for p in found]
+        if cls.__module__ == "treadle.nn.lazy" and "args" in names:
+            # A lazy layer passes the rest on, after the width of the input.
+            own = [(p.name, p.default) for p in found][: names.index("args")]
+            return own + arguments(cls.cls_to_become)[len(own) + 1 :]
         return [
             (p.name, None if callable(p.default) else p.default)
             for p in found

@@ -128,5 +128,16 @@ class Backend(ABC):
     ) -> list[Array]:
         return run_reference(self.xp, op, arrays, params, types)
 
+    def compile(self, graph: Graph) -> Executable:
+        # The compiler is loaded by its first use, not by `import treadle`.
+        from treadle.backends.complex import ComplexProgram
+        from treadle.compiler.complex import has_complex
+
+        if has_complex(graph):
+            return ComplexProgram(graph, self)
+        totals.compiles += 1
+        return self.compile_real(graph)
+
     @abstractmethod
-    def compile(self, graph: Graph) -> Executable: ...
+    def compile_real(self, graph: Graph) -> Executable:
+        """`graph` has no complex numbers."""

@@ -32,14 +32,17 @@ CASES = [
     ),
     OpCase(
         "baddbmm",
-        [Sample(X(5), X(2, 3, 4), X(2, 4, 5), alpha=2)],
-        sized=lambda n: Sample(X(n // 2), X(4, n // 2, n // 2), X(4, n // 2, n // 2)),
+        [Sample(bias, X(2, 3, 4), X(2, 4, 5), alpha=2) for bias in (X(2, 3, 5), X(5))],
+        sized=lambda n: Sample(*(X(4, n // 2, n // 2) for _ in range(3))),
     ),
     OpCase("mv", [Sample(X(3, 4), X(4))]),
     OpCase("dot", [Sample(X(4), X(4))], sized=lambda n: Sample(X(n * n, low=0), X(n * n, low=0))),
     OpCase("outer", [Sample(X(3), X(4))]),
     OpCase(
         "addmm",
-        [Sample(X(5), X(3, 4), X(4, 5)), Sample(X(3, 5), X(3, 4), X(4, 5), beta=0.5, alpha=2)],
+        [
+            *(Sample(bias, X(3, 4), X(4, 5)) for bias in (X(3, 5), X(5))),
+            Sample(X(3, 5), X(3, 4), X(4, 5), beta=0.5, alpha=2),
+        ],
     ),
 ]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from treadle.backends.base import Backend, Device, Executable, totals
+from treadle.backends.base import Backend, Device, Executable
 from treadle.backends.cpu.arrays import ALIGNED_RESULT, lasting_empty
 from treadle.ir.dtypes import DType
 from treadle.ir.graph import Graph
@@ -31,16 +31,11 @@ class CpuBackend(Backend):
         small = math.prod(shape) * dtype.itemsize < ALIGNED_RESULT
         return np.empty(shape, dtype.numpy) if small else self.empty(shape, dtype)
 
-    def compile(self, graph: Graph) -> Executable:
+    def compile_real(self, graph: Graph) -> Executable:
         # LLVM is loaded by the first compile, not by `import treadle`.
-        from treadle.backends.complex import ComplexProgram
         from treadle.backends.cpu.isa import host
         from treadle.backends.cpu.program import CpuExecutable
-        from treadle.compiler.complex import has_complex
 
-        if has_complex(graph):
-            return ComplexProgram(graph, self)
-        totals.compiles += 1
         return CpuExecutable(graph, self.isa or host())
 
 

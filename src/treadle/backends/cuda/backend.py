@@ -9,12 +9,10 @@ from types import ModuleType
 
 import numpy as np
 
-from treadle.backends.base import Backend, Device, Executable, totals
-from treadle.backends.complex import ComplexProgram
+from treadle.backends.base import Backend, Device, Executable
 from treadle.backends.cuda import references
 from treadle.backends.cuda.gpu import Gpu
 from treadle.backends.cuda.program import CudaExecutable
-from treadle.compiler.complex import has_complex
 from treadle.ir.dtypes import DType
 from treadle.ir.graph import Graph
 from treadle.ir.op import Params, Primitive
@@ -61,10 +59,7 @@ class CudaBackend(Backend):
         self.gpu.enter()
         return references.evaluate(self.gpu, op, arrays, params, types)
 
-    def compile(self, graph: Graph) -> Executable:
-        if has_complex(graph):
-            return ComplexProgram(graph, self)
-        totals.compiles += 1
+    def compile_real(self, graph: Graph) -> Executable:
         return CudaExecutable(graph, self.gpu)
 
 
