@@ -1,6 +1,7 @@
 """A captured function serves many sizes with few recordings, and gives what eager code gives."""
 
 import contextlib
+import functools
 import math
 
 import numpy as np
@@ -65,10 +66,40 @@ def test_a_size_works_as_an_int_and_needs_no_further_recording(function):
         lambda x: (int(len(x) * 0.3), math.ceil(len(x) / 2 / 3), math.floor(len(x) / 1.5), x),
         lambda x: x * float(np.sqrt(x.shape[0])),
         lambda x: {x.shape[0]: x},
+        lambda x: x * (len(x) is x.shape[1] + 2),
     ],
 )
 def test_code_that_needs_the_number_gets_it(function):
     over_sizes(function, traces=None, sizes=(5, 7, 6, 7))
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda table, x: table[len(x)],
+        lambda table, x: table.get(len(x) + 1, 0.5),
+        lambda table, x: len(x) + 1 in table,
+        lambda table, x: table.get(x.shape, 0.5),
+        lambda table, x: {(7, 4): 2.0}.get(x.shape, 0.5),
+    ],
+)
+def test_what_is_looked_up_by_a_size_is_guarded(read):
+    def program(capture):
+        table = {5: 1.0, 7: 2.0, (7, 4): 3.0}
+        scaled = capture(lambda x: x * read(table, x))
+        yield from (scaled(td.ones(size, 4)) for size in (5, 7, 7))
+        table.update({7: 4.0, 8: 5.0, (7, 4): 6.0})
+        yield scaled(td.ones(7, 4))
+
+    follows_eager(program)
+
+
+def test_a_cache_is_asked_with_the_number_behind_a_size():
+    causal = functools.cache(lambda size: td.ones(size, size).tril())
+    for size in SIZES:
+        causal(size)
+    over_sizes(lambda x: causal(len(x)) @ x, traces=len(set(SIZES)))
+    assert causal.cache_info().currsize == len(set(SIZES))
 
 
 def test_a_branch_on_a_size_is_guarded():

@@ -18,6 +18,8 @@ from treadle.capturing.guards.handover import Reader, hand_over
 from treadle.capturing.guards.natives import Kind
 from treadle.capturing.guards.places import Element, Field
 from treadle.capturing.guards.values import ABSENT, shown
+from treadle.capturing.tracing.shapes import require_exact_sizes
+from treadle.ir.symbolic import Symbolic
 
 _DICTS: tuple[dict[Any, Any], ...] = ({}, collections.OrderedDict())
 _VIEWS = tuple(type(view) for x in _DICTS for view in (x.values(), x.items()))
@@ -43,10 +45,10 @@ def method(deps: Dependencies, cls: type, name: str, args: tuple[Any, ...]) -> A
     elif issubclass(cls, dict) and rest and name in (*_ITEM_WRITES, "__getitem__", "get"):
         return _item(deps, container, name, rest[0])
     elif name == "__contains__" and issubclass(cls, dict | set) and len(rest) == 1:
-        hand_over_key(deps, rest[0])
+        key = hand_over_key(deps, rest[0])
         if container in deps and id(container) not in deps.listed:
-            label = f"whether {deps.label(container)} has {shown(rest[0])}"
-            deps.ask(cls.__contains__, container, rest[0], label=label)
+            label = f"whether {deps.label(container)} has {shown(key)}"
+            deps.ask(cls.__contains__, container, key, label=label)
     elif cls is list and name == "__getitem__" and len(rest) == 1 and type(rest[0]) is int:
         element = Element(container, rest[0])
         if container not in deps or id(container) in deps.listed:
@@ -86,14 +88,19 @@ def _keys(deps: Dependencies, mapping: Any) -> None:
         contents.list_members(deps, mapping, deep=False)
 
 
-def hand_over_key(deps: Dependencies, key: Any) -> None:
-    """It is about to be hashed and compared."""
+def hand_over_key(deps: Dependencies, key: Any) -> Any:
+    """It is about to be hashed and compared. Gives the key that a guard has to look up."""
+    if type(key) is Symbolic:
+        return int(key)
+    # A symbol has another hash for Treadle than for the user, and a tuple remembers the first.
+    require_exact_sizes(key)
     if id(type(key)) not in ATOMS:
         hand_over(deps, [key], Reader.OPERATOR)
+    return key
 
 
 def _item(deps: Dependencies, mapping: Any, name: str, key: Any) -> Any:
-    hand_over_key(deps, key)
+    key = hand_over_key(deps, key)
     value = dict.get(mapping, key, ABSENT)
     fills = value is ABSENT and name == "__getitem__" and _has_factory(mapping)
     if mapping in deps:

@@ -26,7 +26,9 @@ from treadle.capturing.guards.interpreter import EMPTY, peek
 from treadle.capturing.guards.natives import Kind
 from treadle.capturing.guards.places import Item, Variable
 from treadle.capturing.guards.values import ABSENT, same
+from treadle.capturing.tracing.shapes import require_exact_sizes
 from treadle.core.tensor import Size, Tensor
+from treadle.ir.symbolic import Symbolic
 
 _CONTAINERS = frozenset(map(id, (dict, list, set, tuple)))
 #: How many slots the iterator of a loop takes.
@@ -234,6 +236,9 @@ def _identity(deps: Dependencies, frame: FrameType, op: Instruction, top: int) -
     x, y = peek(top - 2), peek(top - 1)
     if type(x) in (tuple, frozenset, str, bytes, float) and same(x, y):
         deps.compare_identity(x, y)
+    elif x is not y and all(type(z) is int or type(z) is Symbolic for z in (x, y)):
+        # Small ints that are equal are one object.
+        require_exact_sizes((x, y))
 
 
 @_handles("CONTAINS_OP")

@@ -229,6 +229,16 @@ class Shapes(Symbols):
             raise ExactSizesNeeded
 
 
+def require_exact_sizes(value: Any) -> None:
+    """If there is a symbol in `value` or its tuples, trace again without any."""
+    if issubclass(type(value), tuple):
+        for part in tuple.__iter__(value):
+            require_exact_sizes(part)
+    elif type(value) is Symbolic and type(value.symbols) is Shapes:
+        value.symbols.give_up()
+        int(value)  # a counted size is refused
+
+
 def _length(x: Tensor) -> int:
     return x._shape[0]
 
