@@ -211,19 +211,18 @@ def test_constructors_have_the_arguments_and_defaults_of_pytorch():
     deprecated = ("min_value", "max_value")
 
     def arguments(cls):
-        found = inspect.signature(cls.__init__).parameters.values()
-        names = [p.name for p in found]
-        if cls.__module__ == "treadle.nn.lazy" and "args" in names:
-            # A lazy layer passes the rest on, after the width of the input.
-            own = [(p.name, p.default) for p in found][: names.index("args")]
-            return own + arguments(cls.cls_to_become)[len(own) + 1 :]
-        return [
+        found = [
             (p.name, None if callable(p.default) else p.default)
-            for p in found
+            for p in inspect.signature(cls.__init__).parameters.values()
             if p.name not in deprecated
         ]
+        if cls.__module__ == "treadle.nn.lazy" and ("args", None) in found:
+            own = found.index(("args", None))  # it passes the rest on, after the width of the input
+            return found[:own] + arguments(cls.cls_to_become)[own + 1 :]
+        return found
 
     layers = [c for c in vars(nn).values() if isinstance(c, type) and issubclass(c, nn.Module)]
+    layers.remove(nn.LazyModuleMixin)  # in PyTorch it is no module
     for cls in layers:
         theirs = arguments(getattr(torch.nn, cls.__name__))
         if not any(name.endswith("args") for name, _ in theirs):
