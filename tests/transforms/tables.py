@@ -3,7 +3,8 @@
     python -m tests.transforms.tables records [PATTERN ...]
     python -m tests.transforms.tables programs FIRST_SEED COUNT
 
-prints each on which they disagree. The tests run a sample of both.
+prints each on which they disagree. The tests run all records and a few programs. PyTorch is itself
+wrong on some programs: the tangent of its `x % 3` shares the memory of that of `x`.
 """
 
 import contextlib
