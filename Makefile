@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-arm test-windows check-install lint format docs bench gpu
+.PHONY: demo test test-arm test-windows test-onnxruntime check-install lint format docs bench gpu
 
 demo: .venv/examples.installed
 	$(BIN)/python examples/digits.py $(ARGS)
@@ -13,6 +13,12 @@ test: .venv/test.installed
 # As on another system, in an emulator. ARGS=--short runs only the part that CI does.
 test-arm test-windows: test-%: .venv/emulators.installed
 	$(BIN)/python tools/emulate.py $* $(ARGS)
+
+# ONNX Runtime has no build for Python 3.15 yet, so it runs the exported models in another process.
+test-onnxruntime: .venv/test.installed
+	python3.14 -m venv .venv/onnxruntime
+	.venv/onnxruntime/bin/pip install --quiet --upgrade onnxruntime
+	ONNX_PYTHON=$(CURDIR)/.venv/onnxruntime/bin/python $(BIN)/python -m pytest -q tests/onnx $(ARGS)
 
 check-install: .venv/test.installed .venv/lint.installed
 	$(BIN)/python tools/check_install.py

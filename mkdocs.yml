@@ -42,8 +42,10 @@ nav:
   - Training:
       - optim.md
       - data.md
+      - epochs.md
       - amp.md
       - formats.md
+      - onnx.md
       - fabric.md
       - gpu.md
   - Speed:

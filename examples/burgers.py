@@ -30,6 +30,12 @@ def derivatives(u, points):
     return td.autograd.grad(u.sum(), points, create_graph=True)[0].unbind(-1)
 
 
+def build_model():
+    return nn.Sequential(
+        nn.Linear(2, 32), nn.Tanh(), nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 1), nn.Flatten(-2)
+    )
+
+
 def residual(model, points):
     points = points.detach().requires_grad_()
     u = model(points)
@@ -63,9 +69,7 @@ def main(arguments=None):
     args = parser.parse_args(arguments)
 
     td.manual_seed(0)
-    model = nn.Sequential(
-        nn.Linear(2, 32), nn.Tanh(), nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 1), nn.Flatten(-2)
-    )
+    model = build_model()
     inside, edge = td.rand(1024, 2), edge_points(64)
     ticks = td.linspace(0, 1, 101)
     grid = td.stack(td.meshgrid(ticks, ticks, indexing="xy"), -1)

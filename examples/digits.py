@@ -14,10 +14,14 @@ from treadle.utils.data import DataLoader, TensorDataset, random_split
 EPOCHS = 30
 
 
+def build_model():
+    return nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Dropout(0.1), nn.Linear(128, 10))
+
+
 def train(dataset, captured):
     """The trained model, and the median time of one step."""
     td.manual_seed(0)
-    model = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Dropout(0.1), nn.Linear(128, 10))
+    model = build_model()
     optimizer = td.optim.AdamW(model.parameters(), lr=3e-3)
 
     def loss_fn(images, labels):

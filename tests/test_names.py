@@ -12,6 +12,7 @@ MODULES = """
     amp autograd autograd.functional cuda distributions distributions.constraints func linalg nn
     distributions.transforms nn.functional nn.init nn.utils nn.utils.rnn optim optim.lr_scheduler
     optim.swa_utils fft signal signal.windows special testing utils utils.checkpoint utils.data
+    onnx
 """
 
 

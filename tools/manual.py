@@ -24,7 +24,7 @@ MODULES = """
     nn.utils.rnn optim optim.lr_scheduler optim.swa_utils amp
     autograd autograd.function autograd.functional cuda distributions distributions.constraints
     fabric flow func linalg profiler serialization static testing utils.checkpoint utils.data
-    utils.tensorboard fft signal.windows special
+    utils.tensorboard fft signal.windows special onnx
 """.split()  # noqa: SIM905
 #: What else belongs on the page of `treadle`: names that load late, and what `capture` returns.
 EXTRAS = [

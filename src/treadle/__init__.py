@@ -75,6 +75,7 @@ if TYPE_CHECKING:
     from treadle import func as func
     from treadle import linalg as linalg
     from treadle import nn as nn
+    from treadle import onnx as onnx
     from treadle import optim as optim
     from treadle import profiler as profiler
     from treadle import serialization as serialization

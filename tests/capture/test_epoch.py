@@ -186,6 +186,23 @@ def test_a_step_with_a_length_that_depends_on_values_runs_too():
     assert_same(lambda run, go: go(), extra=lambda run, x, out: {"sum": out[out > 0].sum()})
 
 
+def test_a_step_with_loops_and_threads_gives_the_same_bits():
+    def train(by_epoch):
+        td.manual_seed(0)
+        layer, x = nn.LSTM(16, 64, batch_first=True), td.randn(64 * 12, 6, 16)
+        optimizer = td.optim.SGD(layer.parameters(), 0.5)
+        step = td.capture_step(lambda x: (layer(x.mul_(2))[0] - 1).square().mean(), optimizer)
+        for _ in range(2):
+            if by_epoch:
+                step.epoch(x, batch_size=64, generator=td.Generator())
+            else:
+                for rows in td.randperm(len(x), generator=td.Generator()).split(64):
+                    step(x[rows])
+        return [x, *layer.parameters()]
+
+    assert all(map(td.equal, train(True), train(False)))
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="os.kill ends the process there")
 def test_ctrl_c_ends_it_on_a_whole_step():
     def schedule(optimizer):

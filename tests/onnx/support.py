@@ -25,8 +25,7 @@ while sys.stdin.buffer.peek():
     try:
         answer = onnxruntime.InferenceSession(model, options).run(None, inputs)
     except Exception as error:
-        answer = IndexError(error) if "requires" in str(error) else RuntimeError(error)
-        answer.args = (str(error),)
+        answer = (IndexError if "requires" in str(error) else RuntimeError)(str(error))
     pickle.dump(answer, sys.stdout.buffer)
     sys.stdout.flush()
 """

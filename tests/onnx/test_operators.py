@@ -1,5 +1,8 @@
 """Exported layers and functions give Treadle's results, at other sizes than the example's."""
 
+import math
+
+import numpy as np
 import pytest
 
 import treadle as td
@@ -120,6 +123,7 @@ FUNCTIONS = {
     "binary": lambda x: [f(x, x.flip(1)) for f in (td.atan2, td.remainder, td.fmod, td.maximum)],
     "powers": lambda x: (x**3, x.abs() ** x, x.abs().rsqrt(), x.abs().log2(), x // 0.3),
     "integers": lambda x: (whole(x) // -3, whole(x) % 3, -whole(x), whole(x) & 6, whole(x) / 2),
+    "shifts": lambda x: (whole(x) >> 1, whole(x) << 3, whole(x).int() >> 70, 2 ** whole(x).int()),
     "booleans": lambda x: ((x > 0) ^ (x < 1), (x > 0).any(1), (x > 0).sum(), (x > 0) < (x > 1)),
     "choices": lambda x: (td.where(x > 0, x > 1, x < -1), x.masked_fill(x < 0, 9), x.clamp(0, 1)),
     "reductions": lambda x: (x.mean(), x.var(1), x.amax(0), x.prod(1), x.logsumexp(0), x.max(1)),
@@ -138,6 +142,10 @@ FUNCTIONS = {
     "scatters": lambda x: (x.scatter_add(1, (x > 0).long(), x), F.one_hot(x.argmax(1), 6)),
     "products": lambda x: (x @ x.t(), x @ x[0], td.einsum("ai,aj->aij", x, x), (x.t() @ x).trace()),
     "sizes": lambda x: (x / len(x), x.new_ones(2 * x.size(0) + 1), x.view(int(x.shape[0]), 2, -1)),
+    "floats of sizes": lambda x: (x / math.sqrt(len(x)), x * len(x) ** -0.5, x + 1 / len(x)),
+    "rounded sizes": lambda x: x[: math.ceil(len(x) / 2)],
+    "NumPy": lambda x: x + td.from_numpy(np.arange(6, dtype=np.float32)),
+    "derivatives": td.vmap(td.func.grad(lambda x: x.softmax(0)[0])),
     "losses": lambda x: (F.cross_entropy(x, x.argmin(1)), F.mse_loss(x, x * 2)),
     "scan": lambda x: td.scan(lambda c, y: ((c + y).tanh() * x[0], c.sum()), x[0], x, reverse=True),
     "unchanged": lambda x: (x, x, td.ones(2)),

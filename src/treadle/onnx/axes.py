@@ -8,16 +8,20 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple, final
 
-from treadle.core.errors import PACKAGE, CaptureError, user_source
-from treadle.core.tensor import Tensor
+from treadle.capturing.tracing.floats import counted_size_needed
+from treadle.capturing.tracing.recorder import Recorder
+from treadle.capturing.tracing.shapes import _ON_SIZES, substitute_for
+from treadle.core.errors import PACKAGE, user_source
+from treadle.core.mode import mode
 from treadle.ir import symbolic
 from treadle.ir.graph import Source
-from treadle.ir.lengths import varies
 from treadle.ir.primitives.ordering import is_few_of_many, is_short
 from treadle.ir.symbolic import Symbolic, Symbols
+from treadle.ir.types import Layout
+from treadle.nn.functional.recurrence import layer
 
 #: These choose between two ways to the same result.
-_FOR_SPEED = (is_short.__code__, is_few_of_many.__code__)
+_FOR_SPEED = [f.__code__ for f in (is_short, is_few_of_many, Layout.reshaped, layer.function)]
 
 
 class Condition(NamedTuple):
@@ -64,10 +68,15 @@ class Axes(Symbols):
         return [x for x in self.conditions if x.size.low == x.size.high]
 
     def refusal(self, message: str) -> Exception:
-        return CaptureError.at(
-            "Python needs a size as a number, but that size depends on the values of a tensor.",
-            "Use the size only in operations on tensors, or keep the shape, as with td.where.",
-        )
+        return counted_size_needed()
+
+    def as_float(self, size: Symbolic, function: Callable[[Any], float] = float) -> Any:
+        """`function(size)`, which the file computes. The graph of a region takes no such float."""
+        if not isinstance(trace := mode.trace, Recorder):
+            return function(int(size))
+        number = trace.floats.compute(trace.graph, function, size)
+        number.fraction = (size, 1) if function is float else None
+        return number
 
     def spelled(self, size: Any) -> str:
         """Its formula, in the names of the axes."""
@@ -76,16 +85,8 @@ class Axes(Symbols):
         return text.replace("+-", "-").replace("-1*", "-")
 
 
-def _length(x: Tensor) -> int:
-    return x._shape[0]
-
-
-def _itself(size: Symbolic) -> Symbolic:
-    return size
-
-
 def substitute(function: object, argument: Any) -> Callable[[Any], Any] | None:
     """What to call in place of a built-in that would insist on a number for a symbol."""
-    if function is len and type(argument) is Tensor and varies(*argument._shape[:1]):
-        return _length
-    return _itself if function is int and type(argument) is Symbolic else None
+    if type(argument) is Symbolic:
+        return next((other for builtin, other in _ON_SIZES if function is builtin), None)
+    return substitute_for(function, argument)

@@ -6,7 +6,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from treadle.ir.dtypes import DType, bool_, int32
+import numpy as np
+from onnx import TensorProto
+
+from treadle.ir.dtypes import DType, bool_, int32, int64
 from treadle.ir.op import Operand
 from treadle.ir.primitives import control, derived, elementary, pointwise
 from treadle.ir.primitives.pointwise import (
@@ -100,6 +103,26 @@ def _where(b: Builder, condition: Wire, x: Wire, y: Wire) -> Input:
 @rule(derived.fmod)
 def _fmod(b: Builder, x: Wire, y: Wire) -> Input:
     return b.op("Mod", x, y, fmod=1) if x.dtype is y.dtype and x.dtype.is_floating_point else None
+
+
+def _shifted(b: Builder, x: Input, y: Wire, direction: str) -> Input:
+    """BitShift takes only unsigned integers, and only by fewer bits than they have."""
+    wide, count = (b.op("Cast", z, to=TensorProto.UINT64) for z in (x, y))
+    shifted = b.cast(b.op("BitShift", wide, count, direction=direction), int64)
+    return b.op("Where", b.op("Less", count, np.array(64, np.uint64)), shifted, b.size(0))
+
+
+@rule(pointwise.shift_left)
+def _shift_left(b: Builder, x: Wire, y: Wire) -> Input:
+    return b.cast(_shifted(b, x, y, "LEFT"), x.dtype)
+
+
+@rule(pointwise.shift_right)
+def _shift_right(b: Builder, x: Wire, y: Wire) -> Input:
+    wide = b.cast(x, int64)
+    signs = b.op("Neg", b.cast(b.op("Less", wide, b.size(0)), int64))
+    shifted = _shifted(b, b.op("BitwiseXor", wide, signs), y, "RIGHT")
+    return b.cast(b.op("BitwiseXor", shifted, signs), x.dtype)
 
 
 def _remainder(x: Operand, y: Operand) -> Operand:

@@ -23,6 +23,7 @@ from treadle.nn.functional import (
     recurrence,
     resizing,
 )
+from treadle.nn.functional.windows import Sliding
 from treadle.onnx.builder import Builder, Input, Wire, ints, scalar
 from treadle.onnx.translation import rule
 from treadle.ops import reductions
@@ -130,7 +131,7 @@ def _max_pool(b: Builder, x: Wire, *, kernel: Shape, **sliding: Any) -> Input:
 
 @rule(pooling._avg_pool)
 def _avg_pool(
-    b: Builder, x: Wire, *, sliding: pooling.Sliding, with_padding: bool, divisor: int | None
+    b: Builder, x: Wire, *, sliding: Sliding, with_padding: bool, divisor: int | None
 ) -> Input:
     kernel, stride, padding, _ = sliding
     is_even = all(before == after for before, after in padding)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 from treadle.capturing import trees
 from treadle.capturing.guards.observer import Observer
@@ -65,6 +65,12 @@ class Traced(NamedTuple):
     arguments: list[Value]
     #: The storage behind each of its other inputs.
     state: dict[Value, Storage]
+
+
+@final
+class _Recorder(Recorder):
+    def from_host(self, operation: str) -> None:
+        """A NumPy array is one more constant of the file."""
 
 
 def _tensors(tree: Any) -> list[Tensor]:
@@ -134,7 +140,7 @@ def _evaluating(model: Any) -> Iterator[None]:
 
 
 def _trace(call: Call, dynamic: Sequence[Dynamic], sizes: Mapping[str, int]) -> Traced:
-    recorder, axes = Recorder(call.name, call.model, (), (), None), Axes()
+    recorder, axes = _Recorder(call.name, call.model, (), (), None), Axes()
     stand_ins = []
     for x, names in zip(call.tensors, dynamic, strict=True):
         shape = list(x.shape)

@@ -83,7 +83,6 @@ class _Graph(Graph):
         return values
 
 
-@final
 class Recorder(Trace):
     graph: _Graph
 
