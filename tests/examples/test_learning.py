@@ -80,6 +80,13 @@ def test_flow_matching_learns_the_circle_both_ways(run, tmp_path):
     assert (tmp_path / "plot.png").read_bytes().startswith(PNG)
 
 
+def test_tuning_finds_a_rate_between_the_extremes_and_exports_its_model(run):
+    output = run("tune", "--epochs", 3)
+    losses = figures("validation loss", output)
+    assert min(losses) < min(losses[0], losses[-1]) / 3
+    assert figures("digits.onnx: test accuracy", output)[0] > 0.9
+
+
 def test_every_script_has_a_short_form_here_and_a_row_in_the_readme():
     here, root = Path(__file__).read_text(), Path(__file__).parents[2]
     for path in (root / "examples").glob("*.py"):
