@@ -461,3 +461,9 @@ def test_capture_can_be_turned_off(monkeypatch):
     with td.profiler.counters() as counts:
         assert td.capture(lambda x: x.sum().item())(np.ones(3)) == 3
     assert counts.traces == 0
+
+
+def test_a_float_argument_is_the_object_that_was_passed():
+    limited = td.capture(lambda x, limit: x if limit is math.inf else x * 0)
+    for limit in 1.0, math.inf, 2.0, math.inf:
+        assert limited(td.ones(()), limit).item() == (limit is math.inf)

@@ -26,6 +26,7 @@ from treadle.capturing.guards.interpreter import EMPTY, peek
 from treadle.capturing.guards.natives import Kind
 from treadle.capturing.guards.places import Item, Variable
 from treadle.capturing.guards.values import ABSENT, same
+from treadle.capturing.tracing.floats import Number
 from treadle.capturing.tracing.shapes import require_exact_sizes
 from treadle.core.tensor import Size, Tensor
 from treadle.ir.symbolic import Symbolic
@@ -239,6 +240,9 @@ def _identity(deps: Dependencies, frame: FrameType, op: Instruction, top: int) -
     elif x is not y and all(type(z) is int or type(z) is Symbolic for z in (x, y)):
         # Small ints that are equal are one object.
         require_exact_sizes((x, y))
+    elif x is not y and all(type(z) is float or type(z) is Number for z in (x, y)):
+        for z in x, y:
+            float(z)  # as in `limit is math.inf`, which no stand-in is
 
 
 @_handles("CONTAINS_OP")
