@@ -125,3 +125,16 @@ def test_a_count_that_has_to_fit_another_size_is_checked():
     np.testing.assert_array_equal(added, x[y > 0] + x[:4])
     with pytest.raises(NeedsLength):
         program([9], draw(9, 6))
+
+
+def test_memory_follows_the_count_where_the_bound_is_vast():
+    def step(x, w, y):
+        rows = x[y > 0]
+        return [(rows @ rows.T).sum(0)]
+
+    program = Stretched(step, types, [300_000])
+    for count in 50, 5000, 7:
+        x, w, y = draw(300_000, count)
+        np.testing.assert_allclose(
+            program([300_000], [x, w, y])[0], x[y > 0] @ x[y > 0].sum(0), atol=1e-2
+        )

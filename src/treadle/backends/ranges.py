@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
-import threading
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, final
 
 from treadle.backends.base import Backend, Executable, totals
 from treadle.ir.graph import Graph
-from treadle.ir.lengths import least, varies
+from treadle.ir.lengths import at_most, least, most, varies
 from treadle.ir.subgraphs import values_of
 from treadle.ir.substitution import Substitution, formula
 from treadle.ir.symbolic import NeedsLength, Symbolic, Symbols
@@ -20,6 +21,12 @@ _RECENT_SIZES = 256
 #: Memory is planned for the top of the ranges. Each entry says into how many ranges an octave
 #: falls, as long as no value at their top has more elements than this. With 0 they are wider still.
 _FINENESS = ((0, 1 << 22), (1, 1 << 26), (4, math.inf))
+#: Counted lengths first get the room at which no value has more elements than this.
+_MOST_UNUSED, _LEAST_ROOM = 1 << 26, 64
+
+
+class OutOfRoom(NeedsLength):
+    """A program has counted more than it has memory for. Its `args` are that and the bound."""
 
 
 class Range(NamedTuple):
@@ -52,20 +59,21 @@ class Ranged(Executable):
         self._solved, self._assumed = _solved(self.symbols), list(self.symbols.assumed)
         self.plans: list[tuple[Symbols, Executable]] = []
         self._recent: dict[tuple[int, ...], Executable] = {}
-        self._lock = threading.RLock()
+        #: No plan has memory for a counted length beyond this. It grows when one is found.
+        self.room = 0
         if self.symbols.counts and not backend.takes_lengths:
             raise NeedsLength(f"On {backend.device}, no length can depend on values.")
 
     def at(self, sizes: Sequence[int]) -> Executable:
         """The program for `sizes`, which the graph's symbols must admit."""
         if not self.symbols.matches_exact:  # an operation remembers its programs itself
-            return self._program(sizes)
+            return self.program(sizes)
         program = self._recent.get(key := tuple(sizes))
         if program is None:
-            with self._lock:
-                if len(self._recent) >= _RECENT_SIZES:
-                    del self._recent[next(iter(self._recent))]
-                program = self._recent[key] = self._program(sizes)
+            if len(self._recent) >= _RECENT_SIZES:
+                self._recent = {}
+            program = _Growing(self, key) if self.symbols.counts else self.program(sizes)
+            self._recent[key] = program
         return program
 
     def run(self, inputs: tuple[Array, ...]) -> tuple[list[Array], Exception | None]:
@@ -74,21 +82,21 @@ class Ranged(Executable):
     def describe(self) -> str:
         return self.at([symbol.at_hand for symbol in self.symbols.given]).describe()
 
-    def _program(self, sizes: Sequence[int]) -> Executable:
+    def program(self, sizes: Sequence[int]) -> Executable:
         for symbols, program in self.plans:
             if symbols.admit(sizes):
                 return program.at(sizes)
-        with self._lock:
-            if not self.backend.takes_lengths:
-                values = dict(zip(self.symbols.given, sizes, strict=True))
-                return self.backend.compile(Substitution(values)(self.graph))
-            graph = self._for_the_range_of(sizes)
-            assert graph.symbols
-            program = self.backend.compile(graph)
-            graph.symbols.close()
-            totals.pins += graph.symbols.needed_a_length
-            self.plans = [(graph.symbols, program), *self.plans]
-            return program.at(sizes)
+        # No lock, which a forked child could find held: at worst, two threads plan the same.
+        if not self.backend.takes_lengths:
+            values = dict(zip(self.symbols.given, sizes, strict=True))
+            return self.backend.compile(Substitution(values)(self.graph))
+        graph = self._for_the_range_of(sizes)
+        assert graph.symbols
+        program = self.backend.compile(graph)
+        graph.symbols.close()
+        totals.pins += graph.symbols.needed_a_length
+        self.plans = [(graph.symbols, program), *self.plans]
+        return program.at(sizes)
 
     def _for_the_range_of(self, sizes: Sequence[int]) -> Graph:
         symbols = Symbols(seen_by_users=False, matches_exact=self.symbols.matches_exact)
@@ -102,7 +110,10 @@ class Ranged(Executable):
             )
         values |= Substitution(values)(solved)
         substitution = Substitution(values, symbols)
-        substitution(self.symbols.counts)  # so that they keep their order
+        if counts := substitution(self.symbols.counts):  # which so keep their order
+            room = max(self.room, self._first_room([near.high for near in ranges], counts))
+            for count in counts:
+                at_most(count, room)
         symbols.assumed = dict.fromkeys(substitution(self._assumed))
         graph: Graph = substitution(self.graph)
         return graph
@@ -110,14 +121,53 @@ class Ranged(Executable):
     def _ranges(self, sizes: Sequence[int]) -> list[Range]:
         for per_octave, most_elements in _FINENESS:
             ranges = [range_of(size, per_octave) for size in sizes]
-            if max(self._elements(*(near.high for near in ranges))) <= most_elements:
+            nothing_counted = [0] * len(self.symbols.counts)
+            if self._largest(*(near.high for near in ranges), *nothing_counted) <= most_elements:
                 break
         return ranges
 
+    def _first_room(self, sizes: Sequence[int], counts: Sequence[Symbolic]) -> int:
+        """A few rows may be chosen out of very many, and memory for all of them not be there."""
+        room = max(map(most, counts))
+        while room > _LEAST_ROOM:
+            if self._largest(*sizes, *(min(most(n), room) for n in counts)) <= _MOST_UNUSED:
+                break
+            room //= 2
+        return room
+
+    def _largest(self, *sizes: int) -> int:
+        """The most elements that a value has at these lengths."""
+        with contextlib.suppress(ZeroDivisionError):
+            return max(self._elements(*sizes))
+        return 0
+
     @functools.cached_property
-    def _elements(self) -> Any:
-        sizes = dict.fromkeys(size for size in _sizes_in(self.graph) if not size.is_counted)
-        return formula([0, *sizes], self.symbols)
+    def _elements(self) -> Callable[..., list[int]]:
+        sizes = dict.fromkeys(_sizes_in(self.graph))
+        return formula([0, *sizes], self.symbols, len(self.symbols.counts))
+
+
+@final
+class _Growing(Executable):
+    """A program that counts lengths, and is planned again if it has no room for one."""
+
+    def __init__(self, ranged: Ranged, sizes: Sequence[int]) -> None:
+        self._ranged, self._sizes = ranged, sizes
+        self._program = ranged.program(sizes)
+
+    def run(self, inputs: tuple[Array, ...]) -> tuple[list[Array], Exception | None]:
+        ranged = self._ranged
+        for _ in range(len(ranged.symbols.counts) + 2):
+            outputs, failure = self._program.run(inputs)
+            if not isinstance(failure, OutOfRoom) or operator.gt(*failure.args):
+                break
+            if (count := failure.args[0]) > ranged.room:
+                ranged.room, ranged.plans = 2 * count, []
+            self._program = ranged.program(self._sizes)
+        return outputs, failure
+
+    def describe(self) -> str:
+        return self._program.describe()
 
 
 def _sizes_in(graph: Graph) -> Iterator[Any]:

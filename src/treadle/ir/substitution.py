@@ -87,6 +87,11 @@ def evaluate(x: Any, symbols: Symbols, sizes: Sequence[int]) -> Any:
     return Substitution(dict(zip([*symbols.given, *symbols.counts], sizes, strict=False)))(x)
 
 
+def has_symbols(x: Any) -> bool:
+    (substitution := Substitution({}))(x)
+    return bool(substitution._sizes)
+
+
 def formula(sizes: Sequence[Any], symbols: Symbols, counts: int = 0) -> Callable[..., list[int]]:
     """A quick `evaluate`: from the given symbols and the first `counts` others to `sizes`."""
     source = Writer(symbols)

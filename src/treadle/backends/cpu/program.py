@@ -17,19 +17,20 @@ import numpy as np
 from treadle.backends.base import Executable, timelines, totals
 from treadle.backends.cpu import driver, pool
 from treadle.backends.cpu.arrays import ALIGNED_RESULT, aligned_empty, lasting_empty
+from treadle.backends.cpu.host import Caller
 from treadle.backends.cpu.isa import Isa
 from treadle.backends.cpu.linker import Linker
 from treadle.backends.cpu.stopwatch import Stopwatch, stages_of
 from treadle.backends.cpu.target import CpuTarget
 from treadle.backends.cpu.words import Words
+from treadle.backends.ranges import OutOfRoom
 from treadle.backends.timing import report, timed_on_host
 from treadle.compiler import make_plan
-from treadle.compiler.plan import Command, Gate, Home, HostCall
+from treadle.compiler.plan import Command, Gate, HostCall
 from treadle.ir.graph import Graph
-from treadle.ir.interpreter import run_reference
-from treadle.ir.lengths import is_counted, most, usual, varies
+from treadle.ir.lengths import is_counted, most, usual
 from treadle.ir.primitives.creation import table
-from treadle.ir.substitution import Substitution
+from treadle.ir.substitution import evaluate
 from treadle.ir.symbolic import NeedsLength
 from treadle.ir.types import Array, Shape, TensorType
 
@@ -65,12 +66,17 @@ class CpuExecutable(Executable):
         self._linker = linker = Linker(plan, len(graph.inputs), isa)
         runs = [list(run) for _, run in itertools.groupby(plan.steps, _is_on_host)]
         linked = iter(linker.link([run for run in runs if not _is_on_host(run[0])]))
-        self._segments: list[Command | _Segment] = []
+        self._segments: list[Caller | _Segment] = []
+        counts = 0
         for run in runs:
-            if _is_on_host(run[0]):
-                self._segments += run
-            else:
+            if not _is_on_host(run[0]):
                 self._segments.append(_Segment(run, next(linked)))
+            for call in run:
+                if isinstance(call, HostCall):
+                    self._segments.append(
+                        caller := Caller(call, linker.entries, graph.symbols, counts)
+                    )
+                    counts += caller.symbol is not None
 
         self._stopwatches: dict[int, Stopwatch] = {}
         self._tail = tuple(linker.tail)
@@ -110,8 +116,6 @@ class CpuExecutable(Executable):
             )
         only = self._segments[0] if len(self._segments) == 1 else None
         self._records = self._address(only.start) if isinstance(only, _Segment) else None
-        #: For each host call so far: the homes, parameters and types that it has at these sizes.
-        self._calls: dict[HostCall, Any] = {}
 
     def _address(self, word: int) -> ctypes.c_void_p:
         return ctypes.c_void_p(self._origin + 8 * word)
@@ -143,10 +147,10 @@ class CpuExecutable(Executable):
 
     def _run_in_segments(self, team: pool.Pool, arrays: tuple[Array, ...]) -> bool:
         for segment in self._segments:
-            if isinstance(segment, HostCall):
+            if isinstance(segment, Caller):
                 with timed_on_host(segment.node) if timelines else _UNTIMED:
                     self._call_host(segment, arrays)
-            elif isinstance(segment, _Segment):
+            else:
                 totals.launches += 1
                 if timelines:
                     stopped = self._launch_timed(segment, team, arrays)
@@ -167,40 +171,20 @@ class CpuExecutable(Executable):
         report(lambda: stopwatch.events(times, began, self._sized))
         return stopped
 
-    def _call_host(self, call: HostCall, arrays: tuple[Array, ...]) -> None:
-        if call not in self._calls:
-            self._calls[call] = self._sized((call.operands, call.node.params, call.results))
-        operands, params, homes = self._calls[call]
-        views = [self._view(home, arrays) for home in operands]
-        results = run_reference(np, call.node.op, views, params, call.node.outputs)
-        for home, result in zip(self._homes_of(results, homes), results, strict=True):
-            self._view(home, arrays)[...] = result
-
-    def _homes_of(self, results: Sequence[Array], homes: Sequence[Home]) -> Sequence[Home]:
-        return homes
+    def _call_host(self, call: Caller, arrays: tuple[Array, ...]) -> None:
+        call.store(call.compute(arrays, self._sizes), arrays, self._sizes)
 
     def _sized(self, x: Any) -> Any:
         """`x` with the lengths that are known."""
-        if not (symbols := self._symbols):
-            return x
-        return Substitution(dict(zip(symbols.given + symbols.counts, self._sizes, strict=False)))(x)
-
-    def _view(self, home: Home, arrays: tuple[Array, ...]) -> Array:
-        dtype, (shape, strides, offset) = home.buffer.dtype.numpy, home.layout
-        if not math.prod(shape):
-            return np.empty(shape, dtype)
-        entry, start = self._linker.entries.locate(home.buffer)
-        assert entry is not None
-        address = arrays[entry].ctypes.data + start + offset * dtype.itemsize
-        memory = memoryview((ctypes.c_char * dtype.itemsize).from_address(address))
-        first = np.frombuffer(memory, dtype)
-        return np.lib.stride_tricks.as_strided(first, shape, [n * dtype.itemsize for n in strides])
+        return evaluate(x, self._symbols, self._sizes) if self._symbols else x
 
     def _first_failure(self, arrays: tuple[Array, ...]) -> Exception:
         gate = next(step for step in self.plan.steps if isinstance(step, Gate))
+        counts = len(self._symbols.counts) if self._symbols else 0
         for call in gate.checks:
+            caller = Caller(call, self._linker.entries, self._symbols, counts)
             try:
-                self._call_host(call, arrays)
+                caller.compute(arrays, self._sizes)
             except Exception as error:
                 return error.with_traceback(None)
         raise AssertionError("the gate closed, but no check failed")
@@ -224,24 +208,17 @@ class _Counting(CpuExecutable):
                 outputs[i] = outputs[i][: math.prod(shape)].reshape(shape).copy()
         return outputs, failure
 
-    def _homes_of(self, results: Sequence[Array], homes: Sequence[Home]) -> Sequence[Home]:
-        assert self._symbols
-        found: dict[Any, int] = {
-            size: actual
-            for home, result in zip(homes, results, strict=True)
-            if varies(*home.layout.shape)
-            for size, actual in zip(home.layout.shape, result.shape, strict=True)
-            if varies(size)
-        }
-        if not found:
-            return homes
-        ((symbol, count),) = found.items()
-        assert symbol is self._symbols.counts[len(self._sizes) - len(self._symbols.given)]
-        self._sizes.append(count)
-        if count > most(symbol) or not self._formulas.update(self._words, self._sizes):
-            raise NeedsLength(f"A length of {count} was counted, for which this was not recorded.")
-        sized: Sequence[Home] = Substitution(found)(homes)
-        return sized
+    def _call_host(self, call: Caller, arrays: tuple[Array, ...]) -> None:
+        results = call.compute(arrays, self._sizes)
+        if call.symbol is not None:
+            self._sizes.append(count := call.count_in(results))
+            if count > most(call.symbol):
+                raise OutOfRoom(count, most(call.symbol.atom.operands[0]))
+            if not self._formulas.update(self._words, self._sizes):
+                raise NeedsLength(
+                    f"A length of {count} was counted, for which this was not recorded."
+                )
+        call.store(results, arrays, self._sizes)
 
 
 def _is_on_host(step: Command) -> bool:

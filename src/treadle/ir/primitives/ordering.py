@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import Any
 
 import numpy as np
 
 from treadle.ir.dtypes import int32, int64
-from treadle.ir.lengths import is_counted, with_elements
+from treadle.ir.lengths import bit_length, is_counted, with_elements
 from treadle.ir.op import ALWAYS, SMALL, Operand, Primitive
 from treadle.ir.primitives.creation import iota, zeros
 from treadle.ir.primitives.indexing import gather, scatter
@@ -169,8 +168,7 @@ def count_before(ascending: Operand, values: Operand, *, with_ties: bool) -> Ope
     """By bisection, how many of each row of `ascending` lie below each of that row's `values`."""
     size, axis = ascending.shape[-1], len(ascending.shape) - 1
     count = zeros(values, TensorType(tuple(values.shape), int64))
-    bits = next(bits for bits in itertools.count() if size < 1 << bits)
-    for bit in reversed(range(bits)):
+    for bit in reversed(range(bit_length(size))):
         more = count + (1 << bit)
         last = gather(ascending, more - 1, axis=axis)
         is_beyond = last > values if with_ties else last >= values
