@@ -1,5 +1,6 @@
 import numpy as np
 
+import treadle as td
 from tests.graphs import arrays, checked, graph_of
 from treadle.compiler.simplify import simplify
 from treadle.ir.primitives.control import check, opaque, region
@@ -65,3 +66,12 @@ def test_regions_are_inlined_and_print_nested():
 
     assert remaining(function, (3,)) == ["tanh"]
     assert "    %1: float32[3] = exp(%0)" in str(graph_of(function, *arrays((3,))))
+
+
+def test_residuals_are_taken_before_their_sum_which_would_cancel():
+    def total(x, w, y):
+        return (y - x @ w).sum(0)
+
+    x, w = td.rand(100_000, 4) + 1000, td.rand(4, 3)
+    y = x @ w + 0.01
+    td.testing.assert_close(td.capture(total)(x, w, y), total(x, w, y), rtol=1e-3, atol=0)

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from treadle.compiler import convolution
-from treadle.compiler.early_sums import sum_early
 from treadle.compiler.kernel import Bits, Instr, identity, word_of
 from treadle.ir.graph import Graph, Node, Value
 from treadle.ir.interpreter import run_reference
@@ -51,9 +50,6 @@ def simplify(
 ) -> Graph:
     result = graph.rewrite(into=_Simplifying(lowerings or {}, use_winograd))
     remove_dead_nodes(result)
-    if (moved := sum_early(result)) is not None:
-        result = moved.rewrite(into=_Simplifying({}, use_winograd))
-        remove_dead_nodes(result)
     return result
 
 
