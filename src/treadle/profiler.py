@@ -223,7 +223,7 @@ def _cells(row: Row, whole: float, peak: float | None) -> tuple[str, ...]:
 def _peak(threads: int) -> float:
     from treadle.backends.cpu.peak import fma_peak  # which loads LLVM
 
-    return fma_peak(rounds=2_000_000)
+    return fma_peak(seconds=0.08)
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,6 +17,7 @@ from treadle.ir.dtypes import DType, float32
 
 #: Enough independent sums to fill the pipelines, and few enough for sixteen registers.
 _CHAINS = 12
+_TRIAL_ROUNDS = 1_000_000
 
 
 def _multiply_and_add(dtype: DType, lanes: int) -> str:
@@ -31,18 +33,19 @@ def _multiply_and_add(dtype: DType, lanes: int) -> str:
     return code.finish()
 
 
-def fma_peak(dtype: DType = float32, rounds: int = 20_000_000) -> float:
-    """Floating-point operations a second, on all threads: the best of twenty short runs."""
+def fma_peak(dtype: DType = float32, seconds: float = 0.8) -> float:
+    """Floating-point operations a second, on all threads: the best of twenty runs in `seconds`."""
     isa, threads = CPU.isa or host(), get_num_threads()
     lanes = isa.lanes(dtype)
     code = jit.load(isa, _multiply_and_add, dtype, lanes)
     spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(code.address)
     memories = [np.full(_CHAINS * lanes, 1e-3, dtype.numpy) for _ in range(threads)]
 
-    def seconds(executor: ThreadPoolExecutor) -> float:
+    def rate(executor: ThreadPoolExecutor, rounds: int) -> float:
         start = time.perf_counter()
         list(executor.map(lambda memory: spin(memory.ctypes.data, rounds), memories))
-        return time.perf_counter() - start
+        return rounds / (time.perf_counter() - start)
 
     with ThreadPoolExecutor(threads) as executor:
-        return 2 * lanes * _CHAINS * rounds * threads / min(seconds(executor) for _ in range(20))
+        rounds = math.ceil(rate(executor, _TRIAL_ROUNDS) * seconds / 20)
+        return 2 * lanes * _CHAINS * threads * max(rate(executor, rounds) for _ in range(20))
