@@ -127,6 +127,15 @@ def test_a_count_that_has_to_fit_another_size_is_checked():
         program([9], draw(9, 6))
 
 
+def test_a_size_that_falls_with_a_count_stays_within_its_memory():
+    program = Stretched(lambda x, w, y: [x[x[y > 0].shape[0] :] * 2], types, [16])
+    x, w, y = draw(16, 2)
+    np.testing.assert_array_equal(program([16], [x, w, y])[0], x[2:] * 2)
+    for count in 0, 1:
+        with pytest.raises(NeedsLength):
+            program([16], draw(16, count))
+
+
 def test_memory_follows_the_count_where_the_bound_is_vast():
     def step(x, w, y):
         rows = x[y > 0]

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, final
 
 from treadle.backends.base import Backend, Executable, totals
-from treadle.ir.graph import Graph
-from treadle.ir.lengths import at_most, least, most, varies
+from treadle.ir.graph import Graph, Value
+from treadle.ir.lengths import at_most, is_counted, larger, least, most, varies
 from treadle.ir.subgraphs import values_of
 from treadle.ir.substitution import Substitution, formula
 from treadle.ir.symbolic import NeedsLength, Symbolic, Symbols
@@ -116,6 +116,7 @@ class Ranged(Executable):
                 at_most(count, room)
         symbols.assumed = dict.fromkeys(substitution(self._assumed))
         graph: Graph = substitution(self.graph)
+        symbols.assumed |= dict.fromkeys(_margins(graph, counts))
         return graph
 
     def _ranges(self, sizes: Sequence[int]) -> list[Range]:
@@ -143,7 +144,7 @@ class Ranged(Executable):
 
     @functools.cached_property
     def _elements(self) -> Callable[..., list[int]]:
-        sizes = dict.fromkeys(_sizes_in(self.graph))
+        sizes = dict.fromkeys(x.size for x in _varying_in(self.graph) if varies(x.size))
         return formula([0, *sizes], self.symbols, len(self.symbols.counts))
 
 
@@ -170,10 +171,22 @@ class _Growing(Executable):
         return self._program.describe()
 
 
-def _sizes_in(graph: Graph) -> Iterator[Any]:
-    yield from (x.size for x in values_of(graph) if varies(*x.shape) and varies(x.size))
+def _margins(graph: Graph, counts: Sequence[Symbolic]) -> Iterator[Symbolic]:
+    """For each size that may grow as a count falls, as `n - count` does: what must not be negative.
+
+    Memory is planned for counts of 2 and more, so it would not hold such a size at 0 or 1.
+    """
+    at_two = Substitution({count: larger(count, 2) for count in counts})
+    sizes = (size for x in _varying_in(graph) for size in x.shape) if counts else ()
+    for size in dict.fromkeys(filter(is_counted, sizes)):
+        if not any(size is count for count in counts) and varies(margin := at_two(size) - size):
+            yield margin
+
+
+def _varying_in(graph: Graph) -> Iterator[Value]:
+    yield from (x for x in values_of(graph) if varies(*x.shape))
     for body in dict.fromkeys(body for node in graph.nodes for body in node.regions):
-        yield from _sizes_in(body)
+        yield from _varying_in(body)
 
 
 def _solved(symbols: Symbols) -> dict[Symbolic, Any]:
