@@ -177,7 +177,7 @@ def _margins(graph: Graph, counts: Sequence[Symbolic]) -> Iterator[Symbolic]:
     Memory is planned for counts of 2 and more, so it would not hold such a size at 0 or 1.
     """
     at_two = Substitution({count: larger(count, 2) for count in counts})
-    sizes = (size for x in _varying_in(graph) for size in x.shape) if counts else ()
+    sizes: list[Any] = [n for x in _varying_in(graph) for n in x.shape] if counts else []
     for size in dict.fromkeys(filter(is_counted, sizes)):
         if not any(size is count for count in counts) and varies(margin := at_two(size) - size):
             yield margin
