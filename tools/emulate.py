@@ -125,7 +125,7 @@ def python_of(name: str, home: Path) -> tuple[list[str], dict[str, str]]:
             "KMP_AFFINITY": "disabled",  # PyTorch's OpenMP would ask for what Wine 8 lacks
             "PYTHONPATH": f"Z:{ROOT / 'src'}",
             "WINEDEBUG": "-all",
-            "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml=",
+            "WINEDLLOVERRIDES": "ucrtbase,msvcp140,vcruntime140=n,b;mscoree,mshtml=",
             "WINEPATH": f"Z:{home};Z:{home / 'Library' / 'bin'}",
             "WINEPREFIX": str(home / "wine"),
         }
