@@ -173,9 +173,11 @@ class RelaxedBernoulli(TransformedDistribution):
         base = LogitRelaxedBernoulli(temperature, probs, logits, validate_args)
         super().__init__(base, SigmoidTransform(), validate_args)
 
-    temperature = property(lambda self: self.base_dist.temperature)
-    probs = property(lambda self: self.base_dist.probs)
-    logits = property(lambda self: self.base_dist.logits)
+    temperature = property(
+        lambda self: self.base_dist.temperature, doc="That of the base distribution."
+    )
+    probs = property(lambda self: self.base_dist.probs, doc="That of the base distribution.")
+    logits = property(lambda self: self.base_dist.logits, doc="That of the base distribution.")
 
 
 class VonMises(Univariate):

@@ -83,8 +83,8 @@ class LogNormal(TransformedDistribution):
     ) -> None:
         super().__init__(Normal(loc, scale, validate_args), ExpTransform(), validate_args)
 
-    loc = property(lambda self: self.base_dist.loc)
-    scale = property(lambda self: self.base_dist.scale)
+    loc = property(lambda self: self.base_dist.loc, doc="That of the base distribution.")
+    scale = property(lambda self: self.base_dist.scale, doc="That of the base distribution.")
     mean = property(lambda self: (self.loc + self.scale.square() / 2).exp())
     mode = property(lambda self: (self.loc - self.scale.square()).exp())
     variance = property(lambda self: self.scale.square().expm1() * self.mean.square())

@@ -101,8 +101,10 @@ class InverseGamma(TransformedDistribution):
             Gamma(concentration, rate, validate_args), PowerTransform(-1), validate_args
         )
 
-    concentration = property(lambda self: self.base_dist.concentration)
-    rate = property(lambda self: self.base_dist.rate)
+    concentration = property(
+        lambda self: self.base_dist.concentration, doc="That of the base distribution."
+    )
+    rate = property(lambda self: self.base_dist.rate, doc="That of the base distribution.")
 
     @property
     def mean(self) -> Tensor:

@@ -98,9 +98,11 @@ class RelaxedOneHotCategorical(TransformedDistribution):
         base = ExpRelaxedCategorical(temperature, probs, logits, validate_args)
         super().__init__(base, ExpTransform(), validate_args)
 
-    temperature = property(lambda self: self.base_dist.temperature)
-    probs = property(lambda self: self.base_dist.probs)
-    logits = property(lambda self: self.base_dist.logits)
+    temperature = property(
+        lambda self: self.base_dist.temperature, doc="That of the base distribution."
+    )
+    probs = property(lambda self: self.base_dist.probs, doc="That of the base distribution.")
+    logits = property(lambda self: self.base_dist.logits, doc="That of the base distribution.")
 
 
 class LogisticNormal(TransformedDistribution):
@@ -113,5 +115,7 @@ class LogisticNormal(TransformedDistribution):
         base = Normal(loc, scale, validate_args)
         super().__init__(base, StickBreakingTransform(), validate_args)
 
-    loc = property(lambda self: self.base_dist.base_dist.loc)
-    scale = property(lambda self: self.base_dist.base_dist.scale)
+    loc = property(lambda self: self.base_dist.base_dist.loc, doc="That of the base distribution.")
+    scale = property(
+        lambda self: self.base_dist.base_dist.scale, doc="That of the base distribution."
+    )
