@@ -498,3 +498,40 @@ def test_a_handler_for_other_errors_leaves_the_call_a_transaction():
 def test_python_cannot_have_a_length_that_depends_on_values():
     with refused("depends on the values", "range"):
         td.capture(lambda x: [x * i for i in range(x[x > 0].shape[0])])(td.ones(3))
+
+
+@pytest.mark.parametrize("differentiated", ["inside", "outside"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, mask: x[:, : len(x[mask])] * 2,
+        lambda x, mask: x[:, :2][:, : len(x[mask])].sin(),
+        lambda x, mask: x[len(x[mask]) // 2 :] * 2,
+        lambda x, mask: x[len(x[mask]) : len(x[~mask])] * 2,
+        lambda x, mask: x[mask].cumprod(0),
+    ],
+)
+def test_sizes_made_from_a_count_are_right_at_every_count(function, differentiated):
+    def with_gradient(forward, x, mask):
+        out = forward(x := x.detach().requires_grad_(), mask)
+        return out.detach(), *td.autograd.grad(out.square().sum(), x)
+
+    if differentiated == "inside":
+        captured = td.capture(lambda x, mask: with_gradient(function, x, mask))
+    else:
+        captured = functools.partial(with_gradient, td.capture(function))
+    for rows in 16, 13:
+        for count in rows, 0, 1, 2, rows - 1:
+            x, mask = td.randn(rows, 4), td.arange(rows) < count
+            for got, want in zip(captured(x, mask), with_gradient(function, x, mask), strict=True):
+                np.testing.assert_allclose(got.numpy(), want.numpy(), 1e-4, 1e-6, strict=True)
+
+
+def test_an_error_on_the_path_for_two_elements_says_what_was_assumed():
+    def checked(x):
+        if len(x[x < 0]):
+            raise ValueError("negative")
+        return x
+
+    with pytest.raises(ValueError, match="at least 2"):
+        td.capture(checked)(td.ones(3))

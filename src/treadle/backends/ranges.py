@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, final
 
 from treadle.backends.base import Backend, Executable, totals
 from treadle.ir.graph import Graph, Value
-from treadle.ir.lengths import at_most, is_counted, larger, least, most, varies
+from treadle.ir.lengths import at_most, least, most, varies
 from treadle.ir.subgraphs import values_of
 from treadle.ir.substitution import Substitution, formula
 from treadle.ir.symbolic import NeedsLength, Symbolic, Symbols
@@ -116,7 +116,9 @@ class Ranged(Executable):
                 at_most(count, room)
         symbols.assumed = dict.fromkeys(substitution(self._assumed))
         graph: Graph = substitution(self.graph)
-        symbols.assumed |= dict.fromkeys(_margins(graph, counts))
+        for x in _varying_in(graph) if counts else ():
+            for size in x.shape:
+                most(size)  # so that the program checks it: comparisons rely on it too
         return graph
 
     def _ranges(self, sizes: Sequence[int]) -> list[Range]:
@@ -169,18 +171,6 @@ class _Growing(Executable):
 
     def describe(self) -> str:
         return self._program.describe()
-
-
-def _margins(graph: Graph, counts: Sequence[Symbolic]) -> Iterator[Symbolic]:
-    """For each size that may grow as a count falls, as `n - count` does: what must not be negative.
-
-    Memory is planned for counts of 2 and more, so it would not hold such a size at 0 or 1.
-    """
-    at_two = Substitution({count: larger(count, 2) for count in counts})
-    sizes: list[Any] = [n for x in _varying_in(graph) for n in x.shape] if counts else []
-    for size in dict.fromkeys(filter(is_counted, sizes)):
-        if not any(size is count for count in counts) and varies(margin := at_two(size) - size):
-            yield margin
 
 
 def _varying_in(graph: Graph) -> Iterator[Value]:

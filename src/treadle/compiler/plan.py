@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 from treadle.compiler.kernel import Buffer, Index, Kernel, Stage
 from treadle.ir.dtypes import DType
 from treadle.ir.graph import Node
-from treadle.ir.lengths import at_hand, same, text
+from treadle.ir.lengths import at_hand, is_counted, same, text
 from treadle.ir.primitives.views import View, inverse, permute
 from treadle.ir.rounding import ceil_div
 from treadle.ir.types import Array, Layout, TensorType, Typed
@@ -142,7 +142,8 @@ class Plan:
                 written.update(part.writes)
                 early_commit = gate_ahead and any(b.space == "input" for b in part.writes)
                 assert not early_commit, "an input is written before the gate"
-                if isinstance(part, Stage):
+                # A counted extent may be zero, as the difference of two counts is at hand.
+                if isinstance(part, Stage) and all(map(at_hand, filter(is_counted, part.extents))):
                     _validate_stage(part.sized(at_hand))
 
     def summary(self) -> str:

@@ -29,8 +29,27 @@ def with_elements(size: Any) -> Any:
 
 
 def most(size: Any) -> int:
-    """The top of its range, which is what memory is planned for."""
-    return size.high if type(size) is Symbolic else size
+    """The top of its range, which is what memory is planned for.
+
+    Bounds take each count to be at least 2, so `n - count` passes its own at 0 and 1. A program
+    therefore checks each such top that its plan has asked for.
+    """
+    if type(size) is not Symbolic:
+        return size
+    symbols = size.symbols
+    if size.is_counted and symbols.is_for_a_plan and symbols.is_open and not _rises(size):
+        symbols.assumed[size.high - size] = None
+    return size.high
+
+
+def _rises(size: Symbolic) -> bool:
+    """Whether it plainly is no larger for a smaller count."""
+    atoms = size.symbols.atoms
+    return all(
+        coefficient > 0 and not any(atoms[n].function for n in monomial)
+        for monomial, coefficient in size.terms.items()
+        if any(atoms[n].is_counted for n in monomial)
+    )
 
 
 def least(size: Any) -> int:

@@ -319,6 +319,11 @@ def _with_stand_ins(subject: Subject, args: Sequence[Any], kwargs: Mapping[str, 
             # It may have failed only on a stand-in, as by testing `type(x)` or `x is w`.
             twice = aliasing.reached_twice(attempt.recorder)
             if not (roots or twice) or isinstance(error, CaptureError):
+                if attempt.recorder.shapes.assumed and not isinstance(error, CaptureError):
+                    error.add_note(
+                        f"{subject.name} was being recorded, and that takes each size that depends "
+                        "on values to be at least 2, whatever it is in this call."
+                    )
                 raise
             if twice:
                 pinned |= twice

@@ -282,6 +282,7 @@ def cumprod_vjp(grad: Operand, x: Operand, out: Operand, axis: int) -> Operand:
     """As for a product, with the first two zeros along the axis set apart."""
     if 0 in x.shape:
         return grad
+    with_elements(x.shape[axis])
     is_zero, places = eq(x, 0), positions(x, x.shape, axis)
     first = reduce_min(where(is_zero, places, x.shape[axis]), axes=(axis,))
     second = reduce_min(where(is_zero & (places > first), places, x.shape[axis]), axes=(axis,))
