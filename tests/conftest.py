@@ -1,6 +1,7 @@
 """Settings for the whole test run."""
 
 import os
+import signal
 import sys
 import tempfile
 import zlib
@@ -12,6 +13,8 @@ from tests.systems.skips import ON_WINDOWS
 
 
 def pytest_configure(config):
+    # A shell starts a job in the background with Ctrl-C ignored, and some tests send it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The workers of pytest-xdist inherit the directory, and so share compiled kernels.
     if not hasattr(config, "workerinput"):
         cache = tempfile.TemporaryDirectory(prefix="treadle-tests-")

@@ -1,6 +1,5 @@
 """`train.epoch` is the loop over its batches, to the bit, however it ends."""
 
-import os
 import signal
 import sys
 import threading
@@ -215,7 +214,7 @@ def test_ctrl_c_ends_it_on_a_whole_step():
         return run
 
     run = start()
-    timer = threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT))
+    timer = threading.Timer(0.1, signal.raise_signal, [signal.SIGINT])
     with pytest.raises(KeyboardInterrupt):
         timer.start()
         run.epoch(shuffle=False)

@@ -80,10 +80,7 @@ def test_reports_can_be_printed_in_any_code_page():
     assert f"{step.explain()}{profile.table()}".isascii()
 
 
-def test_ctrl_c_leaves_a_whole_step(request):
-    # A shell starts a job in the background with Ctrl-C ignored.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+def test_ctrl_c_leaves_a_whole_step():
     a, b = td.zeros(200, 200), td.zeros(200, 200)
     step = td.capture(lambda: a.add_(1).sum() + b.add_(1).sum())
     step()
