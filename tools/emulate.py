@@ -28,6 +28,8 @@ _AROUND_THEM = [
     *("serialization", "data", "flow", "fabric", "optim", "released"),
     *("cli/test_compile.py", "cli/test_info.py", "cli/test_run.py"),
 ]
+#: PyTorch's own tables of tests take minutes to load in an emulator.
+_TOO_SLOW = ["ops/test_opinfo.py", "nn/test_moduleinfo.py", "optim/test_table.py"]
 _FOR_SHORT_TESTS = ["pytest"]
 _FOR_ALL_TESTS = [
     *("attrs", "easydict", "expecttest", "hypothesis", "ml_collections", "mpmath", "pillow"),
@@ -154,6 +156,7 @@ def main() -> None:
     tests = SHORT + ([] if options.short else [f"tests/{name}" for name in system.tests])
     python, environment = python_of(options.system, home)
     command = [*python, "-m", "pytest", "-q", "-rsf", "-o", f"testpaths={' '.join(tests)}"]
+    command += [f"--ignore=tests/{name}" for name in _TOO_SLOW]
     # Python on Wine refuses a standard stream that is closed or an ordinary file.
     with subprocess.Popen(
         [*command, f"--one-in={system.one_in}", *arguments],

@@ -6,6 +6,7 @@ import io
 import multiprocessing
 import os
 import sqlite3
+import sys
 import time
 
 import numpy as np
@@ -17,7 +18,7 @@ import torch
 import treadle as td
 from tests.capture.support import assert_same, refused
 
-LIBC = ctypes.CDLL(None)
+LIBC = ctypes.CDLL("msvcrt" if sys.platform == "win32" else None)
 RAND, GENERATOR, TENSOR, TEXT = LIBC.rand, torch.Generator(), torch.ones(2), io.StringIO("ab")
 
 CASES = {
