@@ -32,8 +32,8 @@ _AROUND_THEM = [
 _TOO_SLOW = ["ops/test_opinfo.py", "nn/test_moduleinfo.py", "optim/test_table.py"]
 _FOR_SHORT_TESTS = ["pytest"]
 _FOR_ALL_TESTS = [
-    *("attrs", "easydict", "expecttest", "hypothesis", "ml_collections", "mpmath", "pillow"),
-    *("pytest-xdist", "python-box", "scikit-learn", "tensorboard", "tensorboardX"),
+    *("attrs", "easydict", "expecttest", "hypothesis", "ml_collections", "mpmath", "onnx"),
+    *("pillow", "pytest-xdist", "python-box", "scikit-learn", "tensorboard", "tensorboardX"),
     *("torch==2.16.0", "transformers", "yacs"),
 ]
 _NEOVERSE = """\
