@@ -27,7 +27,7 @@ REFUSED = {"ctypes pointer": {"call", "mapped call", "call until"}, "parameter":
 
 def outcome(function):
     try:
-        return re.sub("0x[0-9a-f]+", "", function())
+        return re.sub("0x[0-9a-fA-F]+", "", function())
     except td.CaptureError:
         raise
     except Exception:

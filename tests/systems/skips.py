@@ -16,6 +16,10 @@ ON_WINDOWS = {
         "test_workers_end_when_the_main_process_dies",
         "test_a_run_resumes_exactly_from_any_point[stream]",
     ],
+    "it spawns workers anew for each batch, which takes minutes": [
+        f"test_a_run_resumes_exactly_from_any_point[{kind}workers]"
+        for kind in ("", "seeded ", "persistent seeded ")
+    ],
     "it needs the permission bits, links or named pipes of Unix": [
         "test_only_its_user_can_reach_it_whatever_the_umask",
         "test_the_folder_around_it_may_be_shared",
