@@ -124,6 +124,7 @@ def python_of(name: str, home: Path) -> tuple[list[str], dict[str, str]]:
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # each process would parse PyTorch again
     if name == "windows":
         return ["wine", str(home / "python.exe")], environment | {
+            "HF_HUB_DISABLE_SYMLINKS": "1",  # Wine 8 only pretends to make them
             "HF_HUB_ETAG_TIMEOUT": "600",  # Windows cannot wait as long as Linux may be told to
             "KMP_AFFINITY": "disabled",  # PyTorch's OpenMP would ask for what Wine 8 lacks
             "PYTHONPATH": f"Z:{ROOT / 'src'}",
