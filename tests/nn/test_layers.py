@@ -222,8 +222,8 @@ def test_constructors_have_the_arguments_and_defaults_of_pytorch():
         return found
 
     layers = [c for c in vars(nn).values() if isinstance(c, type) and issubclass(c, nn.Module)]
-    layers.remove(nn.LazyModuleMixin)  # in PyTorch it is no module
-    for cls in layers:
+    only_for_isinstance = {nn.LazyModuleMixin, nn.RNNBase, nn.RNNCellBase}
+    for cls in set(layers) - only_for_isinstance:
         theirs = arguments(getattr(torch.nn, cls.__name__))
         if not any(name.endswith("args") for name, _ in theirs):
             assert arguments(cls) == theirs, cls.__name__
