@@ -328,7 +328,8 @@ def test_a_traced_backward_touches_no_real_grad_and_keeps_the_forward_lines():
         z.backward()
     assert x.grad is None
     sources = [(node.op.name, node.source) for node in trace.graph.nodes]
-    assert ("cos", lines["sin"]) in sources and ("mul", lines["exp"]) in sources
+    for name, forward in [("cos", "sin"), ("mul", "exp")]:
+        assert (name, lines[forward]._replace(phase="backward")) in sources
     assert trace.source is None
 
 

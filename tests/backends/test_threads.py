@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import treadle as td
+from tests.capture.support import without_audits
 from treadle import nn, system
 
 
@@ -57,7 +58,7 @@ def test_a_replay_is_one_launch_and_allocates_only_its_outputs():
     _, step, batch = training_step()
     for _ in range(40):
         step(*batch)
-    with td.profiler.counters() as counted:
+    with td.profiler.counters() as counted, without_audits():
         tracemalloc.start()
         step(*batch)
         _, peak = tracemalloc.get_traced_memory()

@@ -3,9 +3,11 @@
 import contextlib
 import gc
 import inspect
+import math
 import os
 import sys
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -78,6 +80,11 @@ def refused(words, line=None):
         assert shown.strip().startswith(f"{file}:") and line in shown, shown
 
 
+def without_audits():
+    """They come by the clock, and one is a whole trace."""
+    return mock.patch("treadle.capturing.replay.audits._next", math.inf)
+
+
 def bytes_kept_by(call, times):
     """By how much the host's memory grows, not counting two bounded caches of Python's own.
 
@@ -95,7 +102,8 @@ def bytes_kept_by(call, times):
     gc.collect()
     tracemalloc.start()
     try:
-        before = held_after(10)  # A GPU holds on to the scalars of its latest call.
-        return held_after(times) - before
+        with without_audits():
+            before = held_after(10)  # A GPU holds on to the scalars of its latest call.
+            return held_after(times) - before
     finally:
         tracemalloc.stop()

@@ -104,7 +104,7 @@ def test_replays_keep_no_memory(cuda, monkeypatch):
     if cuda == "simulated":  # only the host's part is wanted
         monkeypatch.setattr("tests.cuda.simulator._Graph.launch", lambda graph: None)
         monkeypatch.setattr("treadle.backends.cuda.runners._LOOKS", ())
-    for _ in range(1300):  # past the third audit
+    for _ in range(1300):  # until Python's free lists are full
         step(*batches[0])
     held = td.cuda.memory_allocated() if cuda == "real" else None
     assert bytes_kept_by(lambda: step(*batches[0]).loss.item(), 2000) < 2000
