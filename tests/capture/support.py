@@ -92,18 +92,21 @@ def bytes_kept_by(call, times):
     length.
     """
 
-    def held_after(count):
+    def repeat(count):
+        """How many objects in cycles are found after so many calls."""
         for _ in range(count):
             call()
         sys._clear_internal_caches()
-        assert not gc.collect(), "the calls left cycles behind"
-        return tracemalloc.get_traced_memory()[0]
+        return gc.collect()
 
-    gc.collect()
     tracemalloc.start()
     try:
         with without_audits():
-            before = held_after(10)  # A GPU holds on to the scalars of its latest call.
-            return held_after(times) - before
+            repeat(10)  # A GPU holds on to the scalars of its latest call.
+            while repeat(0):  # what earlier tests have left may come free only bit by bit
+                pass
+            before = tracemalloc.get_traced_memory()[0]
+            assert not repeat(times), "the calls left cycles behind"
+            return tracemalloc.get_traced_memory()[0] - before
     finally:
         tracemalloc.stop()
