@@ -102,9 +102,12 @@ def bytes_kept_by(call, times):
     tracemalloc.start()
     try:
         with without_audits():
-            repeat(10)  # A GPU holds on to the scalars of its latest call.
-            while repeat(0):  # what earlier tests have left may come free only bit by bit
-                pass
+            # What earlier tests have left comes free bit by bit, and the next call notices that.
+            # A GPU also holds on to the scalars of its latest call.
+            for _ in range(20):
+                if not repeat(10):
+                    break
+            repeat(10)
             before = tracemalloc.get_traced_memory()[0]
             assert not repeat(times), "the calls left cycles behind"
             return tracemalloc.get_traced_memory()[0] - before
